@@ -1,0 +1,57 @@
+// Views of raw bytes.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <optional>
+#include <span>
+#include <type_traits>
+
+namespace xe {
+
+using Bytes = std::span<const std::byte>;
+
+constexpr size_t kKiB = 1024;
+constexpr size_t kMiB = 1024 * kKiB;
+constexpr size_t kGiB = 1024 * kMiB;
+constexpr size_t kCacheLine = 64;
+
+constexpr size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
+
+inline Bytes bytes_at(const void* data, size_t size) {
+  return {static_cast<const std::byte*>(data), size};
+}
+
+template <class T>
+Bytes bytes_of(const T& value) {
+  static_assert(std::is_trivially_copyable_v<T>);
+  return bytes_at(&value, sizeof value);
+}
+
+// Copies a T off the front of `bytes`; nothing if they are too few.
+template <class T>
+std::optional<T> take(Bytes& bytes) {
+  static_assert(std::is_trivially_copyable_v<T>);
+  if (bytes.size() < sizeof(T)) return std::nullopt;
+  T value;
+  std::memcpy(static_cast<void*>(&value), bytes.data(), sizeof value);
+  bytes = bytes.subspan(sizeof value);
+  return value;
+}
+
+// memcpy that spares payloads of up to 32 bytes the call, and takes null with a size of zero.
+[[gnu::always_inline]] inline void copy_bytes(void* to, const void* from, size_t size) {
+  auto* out = static_cast<char*>(to);
+  const auto* in = static_cast<const char*>(from);
+  if (size - 8 <= 8) {
+    std::memcpy(out, in, 8);
+    std::memcpy(out + size - 8, in + size - 8, 8);
+  } else if (size - 16 <= 16) {
+    std::memcpy(out, in, 16);
+    std::memcpy(out + size - 16, in + size - 16, 16);
+  } else if (size != 0) {
+    std::memcpy(out, in, size);
+  }
+}
+
+}  // namespace xe

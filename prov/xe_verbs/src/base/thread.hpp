@@ -1,0 +1,26 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <csignal>
+#include <memory>
+#include <thread>
+#include <utility>
+
+namespace xe {
+
+// Starts a thread of the provider's own, on which the application's signals never land.
+template <class Body>
+std::thread start_thread(const char* name, Body&& body) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  const auto restore = [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); };
+  const std::unique_ptr<sigset_t, decltype(restore)> restorer(&before, restore);
+  std::thread thread(std::forward<Body>(body));
+  pthread_setname_np(thread.native_handle(), name);
+  return thread;
+}
+
+}  // namespace xe

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "base/error.hpp"
+
+namespace xe::gpu {
+
+class Device;
+
+// One piece of device storage: an allocation, or the whole pool that it was cut from. The cache
+// lets go of it when it is idle or stale, never while a Span refers to it.
+class Backing {
+ public:
+  virtual ~Backing() = default;
+
+  // Null only for an adopted dma-buf on a machine with no GPU.
+  virtual Device* device() const = 0;
+
+  // A dma-buf that holds the storage's plain bytes, from base() on. The Backing owns the
+  // descriptor. The cause of a failure (compressed, split over tiles, shared) is a fixed phrase.
+  virtual Result<int> dmabuf() = 0;
+
+  // Valid once dmabuf() has succeeded.
+  virtual std::byte* base() const = 0;
+  virtual size_t size() const = 0;
+
+  // What a higher layer keeps for as long as the storage is cached, such as a NIC registration:
+  // made on first use for each key, and destroyed with the Backing, on any thread.
+  using Attach = std::function<Result<std::shared_ptr<void>>()>;
+  virtual Result<std::shared_ptr<void>> attachment(const void* key, const Attach& make) = 0;
+};
+
+}  // namespace xe::gpu

@@ -1,0 +1,23 @@
+// Memory of the provider's own.
+#pragma once
+
+#include <memory>
+
+#include "base/error.hpp"
+#include "gpu/span.hpp"
+
+namespace xe::gpu {
+
+class Device;
+
+// The memory is freed with the last reference.
+using Buffer = std::shared_ptr<const Span>;
+
+// Device memory whose Backing::dmabuf() succeeds: not compressed, pooled or split.
+Result<Buffer> allocate_exportable(Device& device, size_t size);
+
+// Page-aligned host memory that copy engines reach at full speed, and that a NIC can register and
+// another process can read. Plain memory on a machine with no GPU.
+Result<Buffer> allocate_pinned(size_t size);
+
+}  // namespace xe::gpu

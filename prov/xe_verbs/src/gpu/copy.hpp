@@ -1,0 +1,33 @@
+// Copies to, from and between devices.
+#pragma once
+
+#include <memory>
+
+#include "base/error.hpp"
+#include "gpu/span.hpp"
+
+namespace xe::gpu {
+
+// A copy or kernel in flight. Destroying it waits until the device has let go of the memory.
+class Work {
+ public:
+  virtual ~Work() = default;
+
+  // Never blocks. True once the result is visible to the host, the GPU and the NIC.
+  virtual Result<bool> done() = 0;
+  virtual Status wait() = 0;
+};
+
+// Copies `from.size` bytes with a copy engine. At least one side is not on the host. Copies finish
+// in any order.
+Result<std::unique_ptr<Work>> start_copy(const Span& to, const Span& from);
+
+// Reads through a mapping are slow: past this size a copy engine is faster.
+constexpr size_t kLargestMappedRead = 256;
+
+// Copy between host memory and a device span through the cached CPU mapping, with no driver call.
+// False, with nothing done, where there is none. Written bytes are visible to the GPU on return.
+bool read_mapped(void* to, const Span& from);
+bool write_mapped(const Span& to, const void* from);
+
+}  // namespace xe::gpu

@@ -1,0 +1,22 @@
+// Tells what memory a pointer is. Like all of gpu/, it may be called from any thread.
+#pragma once
+
+#include "base/error.hpp"
+#include "gpu/span.hpp"
+
+namespace xe::gpu {
+
+// Whether the machine has a Level Zero loader and a GPU. The first call finds out, and the answer
+// never changes: where it is no, every pointer is host memory.
+bool present();
+
+// One driver query when the storage is known. A pointer into a Backing's CPU mapping resolves to
+// the device memory behind it. Fails if the range runs off the end of device storage.
+Result<Span> locate(const void* address, size_t size);
+
+// Device memory that the application describes by a dma-buf (FI_MR_DMABUF), `base` being the
+// address of the buffer's first byte. Level Zero need not know it. The descriptor stays the
+// caller's.
+Result<Span> adopt_dmabuf(int fd, const void* base, uint64_t offset, size_t size);
+
+}  // namespace xe::gpu

@@ -1,0 +1,24 @@
+// The way into the verbs link.
+#pragma once
+
+#include <memory>
+
+#include "base/bell.hpp"
+#include "link/link.hpp"
+
+struct fid_nic;
+
+namespace xe::ib {
+
+// Opens the NICs for one endpoint and fills in `self.gid`, `lid` and `queue_pair`; the rest of
+// `self` is already set. Fails with FI_ENODEV, saying why, where the machine has no usable NIC or
+// the user asked for none; any other failure is one that the user must hear of. The bell rings
+// whenever the service thread leaves work for poll().
+Result<std::unique_ptr<link::Link>> open_link(wire::Address& self, link::Acceptor& acceptor,
+                                              Bell& bell);
+
+// Describes the first NIC that open_link would take, for fi_info::nic; null without one. The core
+// frees and copies it through its fi_ops.
+fid_nic* describe_nic();
+
+}  // namespace xe::ib

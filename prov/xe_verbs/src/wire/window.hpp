@@ -1,0 +1,19 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace xe::wire {
+
+// A range of the sender's memory that the receiver may read for the length of one transfer.
+struct Window {
+  uint64_t address = 0;
+  uint64_t size = 0;
+  uint32_t on_device = 0;
+  uint32_t reserved = 0;
+  std::array<std::byte, 64> access{};  // The link's own: remote keys, or a shared GPU handle.
+};
+static_assert(sizeof(Window) == 88);
+
+}  // namespace xe::wire
