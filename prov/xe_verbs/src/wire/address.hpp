@@ -38,7 +38,7 @@ struct Address {
 
   bool operator==(const Address&) const = default;
 };
-static_assert(sizeof(Address) == 48);
+static_assert(sizeof(Address) == 56);
 
 // Refuses what is not an address, and another wire version by its number.
 Result<Address> parse_address(Bytes bytes);
