@@ -1,0 +1,62 @@
+// The GPUs and tiles that this process sees.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+namespace xe::gpu {
+
+class Driver;
+class Engine;
+
+// The same in every process, whatever its ZE_AFFINITY_MASK.
+using Uuid = std::array<uint8_t, 16>;
+
+struct DeviceInfo {
+  Uuid uuid{};
+  std::string name;
+  std::string pci_address;  // As in sysfs: 0000:3a:00.0. Tiles share their card's. May be empty.
+  uint32_t pci_device_id = 0;
+  uint64_t memory_size = 0;
+  bool fp64 = false;
+};
+
+// A GPU, or one tile of it. Lives as long as the process.
+class Device {
+ public:
+  Device(Driver& driver, void* handle, Device* parent, DeviceInfo info);
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  ~Device();
+
+  const DeviceInfo& info() const { return info_; }
+
+  // The device that this one is a sub-device of, if any.
+  Device* parent() const { return parent_; }
+
+  // For the rest of gpu/.
+  Driver& driver() const { return driver_; }
+  void* handle() const { return handle_; }  // A ze_device_handle_t.
+  Engine& engine() const { return *engine_; }
+
+ private:
+  Driver& driver_;
+  void* handle_;
+  Device* parent_;
+  DeviceInfo info_;
+  std::unique_ptr<Engine> engine_;
+};
+
+// What zeDeviceGet lists, over all drivers and in their order. Empty where present() is false.
+std::span<Device* const> devices();
+
+// The device or sub-device behind an application's ze_device_handle_t, or null.
+Device* device_of_handle(const void* handle);
+
+// Why devices() is empty.
+const std::string& absence_reason();
+
+}  // namespace xe::gpu
