@@ -1,0 +1,29 @@
+# shellcheck shell=bash
+# `external NAME` prints the prefix of something that the project does not contain, and fetches or
+# builds it on first use. It fails, saying why on standard error, when that is impossible.
+# Every checkout of one user shares the cache.
+#
+#   mpich-4.3.2 mpich-5.0.2   MPICH with ch4:ofi, libfabric 2.6 and UCX
+#   impi                      Intel MPI and the IMB programs
+#   ze-loader                 Level Zero loader 1.33
+#   conda:SPEC[,SPEC...]      any other conda-forge environment
+#   libfabric-2.1             built with Level Zero, with upstream's shm, tcp, verbs and rxm
+#   fabtests                  upstream's, built with Level Zero; they run on any libfabric 2.x
+#   guest-kernel              Debian's 6.12 image and modules, unpacked
+
+export XE_CACHE=${XE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/xe_verbs}
+
+external_recipes=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)/fetch
+
+conda_program() {
+  type -P micromamba mamba conda | head -n 1 | grep .
+}
+
+external() {
+  local prefix=$XE_CACHE/${1//[^A-Za-z0-9._-]/_}
+  if [[ ! -e $prefix/.complete ]]; then
+    mkdir -p "$XE_CACHE" || return
+    flock "$prefix.lock" "$external_recipes" "$1" "$prefix" >&2 || return
+  fi
+  echo "$prefix"
+}

@@ -1,0 +1,100 @@
+# shellcheck shell=bash
+# Sourced by every *.suite; docs/testing.md describes it.
+#
+#   check NAME COMMAND...   runs a command, or a shell function under errexit and pipefail
+#   skip NAME REASON
+#   at_least quick|normal|full
+#   finish                  prints the totals and exits
+#   external NAME           the path of a cached download (external.sh)
+#
+# A check may take $XE_TIMEOUT seconds (`XE_TIMEOUT=300 check ...`). One that exits 77 is skipped,
+# with its last line as the reason. $XE_SCRATCH is a folder that is removed at exit.
+# XE_ONLY=REGEX selects checks by name; XE_VERBOSE=1 shows the output of those that pass too.
+
+XE_SOURCE=${XE_SOURCE:-$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)}
+export XE_SOURCE
+export XE_BUILD=${XE_BUILD:-$XE_SOURCE/build/obj}
+export XE_PREFIX=${XE_PREFIX:-$XE_SOURCE/build}
+export XE_LEVEL=${XE_LEVEL:-normal}
+export PATH=$XE_PREFIX/bin:$PATH
+export FI_PROVIDER_PATH=$XE_PREFIX/lib/libfabric
+
+# shellcheck source=scripts/lib/external.sh
+. "$XE_SOURCE/scripts/lib/external.sh"
+# shellcheck source=scripts/lib/loopback.sh
+. "$XE_SOURCE/scripts/lib/loopback.sh"
+
+XE_SCRATCH=$(mktemp -d)
+export XE_SCRATCH
+suite_passed=0 suite_failed=0 suite_skipped=0
+suite_groups=()
+
+suite_stop_groups() {
+  local group
+  for group in "${suite_groups[@]}"; do kill -TERM -- "-$group" 2>/dev/null || true; done
+  suite_groups=()
+}
+trap 'suite_stop_groups; rm -rf "$XE_SCRATCH"' EXIT
+
+at_least() {
+  local -A rank=([quick]=0 [normal]=1 [full]=2)
+  ((${rank[$XE_LEVEL]:?is not quick, normal or full} >= ${rank[$1]:?is not quick, normal or full}))
+}
+
+skip() {
+  [[ $1 =~ ${XE_ONLY:-} ]] || return 0
+  suite_skipped=$((suite_skipped + 1))
+  printf 'SKIP %s: %s\n' "$1" "$2"
+}
+
+# Locals carry a prefix because the checked function sees them.
+check() {
+  [[ $1 =~ ${XE_ONLY:-} ]] || return 0
+  local suite_name=$1 suite_limit=${XE_TIMEOUT:-120} suite_start=$SECONDS suite_status=0 suite_job
+  local suite_log=$XE_SCRATCH/.log suite_late=$XE_SCRATCH/.late
+  shift
+
+  # Job control gives the check and its watchdog a process group each.
+  set -m
+  (
+    set +m -e -o pipefail
+    "$@"
+  ) >"$suite_log" 2>&1 </dev/null &
+  suite_job=$!
+  (
+    sleep "$suite_limit"
+    : >"$suite_late"
+    kill -TERM -- "-$suite_job"
+    sleep 5
+    kill -KILL -- "-$suite_job"
+  ) >/dev/null 2>&1 </dev/null &
+  suite_groups=("$suite_job" $!)
+  set +m
+  wait "$suite_job" 2>/dev/null || suite_status=$?
+
+  if [[ -e $suite_late ]]; then
+    wait "${suite_groups[1]}" || true
+    rm "$suite_late"
+    suite_status="no result after $suite_limit s"
+  fi
+  suite_stop_groups
+
+  case $suite_status in
+    0)
+      suite_passed=$((suite_passed + 1))
+      printf 'PASS %s (%d s)\n' "$suite_name" $((SECONDS - suite_start))
+      [[ -z ${XE_VERBOSE:-} ]] || sed 's/^/    /' "$suite_log"
+      ;;
+    77) skip "$suite_name" "$(tail -n 1 "$suite_log")" ;;
+    *)
+      suite_failed=$((suite_failed + 1))
+      printf 'FAIL %s (status: %s)\n' "$suite_name" "$suite_status"
+      tail -n 200 "$suite_log" | awk '{ print "    " $0 }'
+      ;;
+  esac
+}
+
+finish() {
+  echo "$suite_passed passed, $suite_failed failed, $suite_skipped skipped"
+  exit $((suite_failed > 0))
+}
