@@ -1,0 +1,15 @@
+// The 16-bit floating datatypes: MPI's own where it has them, else the glue's.
+#pragma once
+
+#include <mpi.h>
+
+namespace xe::glue {
+
+bool is_float16(MPI_Datatype type);
+bool is_bfloat16(MPI_Datatype type);
+
+// The operation to give MPI for `op` on host data of `type`: `op` itself, unless MPI cannot do
+// arithmetic on the type.
+MPI_Op host_op(MPI_Op op, MPI_Datatype type);
+
+}  // namespace xe::glue
