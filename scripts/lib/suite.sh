@@ -27,14 +27,16 @@ export FI_PROVIDER_PATH=$XE_PREFIX/lib/libfabric
 XE_SCRATCH=$(mktemp -d)
 export XE_SCRATCH
 suite_passed=0 suite_failed=0 suite_skipped=0
-suite_groups=()
+suite_job='' suite_watchdog=''
 
-suite_stop_groups() {
-  local group
-  for group in "${suite_groups[@]}"; do kill -TERM -- "-$group" 2>/dev/null || true; done
-  suite_groups=()
+# Ends whatever the current check left running. Launchers need TERM to take their ranks along.
+suite_stop() {
+  [[ $suite_job ]] || return 0
+  kill -KILL -- "-$suite_watchdog" 2>/dev/null || true
+  kill -TERM -- "-$suite_job" 2>/dev/null || true
+  suite_job=''
 }
-trap 'suite_stop_groups; rm -rf "$XE_SCRATCH"' EXIT
+trap 'suite_stop; rm -rf "$XE_SCRATCH"' EXIT
 
 at_least() {
   local -A rank=([quick]=0 [normal]=1 [full]=2)
@@ -50,7 +52,7 @@ skip() {
 # Locals carry a prefix because the checked function sees them.
 check() {
   [[ $1 =~ ${XE_ONLY:-} ]] || return 0
-  local suite_name=$1 suite_limit=${XE_TIMEOUT:-120} suite_start=$SECONDS suite_status=0 suite_job
+  local suite_name=$1 suite_limit=${XE_TIMEOUT:-120} suite_start=$SECONDS suite_status=0
   local suite_log=$XE_SCRATCH/.log suite_late=$XE_SCRATCH/.late
   shift
 
@@ -68,16 +70,18 @@ check() {
     sleep 5
     kill -KILL -- "-$suite_job"
   ) >/dev/null 2>&1 </dev/null &
-  suite_groups=("$suite_job" $!)
+  suite_watchdog=$!
+  disown
   set +m
   wait "$suite_job" 2>/dev/null || suite_status=$?
 
   if [[ -e $suite_late ]]; then
-    wait "${suite_groups[1]}" || true
+    sleep 2
+    kill -KILL -- "-$suite_job" 2>/dev/null || true
     rm "$suite_late"
     suite_status="no result after $suite_limit s"
   fi
-  suite_stop_groups
+  suite_stop
 
   case $suite_status in
     0)
