@@ -1,0 +1,20 @@
+// Sets the variables that make a program use xe_verbs. What the user has set stays.
+#pragma once
+
+#include <string>
+
+#include "base/error.hpp"
+#include "support/installation.hpp"
+
+namespace xe::run {
+
+// Empty if unset.
+std::string variable(const char* name);
+void set_variable(const char* name, const std::string& value);
+
+Status use_provider(const tools::Installation& installation);
+// Does nothing in an installation built without an MPI.
+Status use_glue(const tools::Installation& installation);
+Status use_simulator(const tools::Installation& installation, const std::string& profile);
+
+}  // namespace xe::run

@@ -1,0 +1,18 @@
+// Where the rest of xe_verbs lies, going by the running tool's own place, so that an installed
+// tree can be moved. The files need not exist.
+#pragma once
+
+#include <string>
+
+namespace xe::tools {
+
+struct Installation {
+  std::string provider_directory;  // For FI_PROVIDER_PATH.
+  std::string provider;
+  std::string glue;
+  std::string simulated_driver;
+};
+
+Installation find_installation();
+
+}  // namespace xe::tools
