@@ -1,0 +1,6 @@
+// Reductions of fp64. A device without it rejects any module that mentions it, so this is apart.
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#include "reduce.clh"
+
+FLOATING_COMBINE(combine, double8)
+REDUCTION_KERNEL(reduce_f64, double, double8, UNCHANGED, combine, UNCHANGED)

@@ -1,0 +1,22 @@
+// The embedded modules, and how a kernel of one is started.
+#pragma once
+
+#include "kernels/kernels.hpp"
+
+namespace xe::glue::kernels {
+
+enum class Module { pack, integer, single, double_precision };
+
+std::span<const uint32_t> spirv_of(Module module);
+
+// `value` must live until the launch returns.
+template <class T>
+fi_xe_verbs_kernel_arg argument(const T& value) {
+  return {&value, sizeof(T)};  // NOLINT(bugprone-sizeof-expression): pointers are arguments too.
+}
+
+// Starts about `items` work items. The kernels loop, so fewer also do.
+Result<Work*> launch(const Ops& ops, Device* device, Module module, const char* kernel,
+                     std::span<const fi_xe_verbs_kernel_arg> arguments, uint64_t items);
+
+}  // namespace xe::glue::kernels
