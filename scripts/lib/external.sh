@@ -16,7 +16,7 @@ export XE_CACHE=${XE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/xe_verbs}
 external_recipes=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)/fetch
 
 conda_program() {
-  type -P micromamba mamba conda | head -n 1 | grep .
+  type -P micromamba || type -P mamba || type -P conda
 }
 
 external() {

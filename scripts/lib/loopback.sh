@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # Keeps MPI launchers and TCP transports on the loopback interface, and lets Open MPI run as root
 # and on few cores, as in a container or a guest.
-export HYDRA_IFACE=lo HYDRA_LAUNCHER=fork
+# Between two guests, Hydra keeps the settings that fabtests/vm/run gave it.
+[[ ${XE_GUEST_NODES:-} == 2 ]] || export HYDRA_IFACE=lo HYDRA_LAUNCHER=fork
 export I_MPI_HYDRA_IFACE=lo I_MPI_HYDRA_BOOTSTRAP=fork
 export OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl_tcp_if_include=lo PRTE_MCA_oob_tcp_if_include=lo
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
