@@ -18,7 +18,7 @@ void declare(CLI::App& app, const Option& option) {
   const auto read = [&option](const CLI::results_t& values) {
     if (option.read(values.back())) return true;
     throw CLI::ValidationError(fmt::format("{} '{}' is refused: give {}",
-                                           option.name.substr(option.name.find("--")),
+                                           option.name.substr(0, option.name.find(',')),
                                            values.back(), option.accepted));
   };
   app.add_option(option.name, read, option.help)->type_name(option.placeholder)->take_last();

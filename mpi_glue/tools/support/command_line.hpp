@@ -13,7 +13,7 @@ namespace xe::tools {
 constexpr int kUsageStatus = 2;
 
 struct Option {
-  std::string name;         // "--json", or "-n,--count".
+  std::string name;         // "--json", or with another spelling "--counts,--count".
   std::string placeholder;  // The value's name in the help; empty for a switch.
   std::string help;
   std::string accepted;  // Completes "give ..." when `read` refuses a value.
