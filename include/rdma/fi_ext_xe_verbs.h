@@ -139,7 +139,8 @@ struct fi_xe_verbs_process_ops {
   void (*release)(struct fi_xe_verbs_hold* hold);
 
   /* Both start work that finishes later, in any order. copy takes any two kinds of memory, and
-   * sets *work to NULL if it is already done. Neither counts anything as staged. */
+   * sets *work to NULL if it is already done. It counts as staged only what it must itself take
+   * through the host, between devices without peer access. */
   int (*copy)(void* to, const void* from, size_t size, struct fi_xe_verbs_work** work);
   int (*launch)(struct fi_xe_verbs_device* device, const struct fi_xe_verbs_launch* launch,
                 struct fi_xe_verbs_work** work);

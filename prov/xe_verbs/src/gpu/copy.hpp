@@ -19,7 +19,8 @@ class Work {
 };
 
 // Copies `from.size` bytes with a copy engine. At least one side is not on the host. Copies finish
-// in any order.
+// in any order. Between devices with no working peer access the bytes pass through host memory,
+// which counts as staging.
 Result<std::unique_ptr<Work>> start_copy(const Span& to, const Span& from);
 
 // Reads through a mapping are slow: past this size a copy engine is faster.
@@ -29,5 +30,12 @@ constexpr size_t kLargestMappedRead = 256;
 // False, with nothing done, where there is none. Written bytes are visible to the GPU on return.
 bool read_mapped(void* to, const Span& from);
 bool write_mapped(const Span& to, const void* from);
+
+// The span's bytes in its CPU mapping, valid while the Backing is referred to. locate() takes the
+// address for the device memory itself.
+Result<std::byte*> map_alias(const Span& memory);
+
+// Makes stores through a mapping visible to the GPU.
+void flush_mapped(const void* written, size_t size);
 
 }  // namespace xe::gpu

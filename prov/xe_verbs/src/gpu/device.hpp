@@ -21,7 +21,12 @@ struct DeviceInfo {
   std::string pci_address;  // As in sysfs: 0000:3a:00.0. Tiles share their card's. May be empty.
   uint32_t pci_device_id = 0;
   uint64_t memory_size = 0;
+  uint64_t largest_allocation = 0;
+  uint64_t bar_size = 0;  // How much of its memory the CPU can reach. Zero if unknown.
   bool fp64 = false;
+  bool may_compress = false;  // Default allocations may hold other bytes than the GPU reads.
+
+  bool small_bar() const { return bar_size != 0 && bar_size < memory_size; }
 };
 
 // A GPU, or one tile of it. Lives as long as the process.
@@ -37,6 +42,9 @@ class Device {
   // The device that this one is a sub-device of, if any.
   Device* parent() const { return parent_; }
 
+  // Itself, unless it spreads its allocations over sub-devices.
+  Device& first_tile() { return first_child_ != nullptr ? first_child_->first_tile() : *this; }
+
   // For the rest of gpu/.
   Driver& driver() const { return driver_; }
   void* handle() const { return handle_; }  // A ze_device_handle_t.
@@ -46,6 +54,7 @@ class Device {
   Driver& driver_;
   void* handle_;
   Device* parent_;
+  Device* first_child_ = nullptr;
   DeviceInfo info_;
   std::unique_ptr<Engine> engine_;
 };
@@ -55,6 +64,9 @@ std::span<Device* const> devices();
 
 // The device or sub-device behind an application's ze_device_handle_t, or null.
 Device* device_of_handle(const void* handle);
+
+// The visible device or sub-device with this identity, or null.
+Device* device_of_uuid(const Uuid& uuid);
 
 // Why devices() is empty.
 const std::string& absence_reason();

@@ -1,10 +1,13 @@
-// Tells what memory a pointer is. Like all of gpu/, it may be called from any thread.
+// Tells what memory a pointer is. Like all of gpu/, it may be called from any thread, but not under
+// a lock that a service callback takes: the caches create Watches.
 #pragma once
 
 #include "base/error.hpp"
 #include "gpu/span.hpp"
 
 namespace xe::gpu {
+
+class Device;
 
 // Whether the machine has a Level Zero loader and a GPU. The first call finds out, and the answer
 // never changes: where it is no, every pointer is host memory.
@@ -13,6 +16,14 @@ bool present();
 // One driver query when the storage is known. A pointer into a Backing's CPU mapping resolves to
 // the device memory behind it. Fails if the range runs off the end of device storage.
 Result<Span> locate(const void* address, size_t size);
+
+struct Pointer {
+  Kind kind = Kind::host;
+  Device* device = nullptr;  // Null on the host.
+};
+
+// As locate, but it exports and caches nothing.
+Result<Pointer> classify(const void* address);
 
 // Device memory that the application describes by a dma-buf (FI_MR_DMABUF), `base` being the
 // address of the buffer's first byte. Level Zero need not know it. The descriptor stays the

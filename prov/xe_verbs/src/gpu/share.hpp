@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "base/error.hpp"
+#include "gpu/buffer.hpp"
 #include "gpu/span.hpp"
 
 namespace xe::gpu {
@@ -25,5 +26,16 @@ Result<SharedHandle> share(const Span& memory);
 // carry the right bytes. Never blocks on the other process: FI_EAGAIN means that its descriptor is
 // on the way. Any other failure's cause is a fixed phrase.
 Result<Span> open_shared(const SharedHandle& handle, size_t size, Device* device);
+
+// Zeroed host memory that the node's processes share. It needs no GPU.
+struct SharedSegment {
+  Buffer memory;
+  SharedHandle handle;  // Opens for as long as `memory` is referred to.
+};
+
+Result<SharedSegment> create_shared_segment(size_t size);
+
+// FI_EAGAIN as for open_shared.
+Result<Buffer> open_shared_segment(const SharedHandle& handle, size_t size);
 
 }  // namespace xe::gpu

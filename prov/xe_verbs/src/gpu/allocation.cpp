@@ -1,0 +1,85 @@
+#include "gpu/allocation.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "gpu/driver.hpp"
+
+namespace xe::gpu {
+
+std::optional<FileId> file_id(int fd) {
+  struct stat status {};
+  if (::fstat(fd, &status) != 0) return std::nullopt;
+  return FileId{status.st_dev, status.st_ino};
+}
+
+Result<UniqueFd> duplicate(int fd) {
+  UniqueFd copy(::fcntl(fd, F_DUPFD_CLOEXEC, 0));
+  if (!copy) return fail_call("duplicating a dma-buf descriptor");
+  return copy;
+}
+
+Result<size_t> dmabuf_size(int fd) {
+  const off_t size = ::lseek(fd, 0, SEEK_END);
+  if (size < 0) return fail_call("measuring a dma-buf");
+  return static_cast<size_t>(size);
+}
+
+Result<std::unique_ptr<Allocation>> Allocation::exportable(Device& device, size_t size) {
+  auto allocation = std::make_unique<Allocation>(device.first_tile(), size);
+  auto relaxed = described<ze_relaxed_allocation_limits_exp_desc_t>(
+      ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC);
+  relaxed.flags = ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE;
+  const bool huge = size > allocation->device().info().largest_allocation;
+  auto plain = described<ze_memory_compression_hints_ext_desc_t>(
+      ZE_STRUCTURE_TYPE_MEMORY_COMPRESSION_HINTS_EXT_DESC, huge ? &relaxed : nullptr);
+  plain.flags = ZE_MEMORY_COMPRESSION_HINTS_EXT_FLAG_UNCOMPRESSED;
+  auto exported = described<ze_external_memory_export_desc_t>(
+      ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC, &plain);
+  exported.flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
+  if (auto allocated = allocation->allocate(&exported); !allocated) return fail(allocated);
+  return allocation;
+}
+
+// Not through zeMemOpenIpcHandle, whose newer forms need ptrace rights and cache by the exporter's
+// descriptor number.
+Result<std::unique_ptr<Allocation>> Allocation::import(Device& device, int dmabuf) {
+  const auto size = dmabuf_size(dmabuf);
+  if (!size) return fail(size);
+  auto lent = duplicate(dmabuf);
+  if (!lent) return fail(lent);
+  auto allocation = std::make_unique<Allocation>(device, *size);
+  allocation->lent_ = std::move(*lent);
+  allocation->lent_file_ = file_id(dmabuf);
+
+  auto imported =
+      described<ze_external_memory_import_fd_t>(ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD);
+  imported.flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
+  imported.fd = allocation->lent_.get();
+  const Status allocated = allocation->allocate(&imported);
+  allocation->forget_lent_if_closed();
+  if (allocated) return allocation;
+  return fail(allocated.error().code, "the GPU cannot import the dma-buf ({})",
+              allocated.error().cause);
+}
+
+Allocation::~Allocation() {
+  if (address_ != nullptr) XE_ZE_RESULT(zeMemFree, device_.driver().context, address_);
+  forget_lent_if_closed();
+}
+
+Status Allocation::allocate(void* extension) {
+  const auto description =
+      described<ze_device_mem_alloc_desc_t>(ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC, extension);
+  void* address = nullptr;
+  auto allocated = XE_ZE(zeMemAllocDevice, device_.driver().context, &description, size_, 0,
+                         handle_of(device_), &address);
+  if (allocated) address_ = address;
+  return allocated;
+}
+
+void Allocation::forget_lent_if_closed() {
+  if (lent_ && file_id(lent_.get()) != lent_file_) lent_.release();
+}
+
+}  // namespace xe::gpu

@@ -1,0 +1,57 @@
+// Device memory that the provider allocates or imports.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+
+#include "base/error.hpp"
+#include "base/unique_fd.hpp"
+#include "gpu/device.hpp"
+
+namespace xe::gpu {
+
+// Names an open file. A descriptor's number does not: the driver closes and reopens them.
+struct FileId {
+  dev_t device;
+  ino_t inode;
+  bool operator==(const FileId&) const = default;
+};
+
+std::optional<FileId> file_id(int fd);
+Result<UniqueFd> duplicate(int fd);
+Result<size_t> dmabuf_size(int fd);
+
+class Allocation {
+ public:
+  // On one tile, uncompressed and outside any pool.
+  static Result<std::unique_ptr<Allocation>> exportable(Device& device, size_t size);
+  // The descriptor stays the caller's.
+  static Result<std::unique_ptr<Allocation>> import(Device& device, int dmabuf);
+
+  Allocation(Device& device, size_t size) : device_(device), size_(size) {}
+  Allocation(const Allocation&) = delete;
+  Allocation& operator=(const Allocation&) = delete;
+  ~Allocation();
+
+  Device& device() const { return device_; }
+  std::byte* address() const { return static_cast<std::byte*>(address_); }
+  size_t size() const { return size_; }
+
+ private:
+  Status allocate(void* extension);
+  void forget_lent_if_closed();
+
+  Device& device_;
+  size_t size_;
+  void* address_ = nullptr;
+
+  // The copy of the descriptor that an import was made from. Depending on its version the driver
+  // closes it at once, with the memory, or never.
+  UniqueFd lent_;
+  std::optional<FileId> lent_file_;
+};
+
+}  // namespace xe::gpu

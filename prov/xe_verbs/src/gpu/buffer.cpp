@@ -1,0 +1,79 @@
+#include "gpu/buffer.hpp"
+
+#include <unistd.h>
+
+#include "base/counters.hpp"
+#include "gpu/driver.hpp"
+#include "gpu/locate.hpp"
+#include "gpu/storage.hpp"
+
+namespace xe::gpu {
+namespace {
+
+// Ordinary pages that each driver is told of. Host USM would not do as well: where the driver maps
+// it from a buffer object, neither a NIC nor another process can pin it.
+struct PinnedPages {
+  ~PinnedPages() {
+    for (const Driver* driver : pinned_by) {
+      call_driver(driver->unpin_host, driver->handle, mapping.data());
+    }
+  }
+
+  Mapping mapping;
+  Span span;
+  std::vector<const Driver*> pinned_by;
+};
+
+struct HostUsm {
+  ~HostUsm() {
+    if (span.address != nullptr) XE_ZE_RESULT(zeMemFree, context, span.address);
+  }
+
+  ze_context_handle_t context = nullptr;
+  Span span;
+};
+
+Result<Buffer> allocate_host_usm(const Driver& driver, size_t size) {
+  const auto memory = std::make_shared<HostUsm>();
+  memory->context = driver.context;
+  const auto description =
+      described<ze_host_mem_alloc_desc_t>(ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC);
+  void* address = nullptr;
+  auto made = XE_ZE(zeMemAllocHost, driver.context, &description, size, ::getpagesize(), &address);
+  if (!made) return fail(made);
+  memory->span = {static_cast<std::byte*>(address), size, Kind::host_usm, nullptr};
+  return Buffer(memory, &memory->span);
+}
+
+}  // namespace
+
+Result<Buffer> allocate_exportable(Device& device, size_t size) {
+  auto allocation = Allocation::exportable(device, size);
+  if (!allocation) return fail(allocation);
+  std::byte* address = (*allocation)->address();
+  Export exported = export_own_memory((*allocation)->device(), {address, size});
+  if (!exported.dmabuf) return fail(exported.dmabuf);
+  auto storage = Storage::own(std::move(*allocation), std::move(exported));
+  if (!storage) return fail(storage);
+  count(Counter::exports);
+  return std::make_shared<const Span>(Span{address, size, Kind::device, std::move(*storage)});
+}
+
+Result<Buffer> allocate_pinned(size_t size) {
+  if (present() && drivers().front()->pin_host == nullptr) {
+    return allocate_host_usm(*drivers().front(), size);
+  }
+  auto mapping = Mapping::anonymous(size);
+  if (!mapping) return fail(mapping);
+  const auto pages = std::make_shared<PinnedPages>();
+  pages->mapping = std::move(*mapping);
+  pages->span = host_span(pages->mapping.data(), size);
+  // A driver that declines still copies to and from the pages, only more slowly.
+  for (const Driver* driver : drivers()) {
+    const auto result = call_driver(driver->pin_host, driver->handle, pages->span.address, size);
+    if (result == ZE_RESULT_SUCCESS) pages->pinned_by.push_back(driver);
+  }
+  return Buffer(pages, &pages->span);
+}
+
+}  // namespace xe::gpu

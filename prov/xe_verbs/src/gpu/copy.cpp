@@ -1,0 +1,169 @@
+#include "gpu/copy.hpp"
+
+#include <algorithm>
+
+#include "base/bytes.hpp"
+#include "base/counters.hpp"
+#include "gpu/buffer.hpp"
+#include "gpu/engine.hpp"
+#include "gpu/peer.hpp"
+#include "gpu/storage.hpp"
+
+namespace xe::gpu {
+namespace {
+
+// On x86 a C++ fence need not order write-combining memory.
+void full_fence() {
+#ifdef __x86_64__
+  __builtin_ia32_mfence();
+#else
+  __sync_synchronize();
+#endif
+}
+
+class Finished final : public Work {
+ public:
+  Result<bool> done() override { return true; }
+  Status wait() override { return {}; }
+};
+
+// A copy between devices that cannot reach each other: down to the host and up again, piece by
+// piece.
+class Relay final : public Work {
+ public:
+  static constexpr size_t kPiece = 4 * kMiB;
+
+  Relay(Span to, Span from, Buffer host)
+      : to_(std::move(to)), from_(std::move(from)), host_(std::move(host)) {}
+
+  Result<bool> done() override {
+    while (status_ && (step_ || copied_ < from_.size)) {
+      if (!step_) {
+        status_ = start_step();
+      } else if (const auto ended = step_->done(); !ended) {
+        status_ = fail(ended);
+      } else if (*ended) {
+        step_.reset();
+      } else {
+        return false;
+      }
+    }
+    if (!status_) return fail(status_);
+    return true;
+  }
+
+  Status wait() override {
+    while (done() == false) status_ = step_->wait();
+    return status_;
+  }
+
+ private:
+  Status start_step() {
+    const size_t size = std::min(kPiece, from_.size - copied_);
+    auto step = on_host_ ? start_copy(to_.part(copied_, size), host_->part(0, size))
+                         : start_copy(host_->part(0, size), from_.part(copied_, size));
+    if (!step) return fail(step);
+    step_ = std::move(*step);
+    if (on_host_) copied_ += size;
+    on_host_ = !on_host_;
+    return {};
+  }
+
+  Span to_;
+  Span from_;
+  Buffer host_;
+  std::unique_ptr<Work> step_;
+  size_t copied_ = 0;     // Counting the step in flight.
+  bool on_host_ = false;  // Likewise: whether the next piece has come down.
+  Status status_;
+};
+
+Result<std::unique_ptr<Work>> start_relay(const Span& to, const Span& from, const Error& why) {
+  if (auto admitted = admit_staging(from.size, why.cause); !admitted) return fail(admitted);
+  auto host = allocate_pinned(std::min(Relay::kPiece, from.size));
+  if (!host) return fail(host);
+  auto relay = std::make_unique<Relay>(to, from, std::move(*host));
+  if (auto started = relay->done(); !started) return fail(started);
+  return relay;
+}
+
+// One side of a copy.
+struct End {
+  std::byte* address;
+  Device* device;  // Null for what the CPU reaches.
+};
+
+Result<End> end_of(const Span& span) {
+  if (span.on_host()) return End{span.address, nullptr};
+  Storage& storage = Storage::of(span);
+  if (!storage.cpu_only()) return End{storage.on_device(span.address), storage.device()};
+  if (std::byte* mapped = storage.on_cpu(span.address)) return End{mapped, nullptr};
+  return fail(FI_EOPNOTSUPP, "the dma-buf can be neither imported nor mapped");
+}
+
+std::byte* mapped_address(const Span& span) {
+  return span.kind == Kind::device ? Storage::of(span).on_cpu(span.address) : nullptr;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Work>> start_copy(const Span& to, const Span& from) {
+  if (from.size == 0) return std::make_unique<Finished>();
+  const auto target = end_of(to);
+  if (!target) return fail(target);
+  const auto source = end_of(from);
+  if (!source) return fail(source);
+
+  Device* device = target->device != nullptr ? target->device : source->device;
+  if (device == nullptr) {
+    std::memmove(target->address, source->address, from.size);
+    if (!to.on_host()) flush_mapped(target->address, from.size);
+    return std::make_unique<Finished>();
+  }
+
+  Engine::Lane lane = target->device != nullptr ? Engine::from_host : Engine::to_host;
+  if (target->device != nullptr && source->device != nullptr) {
+    lane = Engine::on_device;
+    if (auto reachable = check_peer_access(*device, *source->device); !reachable) {
+      return start_relay(to, from, reachable.error());
+    }
+    // A card reaches all of its tiles.
+    if (device->parent() == source->device) device = source->device;
+  }
+  auto work = device->engine().copy(lane, target->address, source->address, from.size,
+                                    {to.backing, from.backing});
+  if (work) count(Counter::device_copies);
+  return work;
+}
+
+bool read_mapped(void* to, const Span& from) {
+  const std::byte* mapped = mapped_address(from);
+  if (mapped == nullptr) return false;
+  // Loads from write-combining memory may pass the load that told us the bytes were there.
+  full_fence();
+  copy_bytes(to, mapped, from.size);
+  return true;
+}
+
+bool write_mapped(const Span& to, const void* from) {
+  std::byte* mapped = mapped_address(to);
+  if (mapped == nullptr) return false;
+  copy_bytes(mapped, from, to.size);
+  flush_mapped(mapped, to.size);
+  return true;
+}
+
+Result<std::byte*> map_alias(const Span& memory) {
+  if (memory.on_host()) return fail(FI_EINVAL, "the memory is not on a device");
+  return Storage::of(memory).alias(memory.address);
+}
+
+void flush_mapped(const void* written, size_t size) {
+  if (size == 0) return;
+  // The fence empties the write-combining buffers. The read cannot pass those writes on the bus, so
+  // they have landed when it returns.
+  full_fence();
+  [[maybe_unused]] const char last = static_cast<const volatile char*>(written)[size - 1];
+}
+
+}  // namespace xe::gpu

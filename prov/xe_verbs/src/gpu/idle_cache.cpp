@@ -1,0 +1,98 @@
+#include "gpu/idle_cache.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/settings.hpp"
+
+namespace xe::gpu {
+
+using namespace std::chrono_literals;
+
+IdleCache::Limits IdleCache::users_limits() {
+  return {settings().cache_entries, settings().device_cache_size, settings().cache_idle};
+}
+
+std::shared_ptr<Cached> IdleCache::find_entry(const Key& key) {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(key);
+  if (found == entries_.end()) return nullptr;
+  found->second.value->touch();
+  return found->second.value;
+}
+
+Status IdleCache::insert(const Key& key, std::shared_ptr<Cached> value) {
+  if (auto started = start_timer(); !started) return started;
+  {
+    const std::lock_guard lock(mutex_);
+    Entry& entry = entries_[key];
+    entry.value.swap(value);
+    entry.last_use = Clock::now();
+  }
+  trim();
+  return {};
+}
+
+void IdleCache::erase(const Key& key) {
+  decltype(entries_)::node_type dropped;
+  const std::lock_guard lock(mutex_);
+  dropped = entries_.extract(key);
+}
+
+bool IdleCache::drop_idle(const std::function<bool(const Cached&)>& unwanted) {
+  decltype(entries_) dropped;
+  const std::lock_guard lock(mutex_);
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    const auto entry = next++;
+    const auto& value = entry->second.value;
+    if (value.use_count() == 1 && unwanted(*value)) dropped.insert(entries_.extract(entry));
+  }
+  return !dropped.empty();
+}
+
+Status IdleCache::start_timer() {
+  Status started;
+  if (timer_runs_) return started;
+  between_callbacks([&] {
+    if (timer_runs_) return;
+    auto timer = Watch::every(std::clamp<std::chrono::milliseconds>(limits_.idle / 4, 10ms, 1s),
+                              [this] { trim(); });
+    if (!timer) {
+      started = fail(timer);
+      return;
+    }
+    timer_ = std::move(*timer);
+    timer_runs_ = true;
+  });
+  return started;
+}
+
+void IdleCache::trim() {
+  decltype(entries_) dropped;
+  const std::lock_guard lock(mutex_);
+  const auto now = Clock::now();
+  std::vector<decltype(entries_)::iterator> idle;
+  for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
+    auto& [value, last_use] = entry->second;
+    const bool in_use = value.use_count() > 1;
+    if (value->touched_.exchange(in_use, std::memory_order_relaxed) || in_use) last_use = now;
+    if (!in_use) idle.push_back(entry);
+  }
+  std::sort(idle.begin(), idle.end(),
+            [](auto a, auto b) { return a->second.last_use > b->second.last_use; });
+
+  uint64_t kept = 0;
+  uint64_t bytes = 0;
+  for (const auto entry : idle) {
+    const size_t size = entry->second.value->retained();
+    if (kept < limits_.entries && size <= limits_.bytes - bytes &&
+        now - entry->second.last_use < limits_.idle) {
+      ++kept;
+      bytes += size;
+    } else {
+      dropped.insert(entries_.extract(entry));
+    }
+  }
+}
+
+}  // namespace xe::gpu

@@ -1,0 +1,79 @@
+// Keeps things between uses, within limits, and lets them go when they have been idle.
+#pragma once
+
+#include <atomic>
+#include <compare>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "base/service.hpp"
+
+namespace xe::gpu {
+
+class Cached {
+ public:
+  virtual ~Cached() = default;
+
+  // The bytes of device memory that it keeps from being freed.
+  virtual size_t retained() const { return 0; }
+
+  // For a use that did not go through the cache.
+  void touch() { touched_.store(true, std::memory_order_relaxed); }
+
+ private:
+  friend class IdleCache;
+  std::atomic<bool> touched_{false};
+};
+
+// An entry is in use while anyone else refers to it. Such entries stay, and count against no limit.
+// Entries are destroyed outside the cache's lock. The cache itself must never be destroyed.
+class IdleCache {
+ public:
+  struct Key {
+    const void* owner;
+    uint64_t id;
+    auto operator<=>(const Key&) const = default;
+  };
+
+  struct Limits {
+    uint64_t entries;
+    uint64_t bytes;
+    std::chrono::milliseconds idle;
+  };
+
+  // FI_XE_VERBS_CACHE_ENTRIES, DEVICE_CACHE_SIZE and CACHE_IDLE.
+  static Limits users_limits();
+
+  explicit IdleCache(Limits limits) : limits_(limits) {}
+
+  template <class T>
+  std::shared_ptr<T> find(const Key& key) {
+    return std::static_pointer_cast<T>(find_entry(key));
+  }
+
+  // Replaces what the key held. Fails, keeping nothing, if the timer for expiry cannot be started.
+  Status insert(const Key& key, std::shared_ptr<Cached> value);
+  void erase(const Key& key);
+
+  // Returns whether there were any.
+  bool drop_idle(const std::function<bool(const Cached&)>& unwanted);
+
+ private:
+  struct Entry {
+    std::shared_ptr<Cached> value;
+    Clock::time_point last_use;
+  };
+
+  std::shared_ptr<Cached> find_entry(const Key& key);
+  Status start_timer();
+  void trim();
+
+  const Limits limits_;
+  std::mutex mutex_;
+  std::map<Key, Entry> entries_;
+  std::atomic<bool> timer_runs_{false};
+  Watch timer_;
+};
+
+}  // namespace xe::gpu

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <rdma/fi_ext_xe_verbs.h>
+
+#include "gpu/copy.hpp"
+#include "gpu/device.hpp"
+
+namespace xe::gpu {
+
+// The first launch from a module on a device compiles it, and blocks meanwhile.
+Result<std::unique_ptr<Work>> start_kernel(Device& device, const fi_xe_verbs_launch& launch);
+
+}  // namespace xe::gpu

@@ -1,0 +1,209 @@
+// One connection carries one request, the secret, and one answer: a sample slot with the
+// descriptors. A refusal closes it unanswered.
+#include "gpu/offer.hpp"
+
+#include <sys/eventfd.h>
+
+#include <csignal>
+#include <list>
+
+#include "base/random.hpp"
+#include "base/settings.hpp"
+#include "base/unix_socket.hpp"
+#include "gpu/idle_cache.hpp"
+#include "gpu/peer.hpp"
+
+namespace xe::gpu {
+namespace {
+
+Failure withdrawn() { return fail(FI_ENOENT, "the memory's owner does not share it"); }
+Failure owner_gone() { return fail(FI_ECONNREFUSED, "the process that owns the memory is gone"); }
+
+template <class T>
+std::span<std::byte> room_of(T& value) {
+  return std::as_writable_bytes(std::span(&value, 1));
+}
+
+class Desk {
+ public:
+  struct Item {
+    std::weak_ptr<Cached> owner;
+    std::vector<int> descriptors;
+  };
+
+  Result<Ticket> add(Item item) {
+    Status opened;
+    if (name_ == 0) between_callbacks([&] { opened = open(); });
+    if (!opened) return fail(opened);
+    const Ticket ticket{name_, random_id()};
+    const std::lock_guard lock(mutex_);
+    items_.emplace(ticket.secret, std::move(item));
+    return ticket;
+  }
+
+  void remove(uint64_t secret) {
+    const std::lock_guard lock(mutex_);
+    items_.erase(secret);
+  }
+
+  Item find(uint64_t secret) {
+    const std::lock_guard lock(mutex_);
+    const auto found = items_.find(secret);
+    return found == items_.end() ? Item{} : found->second;
+  }
+
+  uint64_t name() const { return name_; }
+
+ private:
+  struct Caller {
+    UniqueFd socket;
+    Watch watch;
+  };
+
+  Status open() {
+    if (name_ != 0) return {};
+    const uint64_t name = random_id();
+    auto listener = listen_local(name);
+    if (!listener) return fail(listener);
+    auto watch = Watch::readable(listener->get(), [this] { accept(); });
+    if (!watch) return fail(watch);
+    listener_ = std::move(*listener);
+    watch_ = std::move(*watch);
+    reserve_descriptor();
+    name_ = name;
+    return {};
+  }
+
+  void reserve_descriptor() { reserve_ = UniqueFd(::eventfd(0, EFD_CLOEXEC)); }
+
+  void accept() {
+    auto connection = accept_local(listener_.get());
+    if (!connection && connection.error().code == FI_EMFILE) {
+      // A caller left in the queue would wait for ever, and keep this callback running.
+      reserve_ = UniqueFd();
+      connection = accept_local(listener_.get());
+    }
+    if (connection && !answer(connection->socket.get())) await(std::move(connection->socket));
+    connection = LocalConnection{};
+    if (!reserve_) reserve_descriptor();
+  }
+
+  void await(UniqueFd socket) {
+    const auto caller = callers_.insert(callers_.end(), {std::move(socket), {}});
+    auto watch = Watch::readable(caller->socket.get(), [this, caller] {
+      if (!answer(caller->socket.get())) return;
+      callers_.erase(caller);
+      if (!reserve_) reserve_descriptor();
+    });
+    if (watch) {
+      caller->watch = std::move(*watch);
+    } else {
+      callers_.erase(caller);
+    }
+  }
+
+  // False while the request has not come.
+  bool answer(int socket) {
+    uint64_t secret = 0;
+    const auto request = receive_datagram(socket, room_of(secret));
+    if (!request) return request.error().code != FI_EAGAIN;
+    const Item item = request->size == sizeof secret ? find(secret) : Item{};
+    if (const auto owner = item.owner.lock()) {
+      // If this fails, the caller sees the connection close.
+      (void)send_datagram(socket, bytes_of(next_sample_slot()), item.descriptors);
+    }
+    return true;
+  }
+
+  std::atomic<uint64_t> name_{0};
+  std::mutex mutex_;
+  std::map<uint64_t, Item> items_;
+
+  // The service thread's.
+  UniqueFd listener_;
+  UniqueFd reserve_;
+  Watch watch_;
+  std::list<Caller> callers_;
+};
+
+Desk& desk() {
+  static Desk& instance = *new Desk;
+  return instance;
+}
+
+struct Request final : Cached {
+  LocalConnection connection;
+};
+
+// An answer that nobody collects would keep its memory allocated.
+IdleCache& requests() {
+  static IdleCache& instance = *new IdleCache({UINT64_MAX, 0, settings().connect_timeout});
+  return instance;
+}
+
+Result<std::shared_ptr<Request>> send_request(const Ticket& ticket) {
+  auto connection = connect_local(ticket.socket);
+  if (!connection) {
+    if (connection.error().code == FI_ECONNREFUSED) return owner_gone();
+    if (connection.error().code != FI_EACCES) return fail(connection);
+    return fail(FI_EACCES, "the memory belongs to another user");
+  }
+  auto sent = send_datagram(connection->socket.get(), bytes_of(ticket.secret));
+  if (!sent) return fail(sent);
+  auto request = std::make_shared<Request>();
+  request->connection = std::move(*connection);
+  return request;
+}
+
+Result<Delivery> collect(const LocalConnection& connection) {
+  Delivery delivery;
+  auto answer = receive_datagram(connection.socket.get(), room_of(delivery.sample_slot));
+  if (!answer) {
+    const int code = answer.error().code;
+    // A child of the owner may keep its socket open.
+    const bool gone =
+        code == FI_EAGAIN && ::kill(connection.peer_process, 0) != 0 && errno == ESRCH;
+    return gone || code == FI_ECONNRESET ? owner_gone() : fail(answer);
+  }
+  if (answer->descriptors.empty()) return withdrawn();
+  delivery.descriptors = std::move(answer->descriptors);
+  return delivery;
+}
+
+}  // namespace
+
+Result<std::shared_ptr<Offer>> Offer::make(const std::shared_ptr<Cached>& owner,
+                                           std::vector<int> descriptors) {
+  const auto ticket = desk().add({owner, std::move(descriptors)});
+  if (!ticket) return fail(ticket);
+  return std::make_shared<Offer>(*ticket);
+}
+
+Offer::~Offer() { desk().remove(ticket_.secret); }
+
+bool offered_here(const Ticket& ticket) { return ticket.socket == desk().name(); }
+
+Result<std::shared_ptr<Cached>> offered_owner(const Ticket& ticket) {
+  auto owner = desk().find(ticket.secret).owner.lock();
+  if (!owner) return withdrawn();
+  return owner;
+}
+
+Result<Delivery> fetch_offer(const Ticket& ticket) {
+  // Of two threads that wait for one answer, the second would take the close for a refusal.
+  static constinit std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  const IdleCache::Key key{nullptr, ticket.secret};
+  auto request = requests().find<Request>(key);
+  if (!request) {
+    auto sent = send_request(ticket);
+    if (!sent) return fail(sent);
+    request = std::move(*sent);
+    if (auto kept = requests().insert(key, request); !kept) return fail(kept);
+  }
+  auto delivery = collect(request->connection);
+  if (delivery || delivery.error().code != FI_EAGAIN) requests().erase(key);
+  return delivery;
+}
+
+}  // namespace xe::gpu

@@ -1,0 +1,151 @@
+#include "gpu/storage.hpp"
+
+#include <algorithm>
+
+#include "base/settings.hpp"
+#include "gpu/driver.hpp"
+
+namespace xe::gpu {
+namespace {
+
+struct Alias {
+  Extent mapped;
+  std::weak_ptr<Storage> storage;
+};
+
+// The first alias that starts after `address`.
+auto alias_after(std::vector<Alias>& aliases, const void* address) {
+  return std::upper_bound(
+      aliases.begin(), aliases.end(), address,
+      [](const void* a, const Alias& b) { return std::less<const void*>()(a, b.mapped.base); });
+}
+
+// A Storage takes itself out of both before its address or id can be used again.
+struct Index {
+  std::mutex mutex;
+  std::map<IdleCache::Key, std::weak_ptr<Storage>> own;
+  std::vector<Alias> aliases;  // By address.
+};
+
+Index& index() {
+  static Index& instance = *new Index;
+  return instance;
+}
+
+// Raised at each change of Index::aliases, of which every thread keeps a copy.
+constinit std::atomic<uint64_t> alias_version{0};
+
+// Set once the thread's copy is destroyed: exit handlers still send.
+constinit thread_local bool thread_is_ending = false;
+
+struct AliasCopy {
+  ~AliasCopy() { thread_is_ending = true; }
+  uint64_t version = 0;
+  std::vector<Alias> aliases;
+};
+
+std::optional<Span> search(AliasCopy& copy, const void* address, size_t size) {
+  if (copy.version != alias_version.load(std::memory_order_acquire)) {
+    const std::lock_guard lock(index().mutex);
+    copy.aliases = index().aliases;
+    copy.version = alias_version;
+  }
+  const auto after = alias_after(copy.aliases, address);
+  if (after == copy.aliases.begin()) return std::nullopt;
+  const Alias& alias = after[-1];
+  if (!alias.mapped.holds(address, 1)) return std::nullopt;
+  auto storage = alias.storage.lock();
+  if (!storage) return std::nullopt;
+  std::byte* behind =
+      storage->base() + (static_cast<const std::byte*>(address) - alias.mapped.base);
+  return Span{behind, size, Kind::device, std::move(storage)};
+}
+
+}  // namespace
+
+Storage::~Storage() {
+  if (!own_key_ && !aliased_) return;
+  const std::lock_guard lock(index().mutex);
+  if (own_key_) index().own.erase(*own_key_);
+  if (aliased_) {
+    index().aliases.erase(alias_after(index().aliases, mapping_->data()) - 1);
+    ++alias_version;
+  }
+}
+
+Result<std::shared_ptr<Storage>> Storage::own(std::unique_ptr<Allocation> allocation,
+                                              Export exported) {
+  Device& device = allocation->device();
+  const auto answer = device.driver().query(allocation->address());
+  if (!answer) return fail(answer);
+  const IdleCache::Key key{&device.driver(), answer->id};
+  auto storage = std::make_shared<Storage>(&device, std::move(exported), std::move(allocation));
+  storage->own_key_ = key;
+  const std::lock_guard lock(index().mutex);
+  index().own[key] = storage;
+  return storage;
+}
+
+std::shared_ptr<Storage> Storage::find_own(const IdleCache::Key& key) {
+  const std::lock_guard lock(index().mutex);
+  const auto found = index().own.find(key);
+  return found == index().own.end() ? nullptr : found->second.lock();
+}
+
+std::optional<Span> Storage::behind_alias(const void* address, size_t size) {
+  if (alias_version.load(std::memory_order_relaxed) == 0) return std::nullopt;
+  if (thread_is_ending) {
+    AliasCopy fresh;
+    return search(fresh, address, size);
+  }
+  thread_local AliasCopy copy;
+  return search(copy, address, size);
+}
+
+Result<int> Storage::dmabuf() {
+  if (!exported()) return fail(export_.dmabuf);
+  return export_.dmabuf->get();
+}
+
+Result<std::shared_ptr<void>> Storage::attachment(const void* key, const Attach& make) {
+  const std::lock_guard lock(attachments_mutex_);
+  for (const auto& [known, attached] : attachments_) {
+    if (known == key) return attached;
+  }
+  auto made = make();
+  if (made) attachments_.emplace_back(key, *made);
+  return made;
+}
+
+// No DMA_BUF_IOCTL_SYNC: xe answers it by moving the buffer to system memory.
+void Storage::map() {
+  const std::lock_guard lock(mapping_mutex_);
+  if (tried_mapping_) return;
+  if (!exported()) {
+    mapping_ = fail(export_.dmabuf);
+  } else if (!cpu_only_ && !settings().cpu_mapping) {
+    mapping_ = fail(FI_EOPNOTSUPP, "FI_XE_VERBS_CPU_MAPPING is off");
+  } else if (!cpu_only_ && device_->info().small_bar()) {
+    // mmap would succeed, and the first touch beyond the BAR raise SIGBUS.
+    mapping_ = fail(FI_EOPNOTSUPP, "the GPU's BAR is smaller than its memory");
+  } else {
+    mapping_ = Mapping::shared(export_.dmabuf->get(), size());
+  }
+  tried_mapping_.store(true, std::memory_order_release);
+}
+
+Result<std::byte*> Storage::alias(const std::byte* address) {
+  std::byte* mapped = on_cpu(address);
+  if (mapped == nullptr) return fail(mapping_);
+  if (aliased_) return mapped;
+  const std::lock_guard lock(index().mutex);
+  if (!aliased_) {
+    index().aliases.insert(alias_after(index().aliases, mapping_->data()),
+                           {{mapping_->data(), size()}, weak_from_this()});
+    ++alias_version;
+    aliased_ = true;
+  }
+  return mapped;
+}
+
+}  // namespace xe::gpu

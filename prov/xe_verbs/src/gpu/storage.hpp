@@ -1,0 +1,83 @@
+// The one implementation of Backing.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "base/mapping.hpp"
+#include "gpu/allocation.hpp"
+#include "gpu/backing.hpp"
+#include "gpu/export.hpp"
+#include "gpu/idle_cache.hpp"
+#include "gpu/span.hpp"
+
+namespace xe::gpu {
+
+// The export is made first, while the allocation that led to the storage is known to be live.
+class Storage final : public Backing, public Cached, public std::enable_shared_from_this<Storage> {
+ public:
+  // `allocation`, if given, is where the GPU finds the bytes, and is freed with the storage.
+  Storage(Device* device, Export exported, std::unique_ptr<Allocation> allocation = nullptr)
+      : device_(device), allocation_(std::move(allocation)), export_(std::move(exported)) {}
+  ~Storage() override;
+
+  // Storage around memory of our own, which find_own() then knows.
+  static Result<std::shared_ptr<Storage>> own(std::unique_ptr<Allocation> allocation,
+                                              Export exported);
+  static std::shared_ptr<Storage> find_own(const IdleCache::Key& key);
+
+  // The device memory behind an address that alias() gave out. Takes no lock when warm.
+  static std::optional<Span> behind_alias(const void* address, size_t size);
+
+  static Storage& of(const Span& span) { return static_cast<Storage&>(*span.backing); }
+
+  Device* device() const override { return device_; }
+  Result<int> dmabuf() override;
+  std::byte* base() const override { return export_.extent.base; }
+  size_t size() const override { return export_.extent.size; }
+  Result<std::shared_ptr<void>> attachment(const void* key, const Attach& make) override;
+  size_t retained() const override { return exported() || allocation_ ? size() : 0; }
+
+  const Extent& extent() const { return export_.extent; }
+  bool exported() const { return export_.dmabuf.has_value(); }
+  bool final() const { return export_.final(); }
+
+  // An adopted dma-buf that no GPU has imported is reached through its mapping alone.
+  void leave_to_cpu() { cpu_only_ = true; }
+  bool cpu_only() const { return cpu_only_; }
+
+  // Where copy engines find one of the storage's addresses.
+  std::byte* on_device(std::byte* address) const {
+    return allocation_ ? allocation_->address() + (address - base()) : address;
+  }
+
+  // Where the CPU finds it; null if nowhere.
+  std::byte* on_cpu(const std::byte* address) {
+    if (!tried_mapping_.load(std::memory_order_acquire)) map();
+    return mapping_ ? mapping_->data() + (address - base()) : nullptr;
+  }
+
+  // The same, for an address that leaves the provider and may come back.
+  Result<std::byte*> alias(const std::byte* address);
+
+ private:
+  void map();
+
+  Device* const device_;
+  const std::unique_ptr<Allocation> allocation_;
+  const Export export_;
+  std::optional<IdleCache::Key> own_key_;
+  bool cpu_only_ = false;
+
+  std::mutex mapping_mutex_;
+  std::atomic<bool> tried_mapping_{false};
+  std::atomic<bool> aliased_{false};
+  Result<Mapping> mapping_;
+
+  std::mutex attachments_mutex_;
+  std::vector<std::pair<const void*, std::shared_ptr<void>>> attachments_;
+};
+
+}  // namespace xe::gpu
