@@ -1,0 +1,224 @@
+#include "memory/heap.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <optional>
+
+#include "memory/files.hpp"
+
+namespace xe::sim {
+namespace {
+
+constexpr size_t kDevicePage = 64 * kKiB;
+constexpr size_t kLargestPooled = 2 * kMiB;
+constexpr size_t kLargestRecycled = 256 * kMiB;
+constexpr size_t kCacheCapacity = 512 * kMiB;
+constexpr size_t kCacheEntries = 64;  // Each holds a descriptor, which it would not on hardware.
+
+using StoragePtr = std::shared_ptr<Storage>;
+
+struct Heap {
+  std::map<uint64_t, StoragePtr> by_base;
+  std::deque<StoragePtr> cache;  // Freed, oldest first.
+  size_t cached_bytes = 0;
+  uint32_t last_id = 0;
+};
+
+// The lowest free address, so that addresses come back as they do on hardware.
+uint64_t free_address(const Storage& storage, size_t alignment) {
+  alignment = std::max(alignment, storage.capacity >= 2 * kMiB ? 2 * kMiB : kDevicePage);
+  uint64_t base =
+      round_up(storage.driver->xe2 ? 0xffffd556aa200000 : 0xff00000000200000, alignment);
+  const auto& all = the<Heap>().by_base;
+  for (auto next = all.lower_bound(base); next != all.end(); ++next) {
+    if (base + storage.capacity <= next->first) break;
+    base = std::max(base, round_up(next->first + next->second->capacity, alignment));
+  }
+  return base;
+}
+
+bool would_compress(const Request& request) {
+  return request.type == ZE_MEMORY_TYPE_DEVICE && request.driver->compresses &&
+         request.size > kKiB && !request.exportable && !request.uncompressed;
+}
+
+void back_on_device(Storage& storage, size_t size) {
+  const Device& device = *storage.device;
+  const size_t count = size >= device.tiles * kDevicePage ? device.tiles : 1;
+  const size_t unit = storage.driver->xe2 && size >= 2 * kMiB ? 2 * kMiB : kDevicePage;
+  const size_t each = round_up((size + count - 1) / count, std::max(unit, backing().granularity()));
+  storage.card = device.card;
+  for (size_t i = 0; i < count; ++i) {
+    storage.pieces.push_back({backing().create(Label{true, device.card}.text(), each), each});
+  }
+  storage.capacity = each * count;
+  storage.bytes = backing().map(storage.pieces);
+}
+
+void back_on_host(Storage& storage, size_t size, size_t alignment) {
+  storage.capacity = round_up(size, kPage);
+  storage.pieces.push_back({create_file(Label{}.text(), storage.capacity), storage.capacity});
+  storage.bytes = backing().pin(map_files(storage.pieces, alignment), storage.capacity);
+  storage.base = address_of(storage.bytes.get());
+  if (storage.type == ZE_MEMORY_TYPE_SHARED) {
+    storage.cpu_view = map_files(storage.pieces, alignment);
+    storage.base = address_of(storage.cpu_view.get());
+    storage.pieces.clear();
+  }
+}
+
+StoragePtr create_storage(const Request& request) {
+  auto storage = std::make_shared<Storage>();
+  storage->type = request.type;
+  storage->driver = request.driver;
+  storage->device = request.device;
+  storage->compressed = would_compress(request);
+  storage->exportable = request.exportable;
+  storage->size = request.size;
+  if (storage->on_device()) {
+    back_on_device(*storage, request.size);
+  } else {
+    back_on_host(*storage, request.size, std::max(request.alignment, kDevicePage));
+  }
+  admit(storage, request.alignment);
+  return storage;
+}
+
+bool is_same_kind(const Storage& storage, const Request& request) {
+  return storage.type == request.type && storage.driver == request.driver &&
+         storage.device == request.device;
+}
+
+// Chunks are cut from the top, so that even the first has an offset to forget.
+std::optional<uint64_t> cut_chunk(Storage& pool, const Request& request) {
+  const size_t alignment = std::max<size_t>(request.alignment, 512);
+  size_t limit = pool.size;
+  for (auto below = pool.live.rbegin();; ++below) {
+    const size_t floor = below == pool.live.rend() ? 0 : below->first + below->second;
+    const size_t offset = (limit - request.size) / alignment * alignment;
+    if (limit >= request.size && offset >= floor) {
+      pool.live[offset] = request.size;
+      return pool.base + offset;
+    }
+    if (below == pool.live.rend()) return std::nullopt;
+    limit = below->first;
+  }
+}
+
+// A pool is compressed as a whole, whatever the size and the hint of a chunk.
+uint64_t allocate_in_pool(const Request& request) {
+  const size_t limit = request.size <= 4 * kKiB    ? 4 * kKiB
+                       : request.size <= 64 * kKiB ? 64 * kKiB
+                                                   : kLargestPooled;
+  for (const auto& [base, pool] : the<Heap>().by_base) {
+    if (pool->pool_limit != limit || !is_same_kind(*pool, request)) continue;
+    if (const auto chunk = cut_chunk(*pool, request)) return *chunk;
+  }
+  const size_t size = limit == kLargestPooled ? 16 * kMiB : 2 * kMiB;
+  const auto pool = create_storage({request.type, request.driver, request.device, size, 0});
+  pool->pool_limit = limit;
+  return cut_chunk(*pool, request).value();
+}
+
+// The smallest cached storage that fits and would not be mostly wasted.
+StoragePtr take_from_cache(const Request& request) {
+  auto& heap = the<Heap>();
+  StoragePtr best;
+  for (const auto& cached : heap.cache) {
+    const bool fits = cached->capacity >= request.size &&
+                      cached->capacity <= std::max(4 * kMiB, 2 * request.size) &&
+                      cached->base % std::max<size_t>(request.alignment, 1) == 0;
+    if (fits && is_same_kind(*cached, request) && cached->exportable == request.exportable &&
+        cached->compressed == would_compress(request) &&
+        (!best || cached->capacity <= best->capacity)) {
+      best = cached;
+    }
+  }
+  if (!best) return nullptr;
+  std::erase(heap.cache, best);
+  heap.cached_bytes -= best->capacity;
+  best->size = request.size;
+  return best;
+}
+
+void put_in_cache(const StoragePtr& storage) {
+  auto& heap = the<Heap>();
+  heap.cache.push_back(storage);
+  heap.cached_bytes += storage->capacity;
+  while (heap.cached_bytes > kCacheCapacity || heap.cache.size() > kCacheEntries) {
+    heap.cached_bytes -= heap.cache.front()->capacity;
+    heap.by_base.erase(heap.cache.front()->base);
+    heap.cache.pop_front();
+  }
+}
+
+bool has_twin(const Storage& pool) {
+  const auto& all = the<Heap>().by_base;
+  return std::any_of(all.begin(), all.end(), [&](const auto& entry) {
+    const Storage& other = *entry.second;
+    return &other != &pool && other.pool_limit == pool.pool_limit && other.type == pool.type &&
+           other.device == pool.device;
+  });
+}
+
+}  // namespace
+
+uint64_t allocate(const Request& request) {
+  uint64_t base = 0;
+  if (request.driver->pools && request.type != ZE_MEMORY_TYPE_SHARED && !request.exportable &&
+      request.size <= kLargestPooled && request.alignment <= kDevicePage) {
+    base = allocate_in_pool(request);
+  } else {
+    auto storage = take_from_cache(request);
+    if (!storage) storage = create_storage(request);
+    storage->live[0] = request.size;
+    base = storage->base;
+  }
+  ++counts().allocations;
+  ++counts().live_allocations;
+  return base;
+}
+
+void admit(const StoragePtr& storage, size_t alignment) {
+  if (storage->on_device()) storage->base = free_address(*storage, alignment);
+  storage->id = ++the<Heap>().last_id;
+  the<Heap>().by_base[storage->base] = storage;
+}
+
+void release(const StoragePtr& storage, uint64_t base) {
+  storage->live.erase(base - storage->base);
+  --(storage->imported ? counts().live_imports : counts().live_allocations);
+  if (storage->is_pool()) {
+    for (auto& [piece, exported] : storage->exports) exported.release();
+    if (!storage->live.empty() || !has_twin(*storage)) return;
+  }
+  storage->exports.clear();
+  if (storage->driver->recycles && !storage->imported && !storage->is_pool() &&
+      storage->type != ZE_MEMORY_TYPE_SHARED && storage->capacity <= kLargestRecycled) {
+    put_in_cache(storage);
+  } else {
+    the<Heap>().by_base.erase(storage->base);
+  }
+}
+
+StoragePtr storage_at(const Driver* driver, uint64_t address) {
+  const auto& all = the<Heap>().by_base;
+  const auto after = all.upper_bound(address);
+  if (after == all.begin()) return nullptr;
+  const StoragePtr& storage = std::prev(after)->second;
+  const bool found = address - storage->base < storage->size;
+  return found && (!driver || storage->driver == driver) ? storage : nullptr;
+}
+
+Range allocation_at(const Storage& storage, uint64_t address) {
+  const auto after = storage.live.upper_bound(address - storage.base);
+  if (after == storage.live.begin()) return {};
+  const Range range{storage.base + std::prev(after)->first, std::prev(after)->second};
+  return range.holds(address, 1) ? range : Range{};
+}
+
+void for_each_storage(const std::function<void(Storage&)>& visit) {
+  for (const auto& [base, storage] : the<Heap>().by_base) visit(*storage);
+}
+
+}  // namespace xe::sim

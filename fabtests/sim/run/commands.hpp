@@ -1,0 +1,14 @@
+// Builds commands from an application's pointers, checking each against the heap.
+#pragma once
+
+#include "run/engine.hpp"
+
+namespace xe::sim {
+
+Command copy_command(const Device& device, void* to, const void* from, size_t size);
+Command fill_command(const Device& device, void* to, std::span<const std::byte> pattern,
+                     size_t size);
+// `launch` comes with the application's pointers among its arguments.
+Command kernel_command(const Device& device, Launch launch);
+
+}  // namespace xe::sim
