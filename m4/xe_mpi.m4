@@ -17,7 +17,7 @@ AC_DEFUN([XE_MPI], [
         [-L*], [mpi_dirs="$mpi_dirs ${word@%:@-L}"],
         [-l*], [for dir in $mpi_dirs; do
                   AS_IF([test -f "$dir/lib${word@%:@-l}.so"],
-                    [word="$dir/lib${word@%:@-l}.so -Wl,-rpath,$dir"; break])
+                    [word="-Wl,$dir/lib${word@%:@-l}.so -Wl,-rpath,$dir"; break])
                 done
                 MPI_LIBS="$MPI_LIBS $word"])
     done

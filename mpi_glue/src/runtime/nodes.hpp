@@ -1,13 +1,29 @@
 // Which ranks truly share a node. Under MPIR_CVAR_NOLOCAL, MPI believes that none do.
 #pragma once
 
-#include <mpi.h>
-
 #include <vector>
 
-#include "base/error.hpp"
+#include "runtime/errors.hpp"
 
 namespace xe::glue {
+
+inline int rank_in(MPI_Comm comm) {
+  int rank = 0;
+  require(PMPI_Comm_rank(comm, &rank));
+  return rank;
+}
+
+inline int ranks_in(MPI_Comm comm) {
+  int size = 0;
+  require(PMPI_Comm_size(comm, &size));
+  return size;
+}
+
+inline bool is_inter(MPI_Comm comm) {
+  int inter = 0;
+  require(PMPI_Comm_test_inter(comm, &inter));
+  return inter != 0;
+}
 
 struct Nodes {
   int count = 0;

@@ -1,0 +1,114 @@
+#include "runtime/half_types.hpp"
+
+#include <xe_mpi_glue.h>
+
+#include <array>
+
+#include "kernels/kernels.hpp"
+#include "runtime/lifetime.hpp"
+
+namespace xe::glue {
+namespace {
+
+using kernels::Operation;
+
+// Made on first use. A handle of zero is none.
+struct Halves {
+  std::mutex mutex;
+  std::atomic<MPI_Datatype> float16{};
+  std::atomic<MPI_Datatype> bfloat16{};
+  std::array<MPI_Op, 4> operations{};  // By kernels::Operation.
+};
+constinit Halves halves;
+
+bool is(MPI_Datatype type, const std::atomic<MPI_Datatype>& supplied) {
+  return type == supplied.load(std::memory_order_relaxed) && type != MPI_Datatype{};
+}
+
+// Of bytes, so that MPI refuses arithmetic on it and never takes it for an integer.
+[[maybe_unused]] MPI_Datatype supply(std::atomic<MPI_Datatype>& supplied, const char* name) {
+  const std::lock_guard lock(halves.mutex);
+  if (supplied.load() == MPI_Datatype{}) {
+    MPI_Datatype type = MPI_DATATYPE_NULL;
+    if (PMPI_Type_contiguous(2, MPI_BYTE, &type) != MPI_SUCCESS) return MPI_DATATYPE_NULL;
+    PMPI_Type_set_name(type, name);
+    PMPI_Type_commit(&type);
+    supplied = type;
+  }
+  return supplied;
+}
+
+template <Operation kOperation>
+void combine(void* in, void* in_out, int* count, MPI_Datatype* type) {
+  const std::array<const void*, 2> inputs{in, in_out};
+  kernels::reduce_on_host(
+      {kOperation, is_float16(*type) ? kernels::Type::f16 : kernels::Type::bf16}, inputs, in_out,
+      *count);
+}
+
+template <Operation kOperation>
+MPI_Op user_operation() {
+  const std::lock_guard lock(halves.mutex);
+  MPI_Op& op = halves.operations[static_cast<size_t>(kOperation)];
+  if (op == MPI_Op{} && PMPI_Op_create(combine<kOperation>, 1, &op) != MPI_SUCCESS) {
+    return MPI_OP_NULL;
+  }
+  return op;
+}
+
+}  // namespace
+
+bool is_float16(MPI_Datatype type) {
+#ifdef MPIX_C_FLOAT16
+  if (type == MPIX_C_FLOAT16 && type != MPI_DATATYPE_NULL) return true;
+#endif
+  return is(type, halves.float16);
+}
+
+bool is_bfloat16(MPI_Datatype type) {
+#ifdef MPIX_BFLOAT16
+  if (type == MPIX_BFLOAT16) return true;
+#endif
+  return is(type, halves.bfloat16);
+}
+
+bool is_supplied_half(MPI_Datatype type) {
+  return is(type, halves.float16) || is(type, halves.bfloat16);
+}
+
+MPI_Op host_op(MPI_Op op, MPI_Datatype type) {
+  if (!is_half(type)) return op;
+  if (op == MPI_SUM) return user_operation<Operation::sum>();
+  if (op == MPI_PROD) return user_operation<Operation::prod>();
+  if (op == MPI_MIN) return user_operation<Operation::min>();
+  if (op == MPI_MAX) return user_operation<Operation::max>();
+  return op;
+}
+
+void free_half_types() {
+  const std::lock_guard lock(halves.mutex);
+  for (auto* supplied : {&halves.float16, &halves.bfloat16}) {
+    if (MPI_Datatype type = supplied->exchange({}); type != MPI_Datatype{}) PMPI_Type_free(&type);
+  }
+  for (MPI_Op& op : halves.operations) {
+    if (op != MPI_Op{}) PMPI_Op_free(&op);
+    op = {};
+  }
+}
+
+extern "C" [[gnu::visibility("default")]] MPI_Datatype xe_mpi_float16() {
+#ifdef MPIX_C_FLOAT16
+  if (is_float16(MPIX_C_FLOAT16)) return MPIX_C_FLOAT16;
+#endif
+  return supply(halves.float16, "xe_mpi_float16");
+}
+
+extern "C" [[gnu::visibility("default")]] MPI_Datatype xe_mpi_bfloat16() {
+#ifdef MPIX_BFLOAT16
+  return MPIX_BFLOAT16;
+#else
+  return supply(halves.bfloat16, "xe_mpi_bfloat16");
+#endif
+}
+
+}  // namespace xe::glue

@@ -1,0 +1,53 @@
+// The MPI library beneath the glue.
+//
+// Fortran bindings and profilers call PMPI_ names, so the glue takes those over as well. Inside
+// namespace xe::glue each such name is declared again here, and means the library's own function.
+#pragma once
+
+#include <mpi.h>
+
+#include <atomic>
+
+namespace xe::glue {
+
+// The next definition after the glue's own, or null.
+void* library_symbol(const char* name);
+
+template <class Signature>
+class LibraryCall;
+
+template <class... Parameters>
+class LibraryCall<int(Parameters...)> {
+ public:
+  constexpr explicit LibraryCall(const char* name) : name_(name) {}
+
+  int operator()(Parameters... arguments) {
+    const Function function = function_.load(std::memory_order_relaxed);
+    return function != nullptr ? function(arguments...) : first_call(arguments...);
+  }
+
+ private:
+  using Function = int (*)(Parameters...);
+
+  [[gnu::noinline, gnu::cold]] int first_call(Parameters... arguments) {
+    const auto function = reinterpret_cast<Function>(library_symbol(name_));
+    function_.store(function, std::memory_order_relaxed);
+    return function != nullptr ? function(arguments...) : MPI_ERR_UNSUPPORTED_OPERATION;
+  }
+
+  const char* name_;
+  std::atomic<Function> function_ = nullptr;
+};
+
+#define XE_CALL(name, ...) inline constinit LibraryCall<decltype(::P##name)> P##name{"P" #name};
+#include "calls.def"
+#undef XE_CALL
+
+// The large-count form of a call where MPI has one. Otherwise no count has more than an int.
+#if MPI_VERSION >= 4
+#define XE_LARGE_FORM(name) name##_c
+#else
+#define XE_LARGE_FORM(name) name
+#endif
+
+}  // namespace xe::glue
