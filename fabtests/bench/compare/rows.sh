@@ -1,0 +1,80 @@
+# shellcheck shell=bash disable=SC2154,SC2034 # scripts/bench has the other half of the variables.
+# What each row runs. judge.jq has the targets that go with them.
+
+declare -A row_sets=(
+  [local]="latency rate bandwidth instructions mpi-pingpong host-collectives device-small
+    device-large device-fabric device-pingpong device-allreduce memory matching"
+  [verbs]="verbs-instructions verbs-memory"
+  [gpu]="gpu-pingpong gpu-allreduce"
+)
+
+# usage: scaled FULL SMOKE
+scaled() { if [[ $smoke == yes ]]; then echo "$2"; else echo "$1"; fi; }
+
+# usage: timed 'CONTENDER...' TIME ARGUMENT...
+timed() {
+  local timing=("--time=$2" --samples=3 "--cpus=$cpus")
+  [[ $smoke == no ]] || timing=(--iterations=1 --samples=1)
+  measure "$rounds" "$1" "${@:3}" "${timing[@]}"
+}
+
+# Takes the same arguments. The simulator runs each command at once, and these rows take longer.
+timed_on_gpu() {
+  gpu=yes rounds=$(((rounds + 1) / 2)) XE_SIM_COMPLETION=${XE_SIM_COMPLETION:-eager} timed "$@"
+}
+
+host_sizes() { scaled 8,64,256,1K,4K,16K,64K,256K,1M,4M 8,16K,1M; }
+device_sizes() { scaled 8,64,512,4K,32K,256K,2M,16M,64M 8,256K; }
+
+row_latency() { timed 'xe_verbs ucx ucx-eager shm shm-sar' 30ms latency --sizes="$(host_sizes)"; }
+row_rate() { timed 'xe_verbs ucx shm' 200ms rate; }
+row_bandwidth() { timed 'xe_verbs ucx ucx-eager shm shm-sar' 30ms bandwidth --sizes="$(host_sizes)"; }
+row_instructions() { measure 1 'xe_verbs ucx shm' instructions; }
+row_mpi_pingpong() { timed 'glue mpich-ucx mpich-shm mpich-own' 100ms latency --sizes=8; }
+
+row_host_collectives() {
+  local operation
+  for operation in allreduce bcast; do
+    timed 'glue mpich-own' 40ms "$operation" --memory=host --counts="$(scaled 2,256,8K,256K,4M 2)"
+  done
+}
+
+row_device_small() { timed_on_gpu 'xe_verbs xe_verbs-host' 100ms latency --memory=device --sizes=8,256; }
+row_device_large() { rounds=1 timed_on_gpu xe_verbs 30ms latency --memory=exportable --sizes=4M; }
+row_device_fabric() { timed_on_gpu 'xe_verbs shm-ze' 20ms latency --memory=device --sizes="$(device_sizes)"; }
+
+row_device_pingpong() {
+  timed_on_gpu 'glue intel-mpi intel-mpi-no-ipc' 20ms latency --memory=device --sizes="$(device_sizes)"
+}
+
+row_device_allreduce() {
+  timed_on_gpu 'glue intel-mpi intel-mpi-no-ipc' 20ms allreduce \
+    --counts="$(scaled 2,16,128,1K,8K,64K,512K,4M,16M 2,64K)"
+}
+
+row_memory() { measure 1 xe_verbs memory --connected="$(scaled 1000 4)"; }
+
+row_matching() {
+  measure "$rounds" xe_verbs matching --sources="$(scaled 100 4)" --iterations="$(scaled 200 2)"
+}
+
+row_verbs_instructions() {
+  measure 1 'xe_verbs-verbs ucx-verbs rxm' instructions --iterations="$(scaled 20 1)"
+}
+
+row_verbs_memory() {
+  measure 1 xe_verbs-verbs memory --unconnected=0 --connected="$(scaled 1000 4)" --traffic=16K
+}
+
+row_gpu_pingpong() {
+  gpu=yes timed 'glue bare-copy glue-staged staged-copy' 300ms latency --memory=device \
+    --sizes="$(scaled 256M 1M)"
+}
+
+row_gpu_allreduce() {
+  local ranks
+  for ranks in 2 4; do
+    gpu=yes rounds=$(((rounds + 1) / 2)) timed 'glue host-copy' 300ms allreduce \
+      --datatype=bfloat16 --counts="$(scaled 128M 64K)"
+  done
+}
