@@ -7,10 +7,11 @@ declare -A packages=(
     libboost1.81-dev libcli11-dev libcriterion-dev libexpected-dev libfmt-dev libhwloc-dev
     libxxhash-dev nlohmann-json3-dev clang-14 llvm-14 llvm-spirv-14 spirv-tools"
   [openmpi]="libopenmpi-dev openmpi-bin"
+  [bench]="gnuplot-nox jq librdmacm-dev valgrind"
   [guest]="busybox-static iproute2 kmod qemu-system-x86 xz-utils zstd"
   # intel-opencl-icd holds ocloc. It also installs Intel's GPU driver for Level Zero and OpenCL.
   [tests]="clang-format clang-tidy mandoc man-db shellcheck
-    dpkg-dev gfortran hpcc ibverbs-utils intel-opencl-icd jq librdmacm-dev strace valgrind"
+    dpkg-dev gfortran hpcc ibverbs-utils intel-opencl-icd strace"
 )
 
 # usage: install_packages GROUP...

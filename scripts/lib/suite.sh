@@ -102,3 +102,25 @@ finish() {
   echo "$suite_passed passed, $suite_failed failed, $suite_skipped skipped"
   exit $((suite_failed > 0))
 }
+
+# usage: use_simulator PROFILE
+# The simulated driver without the MPI glue, which `xe-run --sim` would add.
+use_simulator() {
+  export XE_SIM_PROFILE=$1 ZE_ENABLE_ALT_DRIVERS=$XE_PREFIX/lib/xe_verbs/libze_xe_sim.so
+  export LD_PRELOAD=$ZE_ENABLE_ALT_DRIVERS${LD_PRELOAD:+:$LD_PRELOAD}
+}
+
+# usage: await_listener PID
+# In a network of the suite's own: returns when a TCP port is open, or the process has gone.
+await_listener() {
+  while kill -0 "$1" 2>/dev/null && ! grep -qsE '^ *[0-9]+: [^ ]+ [^ ]+ 0A ' /proc/net/tcp{,6}; do
+    sleep 0.05
+  done
+}
+
+# usage: counted KEY FILE
+# The sum of one of the counters that FI_XE_VERBS_STATS=1 printed into FILE; fails if none did.
+counted() {
+  grep -aoE "xe_verbs: pid=.* $1=[0-9]+" "$2" |
+    awk -F= '{ sum += $NF } END { if (NR == 0) exit 1; printf "%.0f\n", sum }'
+}
