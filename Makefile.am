@@ -34,6 +34,7 @@ include mpi_glue/tools/Makefile.include
 include fabtests/sim/Makefile.include
 include fabtests/vm/Makefile.include
 include fabtests/bench/Makefile.include
+include fabtests/clients/Makefile.include
 include man/Makefile.include
 include contrib/Makefile.include
 include scripts/Makefile.include
