@@ -1,0 +1,79 @@
+// Runs an endpoint's handshakes, on the service thread, and owns the channels that come of them.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "ib/channel.hpp"
+#include "ib/datagrams.hpp"
+#include "ib/handshake.hpp"
+
+namespace xe::ib {
+
+// Its state is touched only on the service thread or between callbacks; the news has its own lock.
+class Connector {
+ public:
+  // For the polling thread. A channel's first news is that it was made.
+  struct News {
+    enum class Kind { made, opened, ended };
+    Kind kind;
+    Channel* channel;
+    Error why{};
+  };
+
+  explicit Connector(Commons& commons) : commons_(commons) {}
+  ~Connector() { stop(); }
+
+  // Completes `self`, and answers to it from then on.
+  Status start(wire::Address& self);
+
+  // The peer's channel: a new one, unless the peer has called first.
+  Result<Channel*> call(const wire::Address& address);
+
+  // A packet has come over a channel that was not known to be open.
+  void confirm(const Channel& channel);
+
+  // Sends the channel's notice, refuses the peer from now on, and no longer touches the channel.
+  void forget(const Channel& channel);
+
+  std::vector<News> take_news();
+
+  // On the service thread, now and then: makes good a notification that failed.
+  void look() { datagrams_.poll(); }
+
+  // While the link is destroyed: first no more answers, then a last word to each peer that has not
+  // had its goodbye.
+  void stop();
+  void send_last_words();
+
+ private:
+  struct Peer {
+    Channel channel;
+    Handshake handshake;
+    Offer offer{};
+    Destination destination{};  // Kept only while the handshake is under way.
+    std::string obstacle{};     // Why the last greeting was not sent.
+  };
+
+  Result<Peer*> add_peer(const wire::Address& address);
+  void receive(const Datagrams::Arrival& arrival);
+  void turn_away(const Datagrams::Arrival& arrival, const Envelope& envelope, Refusal why);
+  void advance(Peer& peer, const Greeting& greeting);
+  void follow(Peer& peer, const Handshake::Step& step);
+  void send(Peer& peer, Stage stage, Refusal why = Refusal::gave_up);
+  void keep_time();
+  void report(News news);
+
+  Commons& commons_;
+  wire::Address self_;
+  std::map<uint64_t, std::unique_ptr<Peer>> peers_;
+  std::deque<Peer*> under_way_;
+  std::mutex news_mutex_;
+  std::vector<News> news_;
+  Datagrams datagrams_;
+  Watch clock_;  // Runs while under_way_ is not empty.
+};
+
+}  // namespace xe::ib

@@ -1,0 +1,27 @@
+// Registers memory of any kind with a NIC, through the process's caches.
+#pragma once
+
+#include "gpu/span.hpp"
+#include "mem/registrar.hpp"
+
+namespace xe::mem {
+
+// The span is not empty, and its Backing is held for as long as the result. A failure's cause is a
+// fixed phrase, and its code FI_ENOMEM where locked memory has run out.
+Result<Region> register_span(Registrar& nic, const gpu::Span& memory, Access access);
+
+// Where every NIC finds the first byte of a span that has been registered.
+uint64_t nic_address(const gpu::Span& memory);
+
+// Why device memory is not registered with this NIC: a setting, the kernel or the NIC itself.
+// `gpu_address` is the GPU's PCI address, if known.
+topo::Check check_device_registration(Registrar& nic, const std::string& gpu_address);
+
+// Frees locked memory by letting go of host registrations that are not in use. Returns whether
+// there were any.
+bool shed_idle_registrations();
+
+// The failure that names the limit to raise.
+Failure out_of_locked_memory();
+
+}  // namespace xe::mem

@@ -1,0 +1,107 @@
+#include "topo/pci.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include "topo/sysfs.hpp"
+
+namespace xe::topo {
+namespace {
+
+constexpr const char* kNics = "/sys/class/infiniband/";
+
+bool is_pci_address(const std::string& name) {
+  return std::count(name.begin(), name.end(), ':') == 2 && name.size() > 2 &&
+         name[name.size() - 2] == '.';
+}
+
+// A sub-function's directory lies below its PCI device's, so the walk ends at the last address.
+PciDevice device_at(const std::string& link) {
+  const std::string path = resolve(link) + '/';
+  PciDevice device;
+  std::string directory;
+  for (size_t start = 0, end = 0; (end = path.find('/', start)) != std::string::npos;
+       start = end + 1) {
+    const std::string name = path.substr(start, end - start);
+    if (is_pci_address(name)) {
+      device.address = name;
+      directory = path.substr(0, end);
+    } else if (!name.starts_with("pci") || name.find(':') == std::string::npos) {
+      continue;
+    }
+    device.route.push_back(name);
+  }
+  if (directory.empty()) return {};
+  device.driver = resolved_name(directory + "/driver");
+  const std::string node = read_text(directory + "/numa_node");
+  std::from_chars(node.data(), node.data() + node.size(), device.numa_node);
+  return device;
+}
+
+bool has_active_port(const std::string& nic_directory) {
+  const std::string directory = nic_directory + "/ports/";
+  const auto ports = list_directory(directory);
+  return std::any_of(ports.begin(), ports.end(), [&](const std::string& port) {
+    return read_text(directory + port + "/state").ends_with(" ACTIVE");
+  });
+}
+
+}  // namespace
+
+PciDevice pci_device(const std::string& address, const std::string& root) {
+  if (!is_pci_address(address)) return {};
+  return device_at(root + "/sys/bus/pci/devices/" + address);
+}
+
+PciDevice nic_device(const std::string& name, const std::string& root) {
+  return device_at(root + kNics + name + "/device");
+}
+
+Distance distance(const PciDevice& gpu, const PciDevice& nic) {
+  if (gpu.route.empty() || nic.route.empty()) return {};
+  const auto fork =
+      std::mismatch(gpu.route.begin(), gpu.route.end(), nic.route.begin(), nic.route.end()).first;
+  const auto common = fork - gpu.route.begin();
+  // Two devices below one root port have a switch between them.
+  if (common >= 2) return {Shared::pci_switch, static_cast<size_t>(gpu.route.end() - fork)};
+  if (common == 1) return {Shared::host_bridge};
+  return {gpu.numa_node == nic.numa_node ? Shared::numa_node : Shared::machine};
+}
+
+Distance distance(std::span<const PciDevice> gpus, const PciDevice& nic) {
+  Distance nearest;
+  for (const PciDevice& gpu : gpus) nearest = std::min(nearest, distance(gpu, nic));
+  return nearest;
+}
+
+const char* describe(const Distance& distance) {
+  switch (distance.shared) {
+    case Shared::pci_switch:
+      return "under the same PCIe switch";
+    case Shared::host_bridge:
+      return "under the same host bridge";
+    case Shared::numa_node:
+      return "on the same NUMA node";
+    case Shared::machine:
+      return "on another NUMA node";
+    case Shared::unknown:
+      break;
+  }
+  return "at an unknown distance";
+}
+
+std::vector<std::string> nearest_nics(const PciDevice& gpu, const std::string& root) {
+  const std::string directory = root + kNics;
+  std::vector<std::string> names;
+  Distance nearest;
+  for (const std::string& name : list_directory(directory)) {
+    if (!has_active_port(directory + name)) continue;
+    const Distance here = distance(gpu, nic_device(name, root));
+    if (here < nearest) names.clear();
+    nearest = std::min(nearest, here);
+    if (here == nearest) names.push_back(name);
+  }
+  return names;
+}
+
+}  // namespace xe::topo
