@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "runtime/half_types.hpp"
+#include "runtime/library.hpp"
 
 namespace xe::glue::collective {
 namespace {
