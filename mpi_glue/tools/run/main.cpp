@@ -1,12 +1,17 @@
 // xe-run: prepares one rank's environment, then becomes the program.
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
+#include <climits>
 #include <exception>
 #include <string>
 #include <vector>
 
 #include "run/environment.hpp"
+#include "run/placement.hpp"
 #include "support/command_line.hpp"
+#include "support/launcher.hpp"
 
 namespace xe::run {
 namespace {
@@ -22,14 +27,45 @@ struct Request {
   std::string profile;
   bool no_glue = false;
   bool all_devices = false;
+  bool map = false;
+  bool has_program = false;
 };
+
+// A program keeps standard output to itself.
+void show(const Request& request, const std::string& line) {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  ::gethostname(host.data(), HOST_NAME_MAX);
+  fmt::print(request.has_program ? stderr : stdout, "{}: {}\n", host.data(), line);
+}
+
+Status place(const Request& request) {
+  const auto rank = tools::local_rank();
+  if (!rank) return fail(rank);
+  const std::optional<uint64_t> local_rank = *rank;
+  if (request.all_devices || (!local_rank && request.has_program)) {
+    if (request.map) show(request, "every GPU and NIC stays visible");
+    return {};
+  }
+  const auto machine = survey_tiles();
+  if (!machine) return fail(machine);
+  const Placement placement(*machine);
+  if (local_rank) {
+    if (request.map) show(request, placement.describe(*local_rank));
+    placement.apply(*local_rank);
+    return {};
+  }
+  for (size_t each = 0; each < std::max<size_t>(placement.tile_count(), 1); ++each) {
+    show(request, placement.describe(each));
+  }
+  return {};
+}
 
 Status prepare(const Request& request) {
   const tools::Installation installation = tools::find_installation();
   Status status = use_provider(installation);
   if (status && !request.profile.empty()) status = use_simulator(installation, request.profile);
   if (status && !request.no_glue) status = use_glue(installation);
-  return status;
+  return status ? place(request) : status;
 }
 
 int become(std::vector<std::string>& words) {
@@ -51,17 +87,20 @@ int run(int argc, char** argv) {
                                 "Use the simulated GPU driver with this profile"),
                   tools::flag("--all-devices", request.all_devices,
                               "Leave every GPU and NIC visible to every rank"),
+                  tools::flag("--map", request.map,
+                              "Print this rank's tile and NICs; without a program, the node's"),
                   tools::flag("--no-glue", request.no_glue, "Do not preload the MPI glue")},
       .operands = "PROGRAM [ARGUMENT...]"};
   tools::Invocation given = tools::parse(command, argc, argv);
   if (given.exit_status) return *given.exit_status;
-  if (given.operands.empty()) {
+  request.has_program = !given.operands.empty();
+  if (!request.has_program && !request.map) {
     return tools::complain(kTool, "name a program to run; see --help", tools::kUsageStatus);
   }
   if (const Status ready = prepare(request); !ready) {
     return tools::complain(kTool, ready.error().cause, kOwnFailure);
   }
-  return become(given.operands);
+  return request.has_program ? become(given.operands) : 0;
 }
 
 }  // namespace
