@@ -18,8 +18,6 @@ using reference::Type;
 using Arguments = std::vector<std::string>;
 
 constexpr size_t kMiB = 1 << 20;
-// What the provider may move to check a new mapping or peer.
-constexpr size_t kProbeBytes = 0;
 
 Kind kind_named(const std::string& name) { return name == "host" ? Kind::host : Kind::device; }
 
@@ -95,6 +93,9 @@ void every_type(const Arguments&) {
       require(ze_app::counts().kernels > before, "no kernel ran");
     }
   }
+  const uint64_t before = ze_app::counts().kernels;
+  run({.collective = Collective::alltoall, .count = 2501, .send_gaps = true, .receive_gaps = true});
+  require(ze_app::counts().kernels == before + 2, "kernels did not pack and unpack");
 }
 
 // resident BYTES: each collective leaves its data on the devices, and opens no handle when warm.
@@ -115,8 +116,7 @@ void resident(const Arguments& arguments) {
       ze_app::sim().reset();
       require(prepared.call() == MPI_SUCCESS, "a collective failed");
       const xe_sim_counts counts = ze_app::counts();
-      require(warm ? ze_app::bytes_through_host(counts) == 0
-                   : ze_app::bytes_through_host(counts) <= kProbeBytes,
+      require(ze_app::bytes_through_host(counts) == 0,
               fmt::format("collective {} moved {} bytes through the host", collective,
                           ze_app::bytes_through_host(counts)));
       require(!warm || (counts.imports == 0 && counts.exports == 0 && counts.allocations == 0),
