@@ -147,6 +147,7 @@ void append_kernel(ze_command_list_handle_t handle, ze_kernel_handle_t kernel,
   }
   require(given(groups).groupCountY == 1 && groups->groupCountZ == 1,
           ZE_RESULT_ERROR_UNSUPPORTED_FEATURE);
+  if (groups->groupCountX == 0) reject(name + " is launched with no groups");
   launch.groups = groups->groupCountX;
   append(*list, kernel_command(*list->device, std::move(launch)), signal, wait_count, waits);
 }

@@ -1,4 +1,5 @@
 // Modules and kernels.
+#include <cstdio>
 #include <cstring>
 
 #include "api/entry.hpp"
@@ -36,6 +37,7 @@ void create_module(ze_context_handle_t, ze_device_handle_t device,
         backing().load(std::as_bytes(std::span(descriptor->pInputModule, descriptor->inputSize)));
   } catch (const BuildFailure& failure) {
     log->text = failure.log;
+    std::fprintf(stderr, "xe_sim: zeModuleCreate: %s\n", failure.log.c_str());
   }
   if (log_handle) publish(log, log_handle);
   require(module->program != nullptr, ZE_RESULT_ERROR_MODULE_BUILD_FAILURE);
@@ -78,8 +80,7 @@ void set_argument(ze_kernel_handle_t handle, uint32_t index, size_t size, const 
   Launch& launch = find<Kernel>(handle)->launch;
   require(index < launch.arguments.size(), ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_INDEX);
   const size_t wanted = launch.program->kernels[launch.kernel].parameters[index].size;
-  require(size != 0 && (wanted == 0 || size == wanted),
-          ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE);
+  require(size == wanted, ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE);
   launch.arguments[index].assign(size, std::byte{});
   if (value) std::memcpy(launch.arguments[index].data(), value, size);
 }

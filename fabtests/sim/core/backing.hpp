@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/unique_fd.hpp"
+#include "core/settings.hpp"
 
 namespace xe::sim {
 
@@ -28,7 +29,7 @@ struct Region {
 
 struct Parameter {
   bool is_pointer;
-  size_t size;  // Zero for a structure.
+  size_t size;
 };
 
 struct Signature {
@@ -50,6 +51,13 @@ struct Launch {
   uint32_t group_size = 0;
   std::vector<Region> regions;
   bool checked = true;  // Whether every access must be checked against the regions, and counted.
+
+  std::vector<const void*> argument_addresses() const {
+    std::vector<const void*> addresses;
+    addresses.reserve(arguments.size());
+    for (const auto& argument : arguments) addresses.push_back(argument.data());
+    return addresses;
+  }
 };
 
 // Starts work in order.
@@ -59,8 +67,10 @@ class Lane {
   virtual void copy(std::byte* to, const std::byte* from, size_t size) = 0;
   virtual void fill(std::byte* to, std::span<const std::byte> pattern, size_t size) = 0;
   virtual void launch(const Launch& launch) = 0;
-  // Whether everything started so far is over.
-  virtual bool idle() = 0;
+  // Marks the end of what has been started so far.
+  virtual void mark() = 0;
+  // Whether the work has reached the oldest mark, which is then dropped.
+  virtual bool pass_mark() = 0;
 };
 
 // Why a module did not build.
@@ -85,7 +95,9 @@ class Backing {
   virtual std::shared_ptr<Program> load(std::span<const std::byte> spirv) = 0;
 };
 
-// The one that XE_SIM_BACKING names.
-Backing& backing();
+Backing& host_backing();
+Backing& cuda_backing();
+
+inline Backing& backing() { return settings().cuda ? cuda_backing() : host_backing(); }
 
 }  // namespace xe::sim

@@ -60,32 +60,37 @@ std::deque<Command>::iterator next_to_start(Stream& stream, uint64_t time) {
 }
 
 bool retire(Stream& stream) {
-  if (stream.running.empty() || !stream.lane->idle()) return false;
-  for (const Command& command : stream.running) {
-    if (command.signal) {
-      command.signal->set = true;
-      --command.signal->promised;
+  bool moved = false;
+  for (; !stream.running.empty() && stream.lane->pass_mark(); moved = true) {
+    if (const auto& signal = stream.running.front().signal) {
+      signal->set = true;
+      --signal->promised;
     }
+    stream.running.pop_front();
     --counts().pending;
   }
-  stream.running.clear();
-  return true;
+  return moved;
 }
 
-bool advance(Stream& stream, uint64_t time) {
+// A backing that fails loses the device.
+bool advance(Stream& stream, uint64_t time) try {
   bool moved = retire(stream);
   for (auto next = next_to_start(stream, time); next != stream.waiting.end() && !is_device_lost();
        next = next_to_start(stream, time)) {
-    stream.running.push_back(std::move(*next));
-    stream.waiting.erase(next);
-    if (const auto& work = stream.running.back().work) {
-      work(*stream.lane);
+    if (next->work) {
+      next->work(*stream.lane);
       if (auto& left = settings().commands_until_loss) --*left;
     }
+    stream.lane->mark();
+    stream.running.push_back(std::move(*next));
+    stream.waiting.erase(next);
     retire(stream);
     moved = true;
   }
   return moved;
+} catch (const Refusal&) {
+  settings().commands_until_loss = 0;
+  return true;
 }
 
 void run_until(uint64_t time) {
@@ -125,11 +130,7 @@ void tick_in_background() {
     held.unlock();
     std::this_thread::sleep_for(kBackgroundTick);
     held.lock();
-    try {
-      if (!engine.stopped && settings().completion != Completion::held) tick();
-    } catch (const Refusal&) {
-      settings().commands_until_loss = 0;
-    }
+    if (!engine.stopped && settings().completion != Completion::held) tick();
   }
 }
 
@@ -180,6 +181,9 @@ ze_result_t wait_until(const std::function<bool()>& done, uint64_t timeout_ns) {
     if (timeout_ns == 0 || Clock::now() >= deadline) return ZE_RESULT_NOT_READY;
     if (can_advance()) {
       tick();
+      // A real device may take a while, and other threads have calls to make.
+      the<DriverLock>().unlock();
+      the<DriverLock>().lock();
     } else {
       the<Engine>().changed->wait_until(the<DriverLock>(), deadline);
     }

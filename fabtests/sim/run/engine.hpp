@@ -41,7 +41,7 @@ struct Stream {
   bool in_order = false;
   std::unique_ptr<Lane> lane;
   std::deque<Command> waiting;
-  std::vector<Command> running;
+  std::deque<Command> running;  // Each has a mark in the lane.
 
   bool idle() const { return waiting.empty() && running.empty(); }
 };

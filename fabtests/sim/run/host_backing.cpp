@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "core/state.hpp"
+#include "kernels/host_program.hpp"
 #include "memory/files.hpp"
 
 namespace xe::sim {
@@ -18,8 +19,9 @@ class HostLane : public Lane {
     std::memcpy(to, pattern.data(), done);
     for (; done < size; done *= 2) std::memcpy(to + done, to, std::min(done, size - done));
   }
-  void launch(const Launch&) override {}
-  bool idle() override { return true; }
+  void launch(const Launch& launch) override { run_on_host(launch); }
+  void mark() override {}
+  bool pass_mark() override { return true; }
 };
 
 class HostBacking : public Backing {
@@ -34,13 +36,13 @@ class HostBacking : public Backing {
   }
   std::shared_ptr<std::byte> pin(std::shared_ptr<std::byte> host, size_t) override { return host; }
   std::unique_ptr<Lane> open_lane() override { return std::make_unique<HostLane>(); }
-  std::shared_ptr<Program> load(std::span<const std::byte>) override {
-    throw BuildFailure{"this driver cannot run kernels yet"};
+  std::shared_ptr<Program> load(std::span<const std::byte> spirv) override {
+    return load_for_host(spirv);
   }
 };
 
 }  // namespace
 
-Backing& backing() { return the<HostBacking>(); }
+Backing& host_backing() { return the<HostBacking>(); }
 
 }  // namespace xe::sim

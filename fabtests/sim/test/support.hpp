@@ -1,0 +1,110 @@
+// Each test is a process of its own, so it chooses its machine before it first calls Level Zero.
+#pragma once
+
+#include <criterion/criterion.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "ze_app.hpp"
+
+using namespace ze_app;
+
+using Bytes = std::vector<uint8_t>;
+
+constexpr size_t kKiB = 1024, kMiB = 1024 * kKiB;
+
+inline void with(const char* name, const char* value) { setenv(name, value, 1); }
+inline void on_battlemage() { with("XE_SIM_PROFILE", "battlemage"); }
+inline void change(const char* name, const char* value) { cr_assert_eq(sim().set(name, value), 0); }
+
+inline ze_memory_allocation_properties_t properties_of(const Gpu& gpu, const void* pointer,
+                                                       void* next = nullptr) {
+  auto found =
+      described<ze_memory_allocation_properties_t>(ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES);
+  found.pNext = next;
+  ZE_APP_CALL(zeMemGetAllocProperties, gpu.context(), pointer, &found, nullptr);
+  return found;
+}
+
+inline int export_fd(const Gpu& gpu, const void* pointer) {
+  auto exported =
+      described<ze_external_memory_export_fd_t>(ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_FD);
+  exported.flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
+  properties_of(gpu, pointer, &exported);
+  return exported.fd;
+}
+
+inline size_t size_of_dmabuf(int fd) { return lseek(fd, 0, SEEK_END); }
+
+// What a NIC would read.
+inline Bytes read_dmabuf(int fd, size_t offset, size_t size) {
+  Bytes bytes(size);
+  cr_assert_eq(pread(fd, bytes.data(), size, offset), static_cast<ssize_t>(size));
+  return bytes;
+}
+
+inline Memory filled(const Gpu& gpu, size_t size, uint32_t seed, Kind kind = Kind::device) {
+  auto memory = gpu.alloc(size, kind);
+  gpu.upload(memory.get(), pattern(size, seed));
+  return memory;
+}
+
+template <class Function>
+Function* extension(const char* name) {
+  void* address = nullptr;
+  zeDriverGetExtensionFunctionAddress(driver(), name, &address);
+  return reinterpret_cast<Function*>(address);
+}
+
+// An asynchronous immediate list, with events.
+class Async {
+ public:
+  explicit Async(const Gpu& gpu, uint32_t ordinal = 0) {
+    auto queue = described<ze_command_queue_desc_t>(ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
+    queue.mode = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS;
+    queue.ordinal = ordinal;
+    ZE_APP_CALL(zeCommandListCreateImmediate, gpu.context(), gpu.device(), &queue, &list);
+    auto pool = described<ze_event_pool_desc_t>(ZE_STRUCTURE_TYPE_EVENT_POOL_DESC);
+    pool.count = 256;
+    ZE_APP_CALL(zeEventPoolCreate, gpu.context(), &pool, 0, nullptr, &pool_);
+  }
+  Async(const Async&) = delete;
+  Async& operator=(const Async&) = delete;
+  ~Async() {
+    sim().drain();
+    for (auto* event : events_) zeEventDestroy(event);
+    zeEventPoolDestroy(pool_);
+    zeCommandListDestroy(list);
+  }
+
+  ze_event_handle_t event() {
+    auto descriptor = described<ze_event_desc_t>(ZE_STRUCTURE_TYPE_EVENT_DESC);
+    descriptor.index = events_.size();
+    ZE_APP_CALL(zeEventCreate, pool_, &descriptor, &events_.emplace_back());
+    return events_.back();
+  }
+
+  ze_event_handle_t copy(void* to, const void* from, size_t size,
+                         ze_event_handle_t after = nullptr) {
+    auto* done = event();
+    ZE_APP_CALL(zeCommandListAppendMemoryCopy, list, to, from, size, done, after ? 1 : 0, &after);
+    return done;
+  }
+
+  ze_command_list_handle_t list = nullptr;
+
+ private:
+  ze_event_pool_handle_t pool_ = nullptr;
+  std::vector<ze_event_handle_t> events_;
+};
+
+inline ze_result_t wait_for(ze_event_handle_t event) {
+  return zeEventHostSynchronize(event, UINT64_MAX);
+}
+
+inline ze_result_t try_copy(const Gpu& gpu, void* to, const void* from, size_t size) {
+  return zeCommandListAppendMemoryCopy(gpu.list(), to, from, size, nullptr, 0, nullptr);
+}

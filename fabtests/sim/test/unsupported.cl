@@ -1,0 +1,1 @@
+kernel void waits(void) { barrier(CLK_GLOBAL_MEM_FENCE); }
