@@ -11,7 +11,7 @@ enum class Type : uint8_t;  // See packets.hpp.
 struct Header {
   Type type{};
   uint8_t flags = 0;
-  uint16_t reserved = 0;
+  uint16_t route = 0;
   uint32_t id = 0;
   uint64_t tag = 0;
   uint64_t data = 0;

@@ -1,0 +1,116 @@
+// A channel's packets and its life; reads.cpp has its bulk transfers.
+#include "shm/channel.hpp"
+
+#include <sched.h>
+
+#include "base/counters.hpp"
+
+namespace xe::shm {
+
+Channel::Channel(const wire::Address& self, const wire::Address& peer, RingShape shape,
+                 Attention& attention)
+    : self_(self), peer_(peer), shape_(shape), attention_(attention) {
+  // Several of the largest packets fit at once, so that the two sides copy at the same time.
+  payload_limit_ += shape.data_size / 8 - std::min<size_t>(shape.data_size / 8, wire::kEagerLimit);
+}
+
+Channel::~Channel() {
+  while (shared_read_ && shared_read_->is_being_helped() && !in_.line->is_dead()) ::sched_yield();
+  close(kClosed);
+}
+
+bool Channel::send(const wire::Header& header, Bytes body, Bytes payload) {
+  if (!body.empty() || !out_.ring.push_small(header, payload)) [[unlikely]] {
+    return send_slowly(header, body, payload);
+  }
+  if (out_.ring.control().wake.load(std::memory_order_relaxed) != kNeverSleeps) wake_consumer();
+  return true;
+}
+
+[[gnu::noinline]] bool Channel::send_slowly(const wire::Header& header, Bytes body, Bytes payload) {
+  if (!out_.line) call_peer();
+  if (!out_.ring.push(header, body, payload)) return false;
+  if (out_.ring.control().wake.load(std::memory_order_relaxed) != kNeverSleeps) wake_consumer();
+  return true;
+}
+
+// The fence orders the packet before the look at the flag. It is dear, so only consumers that have
+// ever slept are paid it.
+[[gnu::noinline]] void Channel::wake_consumer() {
+  if (out_.ring.control().wake.exchange(kAwake) == kAsleep) out_.line->wake_peer();
+}
+
+void Channel::arm() {
+  if (in_.line) in_.ring.control().wake.store(kAsleep);
+}
+
+void Channel::receive(uint32_t most) {
+  link::Listener& listener = *listener_;
+  const bool sound = in_.ring.drain(
+      most, [&](const wire::Header& header, Bytes payload) { listener.deliver(header, payload); });
+  if (!sound) abandon({EPROTO, "a packet lies outside its ring"});
+}
+
+void Channel::call_peer() {
+  if (failure_ || ended_) return;
+  auto lane = call(self_, peer_, shape_, attention_);
+  if (lane) {
+    out_ = std::move(*lane);
+    count(Counter::connections);
+  } else if (lane.error().code == FI_ECONNREFUSED) {
+    abandon({FI_ECONNREFUSED, "its endpoint is closed, or its process has ended"});
+  } else if (lane.error().code != FI_EAGAIN) {
+    abandon(lane.error());
+  }
+}
+
+void Channel::adopt(Lane<Consumer> lane) {
+  if (!in_.line && !ended_) in_ = std::move(lane);
+}
+
+void Channel::abandon(Error why) {
+  if (!failure_) failure_ = std::move(why);
+  out_.ring.stop();
+  attention_.raise();
+}
+
+// Sequentially consistent, so that a peer which has read our memory and then finds the ring open
+// read it before we could reuse it.
+void Channel::close(Closure closure) {
+  if (ended_) return;
+  ended_ = true;
+  out_.ring.stop();
+  if (out_.line) out_.ring.control().producer_closure = closure;
+  if (in_.line) in_.ring.control().consumer_closure = closure;
+}
+
+bool Channel::has_ended() const {
+  if (ended_) return false;
+  return failure_ || in_.ring.control().producer_closure != kOpen ||
+         out_.ring.control().consumer_closure != kOpen || (in_.line && in_.line->is_dead()) ||
+         (out_.line && out_.line->is_dead());
+}
+
+Error Channel::why_ended() const {
+  const Closure closure = std::max(in_.ring.control().producer_closure.load(),
+                                   out_.ring.control().consumer_closure.load());
+  if (failure_ && failure_->code != FI_ECONNREFUSED) return *failure_;
+  if (closure == kClosed) return {FI_ESHUTDOWN, "it has closed its endpoint"};
+  if (closure == kGivenUp) return {FI_ECONNABORTED, "it has given up the connection"};
+  if (failure_) return *failure_;
+  if (out_.line && !out_.line->refusal().empty()) {
+    return {FI_ECONNREFUSED, "it refused the connection: " + out_.line->refusal()};
+  }
+  return {FI_ECONNRESET, "its process has ended"};
+}
+
+void Channel::report_end() {
+  if (in_.line) receive(in_.ring.capacity());
+  const Error why = why_ended();
+  close(kGivenUp);
+  out_ = {};
+  if (!reading_) in_ = {};  // Else move_bulk lets it go.
+  listener_->lost(why);
+}
+
+}  // namespace xe::shm

@@ -1,0 +1,105 @@
+#include "shm/open.hpp"
+
+#include <unordered_map>
+#include <vector>
+
+#include "shm/channel.hpp"
+
+namespace xe::shm {
+namespace {
+
+// The first peers get rings sized for speed; past them, memory for each peer matters more.
+constexpr size_t kRoomyPeers = 32;
+constexpr RingShape kRoomy{512, 256 * kKiB};
+constexpr RingShape kCompact{64, 32 * kKiB};
+static_assert(2 * wire::kLeastPayloadLimit + kCacheLine <= kCompact.data_size);
+
+constexpr std::chrono::milliseconds kHealthPeriod{1000};
+
+class Link final : public link::Link {
+ public:
+  Link(const wire::Address& self, link::Acceptor& acceptor, Bell& bell)
+      : attention_{bell}, self_(self), acceptor_(acceptor) {}
+
+  // Peers must find the rings marked closed before any socket hangs up.
+  ~Link() override { channels_.clear(); }
+
+  Status open() {
+    auto doorway = Doorway::open(self_, attention_);
+    if (!doorway) return fail(doorway);
+    doorway_ = std::move(*doorway);
+    // The ring also ends a first sleep that a producer missed, not yet knowing that we sleep.
+    return Watch::every(kHealthPeriod, [this] { attention_.raise(); }).map([this](Watch watch) {
+      health_ = std::move(watch);
+    });
+  }
+
+  Result<link::Channel*> connect(const wire::Address& peer, link::Listener& listener) override {
+    Channel& channel = add_channel(peer);
+    channel.set_listener(listener);
+    channel.call_peer();
+    return &channel;
+  }
+
+  bool poll() override {
+    bool worked = false;
+    if (attention_.raised.load(std::memory_order_relaxed)) [[unlikely]]
+      worked = attend();
+    // By index: a delivery may add channels.
+    for (size_t i = channels_.size(); i-- != 0;) worked |= channels_[i]->poll();
+    return worked;
+  }
+
+  void arm() override {
+    for (const auto& channel : channels_) channel->arm();
+  }
+
+  // A ring outlives its producer.
+  bool drained() override { return true; }
+
+ private:
+  Channel& add_channel(const wire::Address& peer) {
+    const RingShape shape = channels_.size() < kRoomyPeers ? kRoomy : kCompact;
+    channels_.push_back(std::make_unique<Channel>(self_, peer, shape, attention_));
+    return *(by_endpoint_[peer.endpoint] = channels_.back().get());
+  }
+
+  [[gnu::noinline]] bool attend() {
+    attention_.raised = false;
+    std::vector<Channel*> ended;
+    for (const auto& channel : channels_) {
+      if (channel->has_ended()) ended.push_back(channel.get());
+    }
+    auto callers = doorway_->take_callers();
+    for (Doorway::Caller& caller : callers) {
+      const auto known = by_endpoint_.find(caller.address.endpoint);
+      const bool is_new = known == by_endpoint_.end();
+      Channel& channel = is_new ? add_channel(caller.address) : *known->second;
+      if (is_new) channel.set_listener(acceptor_.accept(caller.address, channel));
+      channel.adopt(std::move(caller.lane));
+    }
+    for (Channel* channel : ended) channel->report_end();
+    // A caller may have hung up already.
+    if (!callers.empty()) attention_.raised = true;
+    return !callers.empty() || !ended.empty();
+  }
+
+  Attention attention_;
+  std::vector<std::unique_ptr<Channel>> channels_;
+  std::unordered_map<uint64_t, Channel*> by_endpoint_;
+  const wire::Address& self_;
+  link::Acceptor& acceptor_;
+  std::unique_ptr<Doorway> doorway_;
+  Watch health_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<link::Link>> open_link(const wire::Address& self, link::Acceptor& acceptor,
+                                              Bell& bell) {
+  auto link = std::make_unique<Link>(self, acceptor, bell);
+  if (const auto opened = link->open(); !opened) return fail(opened);
+  return link;
+}
+
+}  // namespace xe::shm

@@ -1,0 +1,88 @@
+#include "wire/packets.hpp"
+
+#include <cctype>
+
+#include "base/checksum.hpp"
+
+namespace xe::wire {
+namespace {
+
+bool is_sound(const Window& window) { return window.address + window.size >= window.address; }
+
+bool is_carriage(const Header& header, Bytes rest) {
+  if (!(header.flags & kAnnounced)) return true;
+  const auto announcement = take<Announcement>(rest);
+  return announcement && rest.empty() && is_sound(announcement->window) &&
+         (announcement->window.size == 0 || announcement->window.size == announcement->size);
+}
+
+bool is_well_formed(const Header& header, Bytes rest) {
+  if (header.route > static_cast<uint16_t>(Route::stream)) return false;
+  switch (header.type) {
+    case Type::message:
+    case Type::reply:
+      return is_carriage(header, rest);
+    case Type::write: {
+      const auto target = take<Target>(rest);
+      return target && is_carriage(header, rest) && carried_size(header, rest) == target->size;
+    }
+    case Type::read:
+      return rest.size() == sizeof(Target);
+    case Type::atomic: {
+      const auto target = take<Target>(rest);
+      return target && target->size <= kEagerLimit && take<AtomicCall>(rest);
+    }
+    case Type::credit:
+      return rest.empty();
+    case Type::piece: {
+      if (header.data == 0 || header.tag + header.data < header.tag) return false;
+      const auto window = take<Window>(rest);
+      return rest.empty() && (!window || (is_sound(*window) && window->size == header.data));
+    }
+    case Type::stream:
+      return !rest.empty();
+    case Type::pull:
+    case Type::piece_done:
+    case Type::abort:
+    case Type::finish:
+      return rest.size() <= kLongestCause;
+  }
+  return false;
+}
+
+}  // namespace
+
+uint64_t packet_checksum(const Header& header, Bytes payload) {
+  return checksum(bytes_of(header)) ^ checksum(payload);
+}
+
+Result<Bytes> validate(const Header& header, Bytes payload) {
+  if (header.flags & kChecksummed) {
+    Bytes trailer = payload.last(std::min(payload.size(), sizeof(uint64_t)));
+    payload = payload.first(payload.size() - trailer.size());
+    if (take<uint64_t>(trailer) != packet_checksum(header, payload)) {
+      return fail(FI_ECRC, "a packet arrived with a wrong checksum");
+    }
+  }
+  if (!is_well_formed(header, payload)) {
+    return fail(EPROTO, "a malformed packet of type {} and {} bytes arrived",
+                static_cast<int>(header.type), payload.size());
+  }
+  return payload;
+}
+
+std::string carried_text(Bytes payload) {
+  std::string text;
+  for (const std::byte byte : payload) {
+    text += std::isprint(std::to_integer<int>(byte)) ? static_cast<char>(byte) : '?';
+  }
+  return text;
+}
+
+Error carried_error(const Header& header, Bytes payload) {
+  constexpr uint64_t kLargestNumber = 4095;
+  const bool plausible = header.data != 0 && header.data <= kLargestNumber;
+  return {plausible ? static_cast<int>(header.data) : FI_EREMOTEIO, carried_text(payload)};
+}
+
+}  // namespace xe::wire
