@@ -1,0 +1,20 @@
+#pragma once
+
+#include "api/domain.hpp"
+
+namespace xe::api {
+
+// A map and a table are the same thing here: addresses are numbered from zero.
+struct AddressVector : fid_av, Depended {
+  using Handle = fid_av;
+
+  Dependence<Domain> domain;
+  proto::AddressTable table;
+};
+
+int open_address_vector(fid_domain* domain, fi_av_attr* attr, fid_av** out, void* context);
+
+// Copies an address as fi_getname and fi_av_lookup do: as much as fits, and then its whole size.
+void copy_address(const wire::Address& address, void* buffer, size_t* size);
+
+}  // namespace xe::api

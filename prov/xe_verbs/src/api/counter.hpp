@@ -1,0 +1,23 @@
+#pragma once
+
+#include "api/domain.hpp"
+
+namespace xe::api {
+
+struct EventCounter : fid_cntr, Depended {
+  using Handle = fid_cntr;
+
+  explicit EventCounter(Domain& owner)
+      : domain(owner), tally{owner.commons.bell}, wait(owner.commons.bell) {}
+
+  int try_wait();
+
+  Dependence<Domain> domain;
+  proto::Tally tally;
+  uint64_t seen = 0;  // The sum of its values when the application last looked.
+  WaitObject wait;
+};
+
+int open_counter(fid_domain* domain, fi_cntr_attr* attr, fid_cntr** out, void* context);
+
+}  // namespace xe::api

@@ -1,0 +1,95 @@
+#include "proto/bounce.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/settings.hpp"
+#include "wire/header.hpp"
+
+namespace xe::proto {
+namespace {
+
+// Few sizes, so that few buffers need registering: one for packets, one for chunks.
+size_t shelf_size(size_t size) {
+  constexpr size_t kLargePacket = 64 * kKiB;
+  if (size <= wire::kEagerLimit) return wire::kEagerLimit;
+  if (size <= kLargePacket) return kLargePacket;
+  return std::bit_ceil(std::max<size_t>(size, settings().chunk_size));
+}
+
+}  // namespace
+
+Bounce& Bounce::operator=(Bounce&& other) noexcept {
+  give_back();
+  pool_ = other.pool_;
+  buffer_ = std::move(other.buffer_);
+  device_ = other.device_;
+  size_ = other.size_;
+  copies_ = std::move(other.copies_);
+  return *this;
+}
+
+void Bounce::give_back() noexcept {
+  if (!buffer_) return;
+  copies_ = {};
+  pool_->shelves_[{device_, shelf_size(size_)}].idle.push_back({std::move(buffer_), pool_->now_});
+}
+
+Status Bounce::start(const Memory& memory, bool filling) {
+  size_t offset = 0;
+  auto* copy = copies_.begin();
+  for (const gpu::Span& theirs : memory.segments()) {
+    const gpu::Span ours = buffer_->part(offset, theirs.size);
+    const gpu::Span& to = filling ? ours : theirs;
+    const gpu::Span& from = filling ? theirs : ours;
+    offset += theirs.size;
+    if (to.on_host() && from.on_host()) {
+      copy_bytes(to.address, from.address, from.size);
+      continue;
+    }
+    auto work = gpu::start_copy(to, from);
+    if (!work) return fail(work);
+    *copy++ = std::move(*work);
+  }
+  return {};
+}
+
+Result<bool> Bounce::done() {
+  for (auto& copy : copies_) {
+    if (!copy) continue;
+    if (auto finished = copy->done(); !finished || !*finished) return finished;
+    copy.reset();
+  }
+  return true;
+}
+
+Result<Bounce> BouncePool::take(gpu::Device* device, size_t size) {
+  const size_t capacity = shelf_size(size);
+  Shelf& shelf = shelves_[{device, capacity}];
+  if (!shelf.idle.empty()) {
+    Bounce bounce(*this, std::move(shelf.idle.back().buffer), device, size);
+    shelf.idle.pop_back();
+    return bounce;
+  }
+  shelf.idle.reserve(std::bit_ceil(shelf.buffers + 1));
+  auto buffer =
+      device ? gpu::allocate_exportable(*device, capacity) : gpu::allocate_pinned(capacity);
+  if (!buffer) return fail(buffer);
+  ++shelf.buffers;
+  return Bounce(*this, std::move(*buffer), device, size);
+}
+
+void BouncePool::expire(Clock::time_point now) {
+  // now_ lags while the application makes no calls; buffers given back since get the new time.
+  const auto stale = now - settings().cache_idle;
+  for (auto& [key, shelf] : shelves_) {
+    for (Idle& idle : shelf.idle) {
+      if (idle.since == now_) idle.since = now - Clock::duration(1);
+    }
+    shelf.buffers -=
+        std::erase_if(shelf.idle, [&](const Idle& idle) { return idle.since < stale; });
+  }
+  now_ = now;
+}
+
+}  // namespace xe::proto

@@ -1,0 +1,76 @@
+// Buffers of our own that data passes through, and the copies into and out of them.
+#pragma once
+
+#include <array>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "base/service.hpp"
+#include "gpu/buffer.hpp"
+#include "gpu/copy.hpp"
+#include "proto/memory.hpp"
+
+namespace xe::proto {
+
+class BouncePool;
+
+// One buffer on loan, with at most one copy in flight between it and the application's memory.
+class Bounce {
+ public:
+  Bounce() = default;
+  Bounce(BouncePool& pool, gpu::Buffer buffer, gpu::Device* device, size_t size)
+      : pool_(&pool), buffer_(std::move(buffer)), device_(device), size_(size) {}
+  Bounce(Bounce&&) = default;
+  Bounce& operator=(Bounce&& other) noexcept;
+  ~Bounce() { give_back(); }
+
+  explicit operator bool() const { return buffer_ != nullptr; }
+  gpu::Span span() const { return buffer_->part(0, size_); }
+  std::byte* data() const { return buffer_->address; }
+  Bytes bytes() const { return {data(), size_}; }
+
+  // The memory has the size that the buffer was taken with.
+  Status start_fill(const Memory& from) { return start(from, true); }
+  Status start_empty(const Memory& to) { return start(to, false); }
+  Result<bool> done();
+
+ private:
+  Status start(const Memory& memory, bool filling);
+  void give_back() noexcept;
+
+  BouncePool* pool_ = nullptr;
+  gpu::Buffer buffer_;
+  gpu::Device* device_ = nullptr;
+  size_t size_ = 0;
+  std::array<std::unique_ptr<gpu::Work>, kMostSegments> copies_;
+};
+
+// Keeps buffers warm, so that their registrations and imports stay cached too.
+class BouncePool {
+ public:
+  // Exportable memory on `device`, or pinned host memory if it is null.
+  Result<Bounce> take(gpu::Device* device, size_t size);
+
+  // Frees the buffers that have been idle for FI_XE_VERBS_CACHE_IDLE.
+  void expire(Clock::time_point now);
+
+ private:
+  friend class Bounce;
+
+  struct Idle {
+    gpu::Buffer buffer;
+    Clock::time_point since;
+  };
+
+  // Each shelf has room for all of its buffers, so that giving one back cannot fail.
+  struct Shelf {
+    std::vector<Idle> idle;
+    size_t buffers = 0;
+  };
+
+  std::map<std::pair<gpu::Device*, size_t>, Shelf> shelves_;
+  Clock::time_point now_ = Clock::now();
+};
+
+}  // namespace xe::proto

@@ -1,0 +1,78 @@
+#include "proto/regions.hpp"
+
+#include "gpu/locate.hpp"
+
+namespace xe::proto {
+namespace {
+
+bool holds(size_t region_size, uint64_t offset, size_t size) {
+  return offset <= region_size && size <= region_size - offset;
+}
+
+}  // namespace
+
+Regions::Regions() : gpu_present_(gpu::present()) {}
+
+bool Regions::add(uint64_t key, std::shared_ptr<Region> region) {
+  const bool is_dmabuf = region->dmabuf.backing != nullptr;
+  if (!by_key_.try_emplace(key, std::move(region)).second) return false;
+  dmabufs_ += is_dmabuf;
+  return true;
+}
+
+void Regions::remove(uint64_t key) {
+  dmabufs_ -= by_key_.extract(key).mapped()->dmabuf.backing != nullptr;
+}
+
+Result<Access> Regions::access(const wire::Target& target, uint64_t rights) const {
+  const auto found = by_key_.find(target.key);
+  if (found == by_key_.end()) return fail(FI_EKEYREJECTED, "no open region has the key given");
+  const Region& region = *found->second;
+  if (const uint64_t missing = rights & ~region.access) {
+    return fail(FI_EACCES, "the region was registered without {}",
+                (missing & FI_REMOTE_WRITE) ? "FI_REMOTE_WRITE" : "FI_REMOTE_READ");
+  }
+  const uint64_t offset = target.address - region.remote_base;
+  if (!holds(region.size, offset, target.size)) {
+    return fail(FI_EACCES, "{} bytes at offset {} lie outside the region of {} bytes", target.size,
+                static_cast<int64_t>(offset), region.size);
+  }
+  // By number: a region may begin at address zero.
+  auto* address = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(region.address) + offset);
+  auto span = locate(address, target.size, &region);
+  if (!span) return fail(span);
+  return Access{found->second, Memory(std::move(*span))};
+}
+
+Result<gpu::Span> Regions::locate(void* address, size_t size, const Region* region) const {
+  if (region != nullptr && region->dmabuf.backing) {
+    const uint64_t offset = static_cast<std::byte*>(address) - region->address;
+    if (!holds(region->size, offset, size)) {
+      return fail(FI_EINVAL, "the buffer lies outside the region of its descriptor");
+    }
+    return region->dmabuf.part(offset, size);
+  }
+  if (!gpu_present_ || size == 0) return gpu::host_span(address, size);
+  return gpu::locate(address, size);
+}
+
+Result<Memory> Regions::locate(std::span<const iovec> ranges, void* const* descriptors) const {
+  if (ranges.size() > kMostSegments) {
+    return fail(FI_EINVAL, "a vector of {} buffers is past the limit of {}", ranges.size(),
+                kMostSegments);
+  }
+  Result<Memory> memory;
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    if (ranges[i].iov_len > kLargestMessage - memory->size()) {
+      return fail(FI_EMSGSIZE, "a buffer is past the limit of {} bytes", kLargestMessage);
+    }
+    const void* descriptor = dmabufs_ != 0 && descriptors != nullptr ? descriptors[i] : nullptr;
+    auto span =
+        locate(ranges[i].iov_base, ranges[i].iov_len, static_cast<const Region*>(descriptor));
+    if (!span) return fail(span);
+    memory->append(std::move(*span));
+  }
+  return memory;
+}
+
+}  // namespace xe::proto

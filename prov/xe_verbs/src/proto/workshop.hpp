@@ -1,0 +1,42 @@
+// What the parts of one endpoint's protocol share.
+#pragma once
+
+#include <deque>
+#include <memory_resource>
+#include <vector>
+
+#include "base/counters.hpp"
+#include "proto/bounce.hpp"
+#include "proto/regions.hpp"
+#include "proto/reports.hpp"
+#include "proto/task.hpp"
+
+namespace xe::proto {
+
+// Shared by all the endpoints of a domain, under its lock.
+struct Commons {
+  Bell bell;
+  Regions regions;
+  BouncePool bounces;
+  // Atomics on device memory that need the copy engine, which run strictly one after another.
+  std::deque<Task*> atomic_line;
+};
+
+struct Workshop {
+  explicit Workshop(Commons& commons) : commons(commons) {}
+
+  Commons& commons;
+  Outlets outlets;
+  uint64_t sent = 0;
+  uint64_t received = 0;
+  size_t reads = 0;  // That a link has started and not yet ended.
+  CounterShare eager_bytes{Counter::eager_bytes};
+  bool reports_sources = false;  // FI_SOURCE
+  bool orders_rma = false;       // Nothing starts while RMA to the same peer is unfinished.
+  std::vector<Peer*> congested;  // Peers with something waiting to be sent.
+  std::vector<std::byte> scratch;
+  std::pmr::unsynchronized_pool_resource heap{{0, 4 * kKiB}};
+  Scheduler tasks{heap};
+};
+
+}  // namespace xe::proto
