@@ -44,6 +44,10 @@ void set_variable(const char* name, const std::string& value) { ::setenv(name, v
 
 Status use_provider(const tools::Installation& installation) {
   if (variable("FI_PROVIDER").empty()) set_variable("FI_PROVIDER", "xe_verbs");
+  if (variable("FI_PROVIDER") == "xe_verbs" && variable("FI_PROVIDER_PATH").empty() &&
+      !exists(installation.provider)) {
+    return fail(FI_ENOENT, "{} is not installed", installation.provider);
+  }
   return append_to("FI_PROVIDER_PATH", installation.provider_directory);
 }
 
