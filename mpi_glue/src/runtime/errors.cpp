@@ -36,6 +36,8 @@ int class_of(const Error& error) {
       return MPI_ERR_ARG;
     case ERANGE:
       return MPI_ERR_RMA_RANGE;
+    case EBADR:
+      return MPI_ERR_REQUEST;
     case EDOM:
       return MPI_ERR_OP;
     default:

@@ -1,0 +1,72 @@
+#include "request/call.hpp"
+
+#include "request/tracker.hpp"
+
+namespace xe::glue {
+
+Operation& Call::operation() {
+  if (!operation_) operation_ = std::make_shared<Operation>(site_);
+  return *operation_;
+}
+
+void Call::before(std::function<void()> step) {
+  operation().before.emplace_back([step = std::move(step)](Operation&) { step(); });
+}
+
+void Call::after(std::function<void(const MPI_Status&)> step) {
+  operation().after.emplace_back([step = std::move(step)](Operation& finished) {
+    if (finished.succeeded()) step(finished.status);
+  });
+}
+
+int Call::execute(LibraryStep library) {
+  if (!operation_) return library();
+  Operation& operation = *operation_;
+  const auto post = [&] {
+    if (!post_) return library();
+    post_(operation);
+    return MPI_SUCCESS;
+  };
+  if (is_blocking()) return execute_blocking(post);
+
+  MPI_Request* handle = std::exchange(*form_.request, &operation.request);
+  operation.persistent = form_.persistent;
+  const int code = form_.persistent ? library() : operation.start(post);
+  if (code == MPI_SUCCESS) *handle = track(operation_);
+  return code;
+}
+
+int Call::execute_blocking(LibraryStep post) {
+  Operation& operation = *operation_;
+  MPI_Status* status = MPI_STATUS_IGNORE;
+  if (form_.status != nullptr) status = std::exchange(*form_.status, &operation.status);
+
+  int code = operation.start(post);
+  if (code == MPI_SUCCESS && !operation.outlives_call) {
+    while (post_ && !operation.poll()) {
+    }
+    code = operation.conclude();
+  }
+  if (status != MPI_STATUS_IGNORE) {
+    operation.status.MPI_ERROR = status->MPI_ERROR;
+    *status = operation.status;
+  }
+  return code;
+}
+
+int run(const Site& site, Form form, FunctionRef<void(Call&)> plan, LibraryStep library) {
+  // MPI refuses these before it looks at a buffer.
+  if (form.request != nullptr && *form.request == nullptr) return library();
+  if (form.status != nullptr && *form.status == nullptr && MPI_STATUS_IGNORE != nullptr) {
+    return library();
+  }
+  const int code = guarded(site, [&] {
+    Call call(site, form);
+    plan(call);
+    return call.execute(library);
+  });
+  poll_detached();
+  return code;
+}
+
+}  // namespace xe::glue

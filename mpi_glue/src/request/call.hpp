@@ -1,0 +1,54 @@
+// One planned MPI call. A strategy changes its arguments and adds steps; `run` does the rest, in
+// the same way for the blocking, nonblocking and persistent forms. Strategies throw their failures.
+#pragma once
+
+#include "request/operation.hpp"
+
+namespace xe::glue {
+
+// Points at the call's own parameters, which `run` redirects.
+struct Form {
+  MPI_Status** status = nullptr;
+  MPI_Request** request = nullptr;
+  bool persistent = false;
+};
+
+inline Form blocking() { return {}; }
+inline Form blocking(MPI_Status*& status) { return {&status, nullptr, false}; }
+inline Form immediate(MPI_Request*& request) { return {nullptr, &request, false}; }
+inline Form persistent(MPI_Request*& request) { return {nullptr, &request, true}; }
+
+class Call {
+ public:
+  Call(const Site& site, Form form) : site_(site), form_(form) {}
+
+  const Site& site() const { return site_; }
+  bool is_blocking() const { return form_.request == nullptr; }
+  bool has_steps() const { return operation_ != nullptr; }
+
+  // Made on first use. A call without one costs nothing more.
+  Operation& operation();
+  void before(std::function<void()> step);
+  // Runs only if the operation succeeds.
+  void after(std::function<void(const MPI_Status&)> step);
+  void keep(std::shared_ptr<const void> resource) {
+    operation().kept.push_back(std::move(resource));
+  }
+
+  // Posts the operation's requests in place of MPI's own call.
+  void post_instead(Operation::Step post) { post_ = std::move(post); }
+
+  int execute(LibraryStep library);
+
+ private:
+  int execute_blocking(LibraryStep post);
+
+  const Site& site_;
+  Form form_;
+  std::shared_ptr<Operation> operation_;
+  Operation::Step post_;
+};
+
+int run(const Site& site, Form form, FunctionRef<void(Call&)> plan, LibraryStep library);
+
+}  // namespace xe::glue

@@ -1,0 +1,69 @@
+#include "request/operation.hpp"
+
+namespace xe::glue {
+
+Operation::~Operation() {
+  if (persistent && request != MPI_REQUEST_NULL) PMPI_Request_free(&request);
+}
+
+int Operation::start(LibraryStep post) {
+  status = {};
+  status.MPI_SOURCE = MPI_ANY_SOURCE;
+  status.MPI_TAG = MPI_ANY_TAG;
+  cancelled = cancelling_ = tested_complete_ = false;
+  concluded_ = false;
+  error = MPI_SUCCESS;
+  active = true;
+  // Once it is posted, other threads may poll it.
+  const int code = guarded(site, [&] {
+    for (const Step& step : before) step(*this);
+    require(post());
+    if (posted) posted(*this);
+    return MPI_SUCCESS;
+  });
+  if (code == MPI_SUCCESS) return code;
+  error = code;
+  active = false;
+  return conclude();
+}
+
+bool Operation::test(MPI_Request& part, MPI_Status* result) {
+  int done = 0;
+  const int code = PMPI_Test(&part, &done, result);
+  if (error == MPI_SUCCESS) error = code;
+  return done != 0 || code != MPI_SUCCESS;
+}
+
+bool Operation::poll() {
+  const std::lock_guard lock(mutex());
+  if (!tested_complete_) {
+    if (!test(request, &status)) return false;
+    tested_complete_ = true;
+    int was_cancelled = 0;
+    if (cancelling_) PMPI_Test_cancelled(&status, &was_cancelled);
+    cancelled = was_cancelled != 0;
+    conclude();
+  }
+  return send_request == MPI_REQUEST_NULL || test(send_request, MPI_STATUS_IGNORE);
+}
+
+int Operation::conclude() {
+  const std::lock_guard lock(mutex());
+  if (concluded_) return error;
+  for (const Step& step : after) {
+    const Status result = attempt([&] { step(*this); });
+    if (!result && error == MPI_SUCCESS) error = raise(site, result.error());
+  }
+  concluded_ = true;
+  return error;
+}
+
+int Operation::cancel() {
+  const std::lock_guard lock(mutex());
+  // Cancelling may always fail to take effect, and half of an exchange must not.
+  if (tested_complete_ || send_request != MPI_REQUEST_NULL) return MPI_SUCCESS;
+  cancelling_ = true;
+  return PMPI_Cancel(&request);
+}
+
+}  // namespace xe::glue

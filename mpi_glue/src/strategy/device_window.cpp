@@ -1,0 +1,124 @@
+#include "strategy/device_window.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "base/bytes.hpp"
+#include "data/combine.hpp"
+#include "data/scratch.hpp"
+#include "runtime/nodes.hpp"
+#include "strategy/staging.hpp"
+
+namespace xe::glue {
+namespace {
+
+// The twin returns its errors, which the application's window has yet to hear of.
+void require_twin(int code) {
+  if (code == MPI_SUCCESS) return;
+  std::array<char, MPI_MAX_ERROR_STRING> text{};
+  int length = 0;
+  PMPI_Error_string(code, text.data(), &length);
+  refuse(FI_EIO, "{}", text.data());
+}
+
+fi_xe_verbs_device* device_of(const std::optional<Data>& data) {
+  return data ? data->device() : nullptr;
+}
+
+}  // namespace
+
+DeviceWindow::DeviceWindow(void* base, const Part& own, MPI_Comm comm)
+    : base_(base), rank_(rank_in(comm)), parts_(ranks_in(comm)) {
+  require(PMPI_Allgather(&own, sizeof own, MPI_BYTE, parts_.data(), sizeof own, MPI_BYTE, comm));
+  require(PMPI_Win_create(base, own.size, 1, MPI_INFO_NULL, comm, &twin_));
+  require(PMPI_Win_set_errhandler(twin_, MPI_ERRORS_RETURN));
+}
+
+int DeviceWindow::close() { return PMPI_Win_free(&twin_); }
+
+void DeviceWindow::move(const Access& access, std::byte* packed, size_t bytes,
+                        Direction direction) {
+  if (access.rank == rank_) {
+    Data own = access.target;
+    own.base = offset_by(base_, reinterpret_cast<intptr_t>(own.base));
+    return direction == Direction::get ? pack(own, packed) : unpack(packed, bytes, own);
+  }
+  access.target.each_run(bytes, [&](const std::byte* run, size_t length) {
+    for (size_t done = 0; done < length; done += kGiB) {
+      const int part = std::min(length - done, kGiB);
+      const MPI_Aint place = reinterpret_cast<intptr_t>(run) + done;
+      require_twin(
+          direction == Direction::get
+              ? PMPI_Get(packed, part, MPI_BYTE, access.rank, place, part, MPI_BYTE, twin_)
+              : PMPI_Put(packed, part, MPI_BYTE, access.rank, place, part, MPI_BYTE, twin_));
+      packed += part;
+    }
+  });
+  require_twin(PMPI_Win_flush(access.rank, twin_));
+}
+
+void DeviceWindow::update(const Access& access, fi_xe_verbs_device* device, std::byte* operand,
+                          size_t bytes) {
+  if (access.op == MPI_REPLACE && !access.result)
+    return move(access, operand, bytes, Direction::put);
+
+  const size_t whole = access.target.bytes();
+  const Scratch current = scratch_on(device, whole);
+  move(access, current.get(), whole, Direction::get);
+  if (access.result) unpack(current.get(), whole, *access.result);
+  if (access.op == MPI_NO_OP) return;
+  if (access.compare && std::memcmp(access.compare->base, current.get(), bytes) != 0) return;
+  if (access.op == MPI_REPLACE) return move(access, operand, bytes, Direction::put);
+  combine(device, access.op, access.target.shape->element, operand, current.get(), bytes);
+  move(access, current.get(), bytes, Direction::put);
+}
+
+void DeviceWindow::perform(Access access) {
+  const Part& part = parts_[access.rank];
+  Data& target = access.target;
+  const size_t bytes = access.origin ? access.origin->bytes() : target.bytes();
+  if (target.bytes() == 0) return;
+  if (bytes > target.bytes() || (access.result && access.result->bytes() < target.bytes())) {
+    refuse(FI_ETRUNC, "the data does not fit its destination");
+  }
+  target.base = offset_by(nullptr, access.place * part.unit);
+  if (reinterpret_cast<intptr_t>(target.begin()) < 0 ||
+      reinterpret_cast<intptr_t>(target.end()) > part.size) {
+    refuse(ERANGE, "the access leaves rank {}'s window of {} bytes", access.rank, part.size);
+  }
+
+  fi_xe_verbs_device* device = device_of(access.origin);
+  if (device == nullptr) device = device_of(access.result);
+  if (access.compare || (access.op != MPI_REPLACE && access.op != MPI_NO_OP)) {
+    if (target.shape->element == MPI_DATATYPE_NULL) {
+      refuse(FI_EINVAL, "the datatype is made of more than one predefined type");
+    }
+    const bool device_data = device != nullptr || part.on_device != 0;
+    if (access.compare ||
+        (device != nullptr && !has_kernel(device, access.op, target.shape->element))) {
+      device = nullptr;
+    }
+    if (device == nullptr && device_data) admit_staging(bytes, "an accumulate on the CPU");
+  }
+
+  // The result may be the origin or the comparand, so both are read first.
+  const Scratch operand = scratch_on(device, access.origin ? bytes : 0);
+  if (access.origin) pack(*access.origin, operand.get());
+  const Scratch comparand = scratch_on(nullptr, access.compare ? bytes : 0);
+  if (access.compare) {
+    pack(*access.compare, comparand.get());
+    access.compare = Data(comparand.get(), bytes, MPI_BYTE);
+  }
+
+  const std::lock_guard lock(mutex_);
+  require_twin(access.atomic
+                   ? PMPI_Win_lock(MPI_LOCK_EXCLUSIVE, access.rank, 0, twin_)
+                   : PMPI_Win_lock(MPI_LOCK_SHARED, access.rank, MPI_MODE_NOCHECK, twin_));
+  const Status updated = attempt([&] { update(access, device, operand.get(), bytes); });
+  const int unlocked = PMPI_Win_unlock(access.rank, twin_);
+  require(updated);
+  require_twin(unlocked);
+}
+
+}  // namespace xe::glue

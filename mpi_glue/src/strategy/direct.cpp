@@ -1,0 +1,50 @@
+#include "strategy/direct.hpp"
+
+#include <optional>
+
+#include "data/scratch.hpp"
+#include "runtime/provider.hpp"
+
+namespace xe::glue {
+namespace {
+
+struct Packed {
+  Data data;
+  Scratch scratch;
+};
+
+// Turns a device buffer into plain bytes. Returns their place if that is not the buffer itself.
+std::optional<Packed> make_contiguous(Call& call, const Buffer& buffer) {
+  // The usual case costs no driver query: the provider makes the only one.
+  if (is_plain(buffer.type) && direct_path()) return std::nullopt;
+  if (!buffer.on_device()) return std::nullopt;
+  const Data data = buffer.data();
+  if (data.contiguous()) {
+    buffer.become_bytes(call, data.begin(), data.bytes());
+    return std::nullopt;
+  }
+  const Scratch scratch = scratch_on(data.device(), data.bytes());
+  buffer.become_bytes(call, scratch.get(), data.bytes());
+  return Packed{data, scratch};
+}
+
+}  // namespace
+
+void send_directly(Call& call, const Buffer& buffer) {
+  if (auto packed = make_contiguous(call, buffer)) {
+    call.before([packed = *packed] { pack(packed.data, packed.scratch.get()); });
+  }
+}
+
+void receive_directly(Call& call, const Buffer& buffer, Arrival arrival) {
+  if (auto packed = make_contiguous(call, buffer)) {
+    call.operation().receives = true;
+    call.after([packed = *packed, arrival](const MPI_Status& status) {
+      MPI_Count bytes = packed.data.bytes();
+      if (arrival == Arrival::as_in_status) require(PMPI_Get_elements_x(&status, MPI_BYTE, &bytes));
+      unpack(packed.scratch.get(), bytes, packed.data);
+    });
+  }
+}
+
+}  // namespace xe::glue

@@ -1,0 +1,14 @@
+// The strategy for data that MPI hands to the provider unseen, provided that it is contiguous.
+// Anything else is packed or unpacked on its device. Host memory is left as it is.
+#pragma once
+
+#include "strategy/arguments.hpp"
+
+namespace xe::glue {
+
+void send_directly(Call& call, const Buffer& buffer);
+
+enum class Arrival { as_in_status, whole };
+void receive_directly(Call& call, const Buffer& buffer, Arrival arrival);
+
+}  // namespace xe::glue

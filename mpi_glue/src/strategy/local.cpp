@@ -1,0 +1,114 @@
+#include "strategy/local.hpp"
+
+#include <array>
+#include <charconv>
+
+#include "data/combine.hpp"
+#include "runtime/half_types.hpp"
+#include "runtime/info.hpp"
+#include "runtime/provider.hpp"
+
+namespace xe::glue {
+namespace {
+
+void require_room(const PackedBuffer& packed, MPI_Count bytes) {
+  if (bytes > packed.size - packed.position[0]) {
+    refuse(FI_EINVAL, "{} bytes do not fit at position {} of a packed buffer of {}", bytes,
+           packed.position[0], packed.size);
+  }
+}
+
+bool involves_device(const Buffer& buffer, const PackedBuffer& packed) {
+  if (!buffer.plausible() || packed.position[0] < 0 || packed.address.get() == nullptr)
+    return false;
+  return buffer.on_device() || on_device(packed.address.get(), {{0, packed.size, MPI_BYTE}});
+}
+
+fi_xe_verbs_device* chosen_device(MPI_Info info) {
+  const std::string text = info_value(info, "xe_device").value_or("0");
+  int index = -1;
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, index).ptr != end || index < 0 ||
+      index >= ops().device_count()) {
+    refuse(FI_EINVAL, "xe_device is \"{}\"; it takes 0 to {}", text, ops().device_count() - 1);
+  }
+  return ops().device_at(index);
+}
+
+}  // namespace
+
+void reduce_local(Call& call, const Buffer& in, const Buffer& in_out, MPI_Op& op) {
+  if (in.on_device() && in_out.on_device() && in.address.get() != in_out.address.get()) {
+    fi_xe_verbs_device* device = device_at(in.address.get());
+    if (device != nullptr && device == device_at(in_out.address.get()) &&
+        has_kernel(device, op, in.type)) {
+      combine(device, op, in.type, in.address.get(), offset_by(in_out.address.get(), 0),
+              in.data().bytes());
+      in.count.set(0);
+    }
+  }
+  op = host_op(op, in.type);
+  stage(call, in, Access::read, "a reduction that MPI runs on the CPU");
+  stage(call, in_out, Access::both, "a reduction that MPI runs on the CPU");
+}
+
+// MPI's packed form is the bytes themselves. It is left to check the rest and to pack nothing.
+void pack_native(Call& call, const Buffer& buffer, const PackedBuffer& packed, Access access) {
+  if (!involves_device(buffer, packed)) return;
+  const Data data = buffer.data();
+  require_room(packed, data.bytes());
+  buffer.count.set(0);
+  call.after([=](auto&) {
+    std::byte* at = offset_by(packed.address.get(), packed.position[0]);
+    access == Access::read ? pack(data, at) : unpack(at, data.bytes(), data);
+    packed.position.set(packed.position[0] + data.bytes());
+  });
+}
+
+void pack_external(Call& call, const char* format, const Buffer& buffer, const PackedBuffer& packed,
+                   Access access) {
+  constexpr const char* kReason = "conversion to or from external32";
+  if (!involves_device(buffer, packed)) return;
+  MPI_Aint element = 0;
+  require(PMPI_Pack_external_size(format, 1, buffer.type, &element));
+  const MPI_Count bytes = element * buffer.count[0];
+  require_room(packed, bytes);
+  stage(call, buffer, access, kReason);
+  stage(call, packed.address, {{MPI_Aint(packed.position[0]), bytes, MPI_BYTE}},
+        access == Access::read ? Access::write : Access::read, kReason);
+}
+
+int allocate_memory(MPI_Aint size, MPI_Info info, void* address) {
+  return guarded({"MPI_Alloc_mem", {}}, [&] {
+    auto kind = info_value(info, "mpi_memory_alloc_kinds");
+    if (!kind) kind = info_value(info, "mpi_assert_memory_alloc_kinds");
+    if (!kind || !kind->starts_with("level_zero") || size < 0 || address == nullptr) {
+      return PMPI_Alloc_mem(size, info, address);
+    }
+    if (*kind != "level_zero:device" && *kind != "level_zero:host") {
+      refuse(FI_EINVAL, "the memory kind \"{}\" is not level_zero:device or level_zero:host",
+             *kind);
+    }
+    if (!gpus_present()) refuse(FI_ENOMEM, "there is no Level Zero GPU for {} memory", *kind);
+    require(direct_path());
+    require(checked(ops().allocate(*kind == "level_zero:device" ? chosen_device(info) : nullptr,
+                                   std::max<MPI_Aint>(size, 1), static_cast<void**>(address))));
+    return MPI_SUCCESS;
+  });
+}
+
+int free_memory(void* address) {
+  return guarded({"MPI_Free_mem", {}}, [&] {
+    const int result = ops().free(address);
+    if (result != -FI_ENOENT) {
+      require(checked(result));
+      return MPI_SUCCESS;
+    }
+    if (device_at(address) != nullptr) {
+      refuse(FI_EINVAL, "this device memory did not come from MPI_Alloc_mem");
+    }
+    return PMPI_Free_mem(address);
+  });
+}
+
+}  // namespace xe::glue

@@ -1,0 +1,28 @@
+// The strategy of last resort: MPI works on a host copy laid out like the device buffer, so only
+// the address changes. The bytes are counted as staged.
+#pragma once
+
+#include "strategy/arguments.hpp"
+
+namespace xe::glue {
+
+// What MPI does to a buffer.
+enum class Access { read, write, both };
+
+// Counts the bytes, or throws under FI_XE_VERBS_STAGING=never. What fits an eager packet is free.
+void admit_staging(size_t bytes, const char* reason);
+
+// These do nothing for host memory. `reason` is a fixed phrase.
+void stage(Call& call, Address address, const Pieces& pieces, Access access, const char* reason);
+void stage(Call& call, const Buffer& buffer, Access access, const char* reason);
+
+inline void stage_for_file(Call& call, const Buffer& buffer, Access access) {
+  stage(call, buffer, access, "MPI-IO");
+}
+
+// Each partition is copied when it is ready, or has arrived.
+void partitioned(Call& call, const Buffer& partition, int partitions, Access access);
+
+void refuse_device(Call& call, const void* address, MPI_Count count, MPI_Datatype type);
+
+}  // namespace xe::glue
