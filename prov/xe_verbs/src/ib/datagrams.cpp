@@ -47,7 +47,6 @@ Status Datagrams::open_pair() {
   wanted.cap = {static_cast<uint32_t>(routes_.size()),
                 static_cast<uint32_t>(incoming_.buffers.size()), 1, 1, 0};
   wanted.qp_type = IBV_QPT_UD;
-  wanted.sq_sig_all = 1;
   Status status =
       keep(pair_,
            create("ibv_create_qp", [&] { return ibv_create_qp(rail_->nic().domain(), &wanted); }));
@@ -90,6 +89,7 @@ Status Datagrams::send(const Destination& to, Bytes bytes) {
   ibv_sge memory = outgoing_.part(slot * kLargestDatagram, bytes.size());
   ibv_send_wr request{};
   request.opcode = IBV_WR_SEND;
+  request.send_flags = IBV_SEND_SIGNALED;
   request.sg_list = &memory;
   request.num_sge = 1;
   request.wr.ud = {to.route.get(), to.queue_pair, kQueueKey};

@@ -1,0 +1,139 @@
+/* The verbs that make things: dma-buf registration, smaller limits and other names. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "shim.h"
+
+#undef ibv_reg_mr
+
+static void* failing(int error) {
+  errno = error;
+  return NULL;
+}
+
+struct ibv_device** ibv_get_device_list(int* num_devices) {
+  return enter(COUNT_ibv_get_device_list) ? NULL : REAL(ibv_get_device_list)(num_devices);
+}
+
+/* With XE_SHIM_RENAME=mlx5_, rxe0 is mlx5_0. */
+const char* ibv_get_device_name(struct ibv_device* device) {
+  static _Thread_local char renamed[IBV_SYSFS_NAME_MAX];
+  const char* stem = getenv("XE_SHIM_RENAME");
+  if (stem == NULL) return device->name;
+  snprintf(renamed, sizeof renamed, "%s%s", stem,
+           device->name + strcspn(device->name, "0123456789"));
+  return renamed;
+}
+
+struct ibv_context* ibv_open_device(struct ibv_device* device) {
+  struct ibv_context* context = enter(COUNT_ibv_open_device) ? NULL : REAL(ibv_open_device)(device);
+  if (context != NULL && any_setting()) watch_data_path(context);
+  return context;
+}
+
+int ibv_query_device(struct ibv_context* context, struct ibv_device_attr* device_attr) {
+  int error = enter(COUNT_ibv_query_device);
+  if (error == 0) error = REAL(ibv_query_device)(context, device_attr);
+  if (error != 0) return error;
+  if (!setting("XE_SHIM_SRQ", 1)) device_attr->max_srq = 0;
+  device_attr->max_cqe = (int)setting("XE_SHIM_MAX_CQE", device_attr->max_cqe);
+  return 0;
+}
+
+struct ibv_pd* ibv_alloc_pd(struct ibv_context* context) {
+  return enter(COUNT_ibv_alloc_pd) ? NULL : REAL(ibv_alloc_pd)(context);
+}
+
+static struct ibv_mr* register_pages(struct ibv_pd* pd, void* addr, size_t length, uint64_t iova,
+                                     unsigned access) {
+  if (access & IBV_ACCESS_REMOTE_WRITE) count(COUNT_remote_write_keys, 1);
+  return REAL(ibv_reg_mr_iova2)(pd, addr, length, iova, access);
+}
+
+struct ibv_mr* ibv_reg_mr_iova2(struct ibv_pd* pd, void* addr, size_t length, uint64_t iova,
+                                unsigned access) {
+  return enter(COUNT_ibv_reg_mr) ? NULL : register_pages(pd, addr, length, iova, access);
+}
+
+struct ibv_mr* ibv_reg_mr(struct ibv_pd* pd, void* addr, size_t length, int access) {
+  return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
+}
+
+/* Registers the descriptor's pages under the caller's address, by the real verb's rules. The pins
+ * outlive the mapping, which is made with raw system calls so that the simulated GPU driver does
+ * not take it for the CPU's. */
+struct ibv_mr* ibv_reg_dmabuf_mr(struct ibv_pd* pd, uint64_t offset, size_t length, uint64_t iova,
+                                 int fd, int access) {
+  if (enter(COUNT_ibv_reg_dmabuf_mr)) return NULL;
+  if (!setting("XE_SHIM_DMABUF", 1)) return failing(EOPNOTSUPP);
+  const uint64_t in_page = offset % getpagesize();
+  struct stat file;
+  if (in_page != iova % getpagesize()) return failing(EINVAL);
+  if (fstat(fd, &file) != 0) return NULL;
+  const uint64_t size = file.st_size;
+  if (length == 0 || offset > size || length > size - offset) return failing(EINVAL);
+  char* pages = (char*)syscall(SYS_mmap, NULL, in_page + length, PROT_READ | PROT_WRITE, MAP_SHARED,
+                               fd, offset - in_page);
+  if (pages == MAP_FAILED) return failing(EINVAL);
+  struct ibv_mr* region = register_pages(pd, pages + in_page, length, iova, access);
+  syscall(SYS_munmap, pages, in_page + length);
+  return region;
+}
+
+int ibv_dereg_mr(struct ibv_mr* mr) {
+  const int error = enter(COUNT_ibv_dereg_mr);
+  return error ? error : REAL(ibv_dereg_mr)(mr);
+}
+
+struct ibv_comp_channel* ibv_create_comp_channel(struct ibv_context* context) {
+  return enter(COUNT_ibv_create_comp_channel) ? NULL : REAL(ibv_create_comp_channel)(context);
+}
+
+struct ibv_cq* ibv_create_cq(struct ibv_context* context, int cqe, void* cq_context,
+                             struct ibv_comp_channel* channel, int comp_vector) {
+  if (enter(COUNT_ibv_create_cq)) return NULL;
+  if (cqe > setting("XE_SHIM_MAX_CQE", cqe)) return failing(EINVAL);
+  return REAL(ibv_create_cq)(context, cqe, cq_context, channel, comp_vector);
+}
+
+struct ibv_srq* ibv_create_srq(struct ibv_pd* pd, struct ibv_srq_init_attr* srq_init_attr) {
+  if (enter(COUNT_ibv_create_srq)) return NULL;
+  if (!setting("XE_SHIM_SRQ", 1)) return failing(EOPNOTSUPP);
+  return REAL(ibv_create_srq)(pd, srq_init_attr);
+}
+
+struct ibv_qp* ibv_create_qp(struct ibv_pd* pd, struct ibv_qp_init_attr* qp_init_attr) {
+  if (enter(COUNT_ibv_create_qp)) return NULL;
+  struct ibv_qp_cap* cap = &qp_init_attr->cap;
+  const uint32_t most_inline = setting("XE_SHIM_MAX_INLINE", UINT32_MAX);
+  if (cap->max_inline_data > most_inline) return failing(EINVAL);
+  if (qp_init_attr->qp_type == IBV_QPT_UD && disturbs_datagrams()) {
+    cap->max_send_wr *= 3; /* For the copies, which are sent inline. */
+    cap->max_inline_data = 256;
+  }
+  struct ibv_qp* pair = REAL(ibv_create_qp)(pd, qp_init_attr);
+  if (cap->max_inline_data > most_inline) cap->max_inline_data = most_inline;
+  return pair;
+}
+
+int ibv_modify_qp(struct ibv_qp* qp, struct ibv_qp_attr* attr, int attr_mask) {
+  if (attr_mask & IBV_QP_DEST_QPN) note_loopback(qp, attr->dest_qp_num == qp->qp_num);
+  const int error = enter(COUNT_ibv_modify_qp);
+  return error ? error : REAL(ibv_modify_qp)(qp, attr, attr_mask);
+}
+
+struct ibv_ah* ibv_create_ah(struct ibv_pd* pd, struct ibv_ah_attr* attr) {
+  return enter(COUNT_ibv_create_ah) ? NULL : REAL(ibv_create_ah)(pd, attr);
+}
+
+/* A datagram that is held back still needs its address handle. */
+int ibv_destroy_ah(struct ibv_ah* ah) {
+  return disturbs_datagrams() ? 0 : REAL(ibv_destroy_ah)(ah);
+}

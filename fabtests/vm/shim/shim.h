@@ -1,0 +1,48 @@
+/* What the shim's parts share. It is C, and linked to nothing, because every process in the guest
+ * loads it. */
+#ifndef XE_SHIM_INTERNAL_H
+#define XE_SHIM_INTERNAL_H
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+#define SHIM_HIDDEN __attribute__((visibility("hidden")))
+
+#define SHIM_COUNTERS(X)                                                                        \
+  X(ibv_get_device_list)                                                                        \
+  X(ibv_open_device) X(ibv_query_device) X(ibv_alloc_pd) X(ibv_reg_mr) X(ibv_reg_dmabuf_mr)     \
+      X(ibv_dereg_mr) X(ibv_create_comp_channel) X(ibv_create_cq) X(ibv_create_srq)             \
+          X(ibv_create_qp) X(ibv_modify_qp) X(ibv_create_ah) X(ibv_post_send) X(ibv_post_recv)  \
+              X(ibv_post_srq_recv) X(ibv_poll_cq) X(ibv_req_notify_cq) X(failures)              \
+                  X(remote_write_keys) X(datagrams) X(sends) X(inline_sends) X(signalled_sends) \
+                      X(reads) X(loopback_reads) X(read_bytes_0) X(read_bytes_1)
+
+enum counter {
+#define SHIM_ENUMERATOR(name) COUNT_##name,
+  SHIM_COUNTERS(SHIM_ENUMERATOR)
+#undef SHIM_ENUMERATOR
+      COUNTERS
+};
+
+SHIM_HIDDEN void count(enum counter counter, uint64_t amount);
+
+/* Counts a call. Returns the error number with which it must fail, also left in errno, or zero. */
+SHIM_HIDDEN int enter(enum counter verb);
+
+/* The variable's value as a number, or `fallback` where it is not set. */
+SHIM_HIDDEN long setting(const char* name, long fallback);
+SHIM_HIDDEN bool any_setting(void);
+
+/* The function of that name in whichever libibverbs the process has loaded. */
+SHIM_HIDDEN void* find_real(const char* name, void** cached);
+#define REAL(function)                                      \
+  ({                                                        \
+    static void* cached;                                    \
+    (__typeof__(&(function)))find_real(#function, &cached); \
+  })
+
+SHIM_HIDDEN void watch_data_path(struct ibv_context* context);
+SHIM_HIDDEN void note_loopback(const struct ibv_qp* pair, bool is_loopback);
+SHIM_HIDDEN bool disturbs_datagrams(void);
+
+#endif
