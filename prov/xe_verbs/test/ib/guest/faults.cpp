@@ -1,0 +1,253 @@
+// Peers that are refused, slow, dead or cut off, and verbs that fail.
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+
+#include "harness.hpp"
+#include "ib/datagrams.hpp"
+#include "ib/greeting.hpp"
+
+namespace xe::scenario {
+namespace {
+
+constexpr auto kLossLimit = 30s;
+
+// A peer that exposes some memory, and then takes packets until it is told how many there were.
+void serve(Child& parent) {
+  const auto node = Node::open();
+  const auto memory = pattern(kMiB, 0);
+  const auto exposure =
+      must(node->contact(*node).channel->expose(gpu::host_span(memory.data(), kMiB)));
+  parent.tell(node->address);
+  parent.tell(exposure.window);
+  const auto packets = parent.hear<uint64_t>();
+  until([&] {
+    return std::any_of(node->contacts.begin(), node->contacts.end(),
+                       [&](const auto& entry) { return entry.second.received == packets; });
+  });
+}
+
+struct Server : Child {
+  Server() : Child(serve) {}
+
+  const wire::Address address = hear<wire::Address>();
+  const wire::Window window = hear<wire::Window>();
+};
+
+Error loss_of(const Contact& contact) {
+  until([&] { return contact.loss.has_value(); }, kLossLimit);
+  return *contact.loss;
+}
+
+// Fills the peer's receive queue, and behind it our share of the send buffers.
+void stop_and_clog(const Server& server, Contact& contact) {
+  server.signal(SIGSTOP);
+  until([&] { return contact.fill(300) == 0 && contact.sent > ib::buffer_counts().receive; });
+  for (int quiet = 0; quiet < 5; poll_for(20ms)) quiet = contact.fill(300) > 0 ? 0 : quiet + 1;
+}
+
+SCENARIO(strangers) {
+  const auto a = Node::open();
+  const auto b = Node::open();
+  wire::Address guessed = b->address;
+  guessed.token ^= 1;
+  REQUIRE(loss_of(a->contact(guessed)).code == FI_ECONNREFUSED);
+  // What a restart leaves: another endpoint behind the same queue pair number.
+  wire::Address stale = b->address;
+  stale.endpoint ^= 1;
+  REQUIRE(mentions(loss_of(a->contact(stale)), "restarted"));
+  REQUIRE(b->contacts.empty());
+  stale.endpoint ^= 2;
+  stale.queue_pair = 0;
+  REQUIRE(mentions(a->try_contact(stale).error(), "no RDMA NIC"));
+  const auto c = Node::open();
+  send(c->contact(*b), 8);
+  until([&] { return b->contact(*c).received == 1; });
+}
+
+// A bare handshake queue pair plays the next version: it calls, and it is called.
+SCENARIO(other_version) {
+  const auto node = Node::open();
+  ib::Rail rail;
+  must(rail.start(must(ib::choose_ports()).front(), 0, [] {}));
+  ib::Datagrams future;
+  std::atomic<bool> refused{false};
+  const auto speak = [&](ib::Greeting greeting) {
+    ++greeting.envelope.version;
+    const auto to = must(future.destination(node->address.gid, 0, node->address.queue_pair));
+    must(future.send(to, greeting.bytes()));
+  };
+  between_callbacks([&] {
+    must(future.start(rail, [&](const ib::Datagrams::Arrival& arrival) {
+      const ib::Envelope envelope = ib::parse_greeting(arrival.bytes).value().envelope;
+      if (envelope.refusal == ib::Refusal::version) refused = true;
+      if (envelope.stage != ib::Stage::request) return;
+      speak(ib::make_refusal(envelope.from, envelope.to, ib::Refusal::version));
+    }));
+    speak(
+        {{.stage = ib::Stage::request, .to = ib::identity(node->address), .from = {1, 2}}, {}, {}});
+  });
+  until([&] { return refused.load(); });
+  wire::Address address = node->address;
+  address.endpoint ^= 1;
+  address.queue_pair = future.queue_pair();
+  REQUIRE(mentions(loss_of(node->contact(address)), "wire version 2"));
+}
+
+SCENARIO(abandoned) {
+  const auto a = Node::open();
+  const auto b = Node::open();
+  send(a->contact(*b), 8);
+  until([&] { return b->contact(*a).received == 1; });
+  // Its packets fill the receive queue, and no buffer may be lost with the channel.
+  b->polled = false;
+  a->contact(*b).fill(8);
+  b->contact(*a).channel->abandon({FI_EPERM, "enough"});
+  REQUIRE(!b->contact(*a).loss && !b->contact(*a).try_send(8));
+  b->polled = true;
+  REQUIRE(mentions(loss_of(b->contact(*a)), "enough") && b->contact(*a).received == 1);
+  REQUIRE(loss_of(a->contact(*b)).code == FI_ECONNRESET);
+  const auto c = Node::open();
+  for (int i = 0; i < 200; ++i) send(c->contact(*b), 8);
+  until([&] { return b->contact(*c).received == 200; });
+}
+
+// Run with a short FI_XE_VERBS_CONNECT_TIMEOUT.
+SCENARIO(silent_peer) {
+  Server server;
+  server.signal(SIGSTOP);
+  const auto node = Node::open();
+  Contact& contact = node->contact(server.address);
+  REQUIRE(mentions(loss_of(contact), "FI_XE_VERBS_CONNECT_TIMEOUT"));
+  REQUIRE(contact.lost_with(FI_ETIMEDOUT));
+}
+
+// One peer each: connecting, idle, with packets on their way, with a read on its way, and alive.
+SCENARIO(killed_peers) {
+  std::array<Server, 5> servers;
+  const auto node = Node::open();
+  servers[0].signal(SIGSTOP);
+  std::vector<Contact*> contacts;
+  for (const Server& server : servers) contacts.push_back(&node->contact(server.address));
+  for (size_t i = 1; i < servers.size(); ++i) send(*contacts[i], 8);
+  until([&] { return node->link->drained(); });
+  // Packets that a stopped peer has no room for also hold back the reads behind them.
+  for (const size_t i : {2, 3}) stop_and_clog(servers[i], *contacts[i]);
+  const std::vector<std::byte> landed(kMiB);
+  std::deque<Outcome> reads(40);
+  for (Outcome& outcome : reads) {
+    const auto start = contacts[3]->channel->read(servers[3].window, 0,
+                                                  gpu::host_span(landed.data(), kMiB), outcome);
+    REQUIRE(start.outcome == link::ReadStart::started);
+  }
+  const auto killed = Clock::now();
+  for (size_t i = 0; i < 4; ++i) servers[i].signal(SIGKILL);
+  REQUIRE(loss_of(*contacts[0]).code == FI_ETIMEDOUT);
+  for (size_t i = 1; i < 4; ++i) REQUIRE(mentions(loss_of(*contacts[i]), "has died"));
+  REQUIRE(Clock::now() - killed < kLossLimit);
+  for (const Outcome& outcome : reads) REQUIRE(outcome.status);
+  REQUIRE(mentions(reads.back().status->error(), "has died"));
+  send(*contacts[4], 5000);
+  servers[4].tell(contacts[4]->sent);
+  servers[4].join();
+}
+
+// More stopped peers than the send buffers can be halved between, for longer than it takes to
+// give up a dead one.
+SCENARIO(stopped_peers) {
+  std::deque<Server> servers(std::stoul(arguments.at(0)));
+  const auto node = Node::open();
+  const auto lively = Node::open();
+  for (const Server& server : servers) {
+    Contact& contact = node->contact(server.address);
+    send(contact, 8);
+    stop_and_clog(server, contact);
+  }
+  for (int i = 0; i < 100; ++i) send(node->contact(*lively), 300);
+  until([&] { return lively->contact(*node).received == 100; });
+  poll_for(std::chrono::seconds(std::stoul(arguments.at(1))));
+  REQUIRE(!node->link->drained());
+  for (Server& server : servers) {
+    REQUIRE(!node->contact(server.address).loss);
+    server.signal(SIGCONT);
+    server.tell(node->contact(server.address).sent);
+    server.join();
+  }
+}
+
+// Opens, connects, sends, reads and closes. Whatever fails must say why, and nothing may hang.
+Status converse() {
+  auto a = Node::try_open();
+  if (!a) return fail(a);
+  auto b = Node::try_open();
+  if (!b) return fail(b);
+  const auto forth = (*a)->try_contact((*b)->address);
+  if (!forth) return fail(forth);
+  Contact& contact = **forth;
+  for (const size_t size : {8, 3000}) until([&] { return contact.try_send(size) || contact.loss; });
+  until([&] {
+    (*b)->link->arm();
+    return contact.loss || (!(*b)->contacts.empty() && (*b)->contact(**a).received == 2);
+  });
+  if (contact.loss) return Failure(*contact.loss);
+  const auto source = pattern(100, 1);
+  const std::vector<std::byte> landed(source.size());
+  const auto exposure =
+      (*b)->contact(**a).channel->expose(gpu::host_span(source.data(), source.size()));
+  if (!exposure) return fail(exposure);
+  Status status = read(contact, exposure->window, 0, gpu::host_span(landed.data(), 100));
+  REQUIRE(!status || landed == source);
+  return status;
+}
+
+// The arguments are how many calls of each verb to try at most, then the verbs.
+SCENARIO(failing_verbs) {
+  const uint64_t most = std::stoul(arguments.at(0));
+  for (const std::string& verb : std::span(arguments).subspan(1)) {
+    uint64_t call = 1;
+    for (bool reached = true; reached && call <= most; call += reached ? 1 : 0) {
+      // A process of its own, since devices are found and opened once.
+      Child child([&](Child& parent) {
+        shim_fail(fmt::format("{}:{}", verb, call));
+        const Status status = converse();
+        shim_fail("");
+        const bool failed = shim_count("failures") > 0;
+        REQUIRE(status || (failed && !status.error().cause.empty()));
+        if (!status) must(converse());
+        parent.tell(failed);
+      });
+      std::printf("%s:%lu\n", verb.c_str(), call);
+      std::fflush(stdout);
+      child.join();
+      reached = child.hear<bool>();
+    }
+    REQUIRE(call > 1);
+  }
+}
+
+// Across two guests: each side is given a file for its own address and one for the other's, then
+// perhaps a command that cuts the link.
+SCENARIO(cut_link) {
+  const auto node = Node::open();
+  const auto open = [](const std::string& path, const char* mode) {
+    const auto close = [](FILE* file) { std::fclose(file); };
+    return std::unique_ptr<FILE, decltype(close)>(std::fopen(path.c_str(), mode));
+  };
+  REQUIRE(std::fwrite(&node->address, sizeof node->address, 1, open(arguments.at(0), "w").get()));
+  wire::Address peer;
+  until([&] {
+    const auto file = open(arguments.at(1), "r");
+    return file && std::fread(&peer, sizeof peer, 1, file.get()) == 1;
+  });
+  Contact& contact = node->contact(peer);
+  for (int i = 0; i < 50; ++i) send(contact, 3000);
+  until([&] { return contact.received >= 50 && node->link->drained(); });
+  if (arguments.size() > 2) {
+    REQUIRE(std::system(arguments[2].c_str()) == 0);
+    contact.fill(3000);
+  }
+  REQUIRE(mentions(loss_of(contact), "link is down"));
+}
+
+}  // namespace
+}  // namespace xe::scenario

@@ -1,0 +1,226 @@
+#include "harness.hpp"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <thread>
+
+#include "base/random.hpp"
+#include "base/settings.hpp"
+#include "xe_shim.h"
+
+namespace xe::scenario {
+namespace {
+
+std::vector<Node*> open_nodes;
+
+auto& scenarios() {
+  static std::map<std::string, void (*)(const Arguments&)> known;
+  return known;
+}
+
+template <class Function>
+Function* from_shim(const char* name) {
+  void* function = ::dlsym(RTLD_DEFAULT, name);
+  if (function == nullptr) throw std::runtime_error("the verbs shim is not preloaded");
+  return reinterpret_cast<Function*>(function);
+}
+
+int run_guarded(const std::function<void()>& body) {
+  try {
+    body();
+    return 0;
+  } catch (const std::exception& failure) {
+    std::fprintf(stderr, "%s\n", failure.what());
+    return 1;
+  }
+}
+
+}  // namespace
+
+void require(bool holds, const char* text, const char* file, int line) {
+  if (holds) return;
+  std::fprintf(stderr, "%s:%d: %s does not hold\n", file, line, text);
+  std::_Exit(1);
+}
+
+bool mentions(const Error& error, const char* text) {
+  if (error.cause.find(text) != std::string::npos) return true;
+  std::fprintf(stderr, "the cause is: %s\n", error.cause.c_str());
+  return false;
+}
+
+std::vector<std::byte> pattern(size_t size, uint64_t seed) {
+  std::vector<std::byte> bytes(round_up(size, sizeof seed));
+  for (size_t at = 0; at < size; at += sizeof seed) {
+    const uint64_t word = (at + (seed << 32) + seed + 1) * 0x9e3779b97f4a7c15;
+    std::memcpy(&bytes[at], &word, sizeof word);
+  }
+  bytes.resize(size);
+  return bytes;
+}
+
+uint64_t shim_count(const char* name) {
+  return from_shim<decltype(xe_shim_count)>("xe_shim_count")(name);
+}
+
+void shim_fail(const std::string& rule) {
+  from_shim<decltype(xe_shim_fail)>("xe_shim_fail")(rule.c_str());
+}
+
+void Contact::deliver(const wire::Header& header, Bytes payload) {
+  REQUIRE(!loss);
+  REQUIRE(header.tag == received);
+  REQUIRE(header.data == payload.size());
+  REQUIRE(payload.empty() || std::memcmp(payload.data(), pattern(payload.size(), received).data(),
+                                         payload.size()) == 0);
+  ++received;
+}
+
+void Contact::lost(const Error& why) {
+  REQUIRE(!loss);
+  loss = why;
+}
+
+bool Contact::try_send(size_t size) {
+  const auto bytes = pattern(size, sent);
+  const size_t body = sent % 3 == 0 ? size / 3 : 0;
+  const bool taken = channel->send({.tag = sent, .data = size}, Bytes(bytes).first(body),
+                                   Bytes(bytes).subspan(body));
+  REQUIRE(!taken || !loss);
+  sent += taken ? 1 : 0;
+  return taken;
+}
+
+size_t Contact::fill(size_t size) {
+  size_t taken = 0;
+  while (try_send(size)) ++taken;
+  return taken;
+}
+
+void Outcome::finished(const Status& result) {
+  REQUIRE(!status);
+  status = result;
+}
+
+Result<std::unique_ptr<Node>> Node::try_open() {
+  std::unique_ptr<Node> node(new Node);
+  node->address.process = ::getpid();
+  node->address.endpoint = random_id();
+  node->address.token = random_id();
+  auto link = ib::open_link(node->address, *node, node->bell);
+  if (!link) return fail(link);
+  node->link = std::move(*link);
+  open_nodes.push_back(node.get());
+  return node;
+}
+
+Node::~Node() { std::erase(open_nodes, this); }
+
+Result<Contact*> Node::try_contact(const wire::Address& peer) {
+  const auto [entry, fresh] = contacts.try_emplace(peer.endpoint);
+  if (!fresh) return &entry->second;
+  const auto channel = link->connect(peer, entry->second);
+  if (!channel) {
+    contacts.erase(entry);
+    return fail(channel);
+  }
+  entry->second.channel = *channel;
+  return &entry->second;
+}
+
+link::Listener& Node::accept(const wire::Address& peer, link::Channel& channel) {
+  const auto [entry, fresh] = contacts.try_emplace(peer.endpoint);
+  REQUIRE(fresh);
+  entry->second.channel = &channel;
+  return entry->second;
+}
+
+void until(const std::function<bool()>& condition, Clock::duration patience) {
+  const auto deadline = Clock::now() + patience;
+  while (!condition()) {
+    if (Clock::now() > deadline) throw std::runtime_error("a wait did not end in time");
+    bool active = false;
+    for (Node* node : open_nodes) active = (node->polled && node->link->poll()) || active;
+    if (!active) std::this_thread::sleep_for(2ms);
+  }
+}
+
+void poll_for(Clock::duration time) {
+  const auto end = Clock::now() + time;
+  until([&] { return Clock::now() >= end; }, 2 * time + 60s);
+}
+
+void send(Contact& to, size_t size) {
+  until([&] {
+    if (to.loss) throw std::runtime_error(to.loss->cause);
+    return to.try_send(size);
+  });
+}
+
+Status read(Contact& from, const wire::Window& window, uint64_t offset, const gpu::Span& into) {
+  Outcome outcome;
+  link::ReadStart start{link::ReadStart::busy};
+  until([&] {
+    start = from.channel->read(window, offset, into, outcome);
+    return start.outcome != link::ReadStart::busy || from.loss;
+  });
+  if (start.outcome != link::ReadStart::started) return Failure(from.loss.value_or(start.why));
+  until([&] { return outcome.status.has_value(); });
+  return *outcome.status;
+}
+
+Child::Child(const std::function<void(Child&)>& body) {
+  std::array<int, 2> down{};
+  std::array<int, 2> up{};
+  REQUIRE(::pipe2(down.data(), O_NONBLOCK) == 0 && ::pipe2(up.data(), O_NONBLOCK) == 0);
+  process_ = ::fork();
+  REQUIRE(process_ >= 0);
+  if (process_ != 0) std::swap(down, up);
+  in_ = UniqueFd(down[0]);
+  out_ = UniqueFd(up[1]);
+  ::close(down[1]);
+  ::close(up[0]);
+  if (process_ != 0) return;
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  open_nodes.clear();
+  std::_Exit(run_guarded([&] { body(*this); }));
+}
+
+Child::~Child() {
+  if (process_ == 0) return;
+  signal(SIGKILL);
+  ::waitpid(process_, nullptr, 0);
+}
+
+void Child::signal(int number) const {
+  ::kill(process_, number);
+  if (number == SIGSTOP) ::waitpid(process_, nullptr, WUNTRACED);
+}
+
+void Child::join() {
+  int status = -1;
+  until([&] { return ::waitpid(process_, &status, WNOHANG) != 0; });
+  process_ = 0;
+  REQUIRE(status == 0);
+}
+
+Scenario::Scenario(const char* name, void (*run)(const Arguments&)) { scenarios()[name] = run; }
+
+}  // namespace xe::scenario
+
+int main(int argc, char** argv) {
+  using namespace xe::scenario;
+  return run_guarded([&] {
+    const auto found = scenarios().find(argc > 1 ? argv[1] : "");
+    if (found == scenarios().end()) throw std::runtime_error("usage: link SCENARIO [ARGUMENT...]");
+    ::setenv("XE_SHIM_STATS", "0", 0);  // Any setting makes the shim watch the data path.
+    must(xe::check_settings());
+    found->second({argv + 2, argv + argc});
+  });
+}

@@ -1,0 +1,134 @@
+// Endpoints of the bare verbs link, in this process and in others, for the scenarios to drive.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "base/service.hpp"
+#include "base/unique_fd.hpp"
+#include "ib/open.hpp"
+
+namespace xe::scenario {
+
+using namespace std::chrono_literals;
+
+#define REQUIRE(condition) ::xe::scenario::require(bool(condition), #condition, __FILE__, __LINE__)
+void require(bool holds, const char* text, const char* file, int line);
+
+template <class T>
+T must(Result<T> result) {
+  if (!result) throw std::runtime_error(result.error().cause);
+  if constexpr (!std::is_void_v<T>) return std::move(*result);
+}
+
+bool mentions(const Error& error, const char* text);
+
+// Bytes that differ by seed and by position.
+std::vector<std::byte> pattern(size_t size, uint64_t seed);
+
+// The shim's counts and planned failures.
+uint64_t shim_count(const char* name);
+void shim_fail(const std::string& rule);
+
+// One side's view of a peer. It checks that packets arrive whole and in order, and none after the
+// loss.
+struct Contact : link::Listener {
+  void deliver(const wire::Header& header, Bytes payload) override;
+  void lost(const Error& why) override;
+
+  bool try_send(size_t size);
+  // Sends until the channel takes no more. Returns how many it took.
+  size_t fill(size_t size);
+  bool lost_with(int code) const { return loss && loss->code == code; }
+
+  link::Channel* channel = nullptr;
+  uint64_t sent = 0;
+  uint64_t received = 0;
+  std::optional<Error> loss;
+};
+
+// Checks that it hears once only.
+struct Outcome : link::Completion {
+  void finished(const Status& result) override;
+
+  std::optional<Status> status;
+};
+
+class Node : private link::Acceptor {
+ public:
+  static Result<std::unique_ptr<Node>> try_open();
+  static std::unique_ptr<Node> open() { return must(try_open()); }
+  virtual ~Node();
+
+  // Connects, unless the peer has been connected or accepted.
+  Result<Contact*> try_contact(const wire::Address& peer);
+  Contact& contact(const wire::Address& peer) { return *must(try_contact(peer)); }
+  Contact& contact(const Node& peer) { return contact(peer.address); }
+
+  wire::Address address;
+  Bell bell;
+  bool polled = true;
+  std::map<uint64_t, Contact> contacts;
+  std::unique_ptr<link::Link> link;
+
+ private:
+  Node() = default;
+  link::Listener& accept(const wire::Address& peer, link::Channel& channel) override;
+};
+
+// Polls every node of this process until the condition holds; throws if that takes too long.
+void until(const std::function<bool()>& condition, Clock::duration patience = 60s);
+void poll_for(Clock::duration time);
+
+void send(Contact& to, size_t size);
+
+// Starts a read as soon as the channel lets it, and waits for its end.
+Status read(Contact& from, const wire::Window& window, uint64_t offset, const gpu::Span& into);
+
+// A forked process, with a pipe each way. It is killed with this object.
+class Child {
+ public:
+  explicit Child(const std::function<void(Child&)>& body);
+  Child(const Child&) = delete;
+  ~Child();
+
+  void signal(int number) const;
+  void join();  // Requires that the body has returned.
+
+  template <class T>
+  void tell(const T& value) const {
+    REQUIRE(::write(out_.get(), &value, sizeof value) == sizeof value);
+  }
+
+  // Polls while it waits.
+  template <class T>
+  T hear() const {
+    T value{};
+    until([&] { return ::read(in_.get(), &value, sizeof value) == sizeof value; }, 600s);
+    return value;
+  }
+
+ private:
+  pid_t process_ = 0;
+  UniqueFd in_;
+  UniqueFd out_;
+};
+
+using Arguments = std::vector<std::string>;
+
+// Defining one makes it known to main().
+struct Scenario {
+  Scenario(const char* name, void (*run)(const Arguments&));
+};
+
+#define SCENARIO(name)                      \
+  void name(const Arguments&);              \
+  const Scenario name##_known(#name, name); \
+  void name([[maybe_unused]] const Arguments& arguments)
+
+}  // namespace xe::scenario

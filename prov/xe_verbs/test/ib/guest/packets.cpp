@@ -1,0 +1,202 @@
+// Connections and packets, while nothing goes wrong.
+#include <rdma/fabric.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "base/counters.hpp"
+#include "harness.hpp"
+#include "ib/ports.hpp"
+#include "topo/sysfs.hpp"
+
+namespace xe::scenario {
+namespace {
+
+std::vector<std::unique_ptr<Node>> open_many(size_t count) {
+  std::vector<std::unique_ptr<Node>> nodes(count);
+  for (auto& node : nodes) node = Node::open();
+  return nodes;
+}
+
+// Every size near a boundary, both ways, and more packets than any queue holds.
+SCENARIO(packets) {
+  const auto a = Node::open();
+  const auto b = Node::open();
+  Contact& forth = a->contact(*b);
+  REQUIRE(forth.channel->payload_limit() >= wire::kLeastPayloadLimit);
+  send(forth, 0);
+  until([&] { return !b->contacts.empty(); });
+  Contact& back = b->contact(*a);
+  for (size_t size = 0; size <= 240; ++size) {
+    send(forth, size);
+    if (size % 8 == 0) send(back, size);
+  }
+  for (const size_t size : {size_t{1000}, wire::kEagerLimit, forth.channel->payload_limit()}) {
+    send(forth, size);
+    send(back, size);
+  }
+  until([&] { return a->link->drained() && b->link->drained(); });
+  until([&] { return back.received == forth.sent && forth.received == back.sent; });
+  REQUIRE(read_counter(Counter::connections) == 2);
+  REQUIRE(read_counter(Counter::registrations) == 0);
+  REQUIRE(shim_count("remote_write_keys") == 0);
+}
+
+SCENARIO(work_requests) {
+  constexpr size_t kPackets = 320;
+  const auto a = Node::open();
+  const auto b = Node::open();
+  Contact& forth = a->contact(*b);
+  for (size_t i = 0; i < kPackets; ++i) send(forth, 8);
+  until([&] { return b->contact(*a).received == kPackets; });
+  REQUIRE(shim_count("sends") == kPackets);
+  REQUIRE(shim_count("inline_sends") == kPackets);
+  REQUIRE(shim_count("signalled_sends") <= kPackets / 16);
+  REQUIRE(shim_count("ibv_post_srq_recv") <= kPackets / 8);
+}
+
+// Everyone calls everyone, itself included, at once.
+SCENARIO(all_to_all) {
+  const auto nodes = open_many(std::stoul(arguments.at(0)));
+  for (const auto& from : nodes) {
+    for (const auto& to : nodes) from->contact(*to);
+  }
+  for (const auto& node : nodes) {
+    for (auto& [endpoint, contact] : node->contacts) send(contact, 300);
+  }
+  for (const auto& node : nodes) {
+    for (const auto& entry : node->contacts) until([&] { return entry.second.received == 1; });
+  }
+  REQUIRE(read_counter(Counter::connections) == nodes.size() * nodes.size());
+}
+
+// The service thread answers, and the packets wait in the NIC.
+SCENARIO(computing_peer) {
+  const auto a = Node::open();
+  const auto b = Node::open();
+  b->polled = false;
+  Contact& forth = a->contact(*b);
+  send(forth, 8);
+  until([&] { return a->link->drained(); });
+  REQUIRE(b->contacts.empty());
+  b->polled = true;
+  until([&] { return b->contact(*a).received == 1; });
+}
+
+SCENARIO(bell) {
+  const auto a = Node::open();
+  const auto b = Node::open();
+  send(a->contact(*b), 8);
+  until([&] { return b->contact(*a).received == 1; });
+  b->polled = false;
+  // The link's clock rings too, but only every few seconds: not often enough for all the rounds.
+  const auto deadline = Clock::now() + 30s;
+  const UniqueFd event(::eventfd(0, 0));
+  for (uint64_t packets = 2; packets < 20; ++packets) {
+    send(a->contact(*b), 8);
+    for (b->link->poll(); b->contact(*a).received < packets;) {
+      b->bell.listen(event.get());
+      b->link->arm();
+      eventfd_t rings = 0;
+      if (!b->link->poll()) ::eventfd_read(event.get(), &rings);
+    }
+  }
+  b->bell.forget(event.get());
+  REQUIRE(Clock::now() < deadline);
+}
+
+// The argument counts the packets before it: they may fill the queue that the goodbye needs.
+SCENARIO(goodbye) {
+  auto a = Node::open();
+  const auto b = Node::open();
+  const wire::Address from = a->address;
+  b->polled = false;
+  const size_t packets = std::stoul(arguments.at(0));
+  for (size_t i = 0; i < packets; ++i) send(a->contact(*b), 100);
+  until([&] { return a->link->drained(); });
+  a.reset();
+  b->polled = true;
+  Contact& back = b->contact(from);
+  until([&] { return back.loss.has_value(); });
+  REQUIRE(back.lost_with(FI_ESHUTDOWN));
+  REQUIRE(back.received == packets);
+  REQUIRE(!back.try_send(8));
+  REQUIRE(b->link->drained());
+}
+
+// Endpoints leave nothing behind.
+SCENARIO(reopen) {
+  const auto descriptors = [] { return topo::list_directory("/proc/self/fd").size(); };
+  const auto regions = [] { return shim_count("ibv_reg_mr") - shim_count("ibv_dereg_mr"); };
+  std::optional<std::pair<size_t, uint64_t>> first;
+  for (int round = 0; round < 4; ++round) {
+    {
+      const auto nodes = open_many(2);
+      send(nodes[0]->contact(*nodes[1]), 8);
+    }
+    const std::pair now(descriptors(), regions());
+    REQUIRE(now == first.value_or(now));
+    first = now;
+  }
+}
+
+size_t resident_bytes() {
+  size_t pages = 0;
+  REQUIRE(std::sscanf(topo::read_text("/proc/self/statm").c_str(), "%*s %zu", &pages) == 1);
+  return pages * ::getpagesize();
+}
+
+// The driver's queues are mapped into the process, and so are part of what is measured.
+SCENARIO(memory_per_peer) {
+  const size_t peers = std::stoul(arguments.at(0));
+  Child crowd([&](Child& parent) {
+    const rlimit descriptors{4 * peers + 64, 4 * peers + 64};
+    const rlimit locked{64 * kKiB, 64 * kKiB};  // For the fewest buffers: root is not held to it.
+    REQUIRE(::setrlimit(RLIMIT_NOFILE, &descriptors) == 0);
+    REQUIRE(::setrlimit(RLIMIT_MEMLOCK, &locked) == 0);
+    const auto nodes = open_many(peers + 1);
+    for (const auto& node : nodes) {
+      node->polled = false;
+      parent.tell(node->address);
+    }
+    parent.hear<char>();
+  });
+  std::vector<wire::Address> addresses(peers + 1);
+  for (auto& address : addresses) address = crowd.hear<wire::Address>();
+  const auto node = Node::open();
+  size_t before = 0;
+  for (const auto& address : addresses) {
+    send(node->contact(address), 8);
+    if (before == 0) before = resident_bytes();
+  }
+  until([&] { return node->link->drained(); });
+  const size_t each = (resident_bytes() - before) / peers;
+  std::printf("%zu bytes for each of %zu peers\n", each, peers);
+  REQUIRE(each > 4 * kKiB && each <= 32 * kKiB);
+}
+
+// Prints what an endpoint would use, or why there can be none.
+SCENARIO(describe) {
+  const auto node = Node::try_open();
+  if (!node) {
+    std::printf("%s: %s\n", node.error().code == FI_ENODEV ? "absent" : "refused",
+                node.error().cause.c_str());
+    return;
+  }
+  for (const ib::Port& port : must(ib::choose_ports())) {
+    std::printf("%s %s\n", port.name().c_str(), ib::describe(port.gid).c_str());
+  }
+  fi_info* info = fi_allocinfo();
+  info->nic = ib::describe_nic();
+  fi_info* copy = fi_dupinfo(info);
+  fi_freeinfo(info);
+  REQUIRE(copy->nic->link_attr->mtu >= 256 && copy->nic->bus_attr != nullptr);
+  REQUIRE(copy->nic->device_attr->name == must(ib::choose_ports()).front().device);
+  REQUIRE(std::strstr(fi_tostr(copy, FI_TYPE_INFO), "network_type: Ethernet") != nullptr);
+  fi_freeinfo(copy);
+}
+
+}  // namespace
+}  // namespace xe::scenario

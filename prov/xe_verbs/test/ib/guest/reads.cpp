@@ -1,0 +1,241 @@
+// Windows, reads and registrations, of host and device memory.
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "base/counters.hpp"
+#include "base/mapping.hpp"
+#include "gpu/locate.hpp"
+#include "harness.hpp"
+#include "ze_app.hpp"
+
+namespace xe::scenario {
+namespace {
+
+struct Pair {
+  // Moves `from` to `into`, through a window that lasts for this one read.
+  Status move(const gpu::Span& into, const gpu::Span& from, uint64_t offset = 0) {
+    const auto exposure = to_reader.channel->expose(from);
+    if (!exposure) return fail(exposure);
+    return read(to_owner, exposure->window, offset, into);
+  }
+
+  std::unique_ptr<Node> owner = Node::open();
+  std::unique_ptr<Node> reader = Node::open();
+  Contact& to_reader = owner->contact(*reader);
+  Contact& to_owner = reader->contact(*owner);
+};
+
+gpu::Span span_of(const std::vector<std::byte>& bytes) {
+  return gpu::host_span(bytes.data(), bytes.size());
+}
+
+gpu::Span span_of(const Mapping& mapping) { return gpu::host_span(mapping.data(), mapping.size()); }
+
+bool same(const gpu::Span& a, const gpu::Span& b) {
+  return a.size == b.size && std::memcmp(a.address, b.address, a.size) == 0;
+}
+
+SCENARIO(host_reads) {
+  Pair pair;
+  const auto source = pattern(kMiB + 5000, 1);
+  uint64_t total = 0;
+  for (const size_t size : {size_t{1}, size_t{4097}, 128 * kKiB + 1, source.size() - 7}) {
+    const std::vector<std::byte> guarded(size + 2, std::byte{0x5a});
+    must(pair.move(span_of(guarded).part(1, size), span_of(source), 7));
+    REQUIRE(same(span_of(guarded).part(1, size), span_of(source).part(7, size)));
+    REQUIRE(guarded.front() == std::byte{0x5a} && guarded.back() == std::byte{0x5a});
+    total += size;
+  }
+  REQUIRE(read_counter(Counter::rdma_bytes) == total);
+  REQUIRE(read_counter(Counter::device_rdma_bytes) == 0 && shim_count("loopback_reads") == 0);
+
+  // More at once than a queue holds, with packets among them.
+  constexpr size_t kEach = 100;
+  const auto exposure = must(pair.to_reader.channel->expose(span_of(source)));
+  std::deque<Outcome> outcomes(300);
+  const std::vector<std::byte> landed(outcomes.size() * kEach);
+  for (size_t i = 0; i < outcomes.size(); ++i) {
+    const auto start = pair.to_owner.channel->read(
+        exposure.window, i * kEach, span_of(landed).part(i * kEach, kEach), outcomes[i]);
+    REQUIRE(start.outcome == link::ReadStart::started);
+    pair.to_owner.try_send(8);
+  }
+  until([&] { return outcomes.back().status && pair.to_reader.received == pair.to_owner.sent; });
+  for (const Outcome& outcome : outcomes) REQUIRE(outcome.status && *outcome.status);
+  REQUIRE(same(span_of(landed), span_of(source).part(0, landed.size())));
+
+  static const std::array<std::byte, 64> kConstant{std::byte{1}, std::byte{2}};
+  const gpu::Span read_only = gpu::host_span(kConstant.data(), kConstant.size());
+  must(pair.move(span_of(landed).part(0, read_only.size), read_only));
+  REQUIRE(same(span_of(landed).part(0, read_only.size), read_only));
+  REQUIRE(!pair.move(read_only, span_of(source)) && !pair.to_owner.loss);
+  REQUIRE(shim_count("remote_write_keys") == 0);
+}
+
+// The NIC reads the pages that are there now, not those that were registered.
+SCENARIO(remapped) {
+  constexpr size_t kSize = 16 * kKiB;
+  constexpr int kFixed = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+  Pair pair;
+  const Mapping source = must(Mapping::anonymous(kSize));
+  const Mapping landed = must(Mapping::anonymous(kSize));
+  uint64_t seed = 0;
+  const auto exchange = [&] {
+    std::memcpy(source.data(), pattern(kSize, ++seed).data(), kSize);
+    must(pair.move(span_of(landed), span_of(source)));
+    REQUIRE(same(span_of(landed), span_of(pattern(kSize, seed))));
+  };
+  for (int i = 0; i < 20; ++i) exchange();
+  REQUIRE(read_counter(Counter::registrations) == 2);
+  for (std::byte* pages : {source.data(), landed.data()}) {
+    ::madvise(pages, 4 * kKiB, MADV_DONTNEED);
+    exchange();
+    ::munmap(pages, kSize);
+    REQUIRE(::mmap(pages, kSize, PROT_READ | PROT_WRITE, kFixed, -1, 0) == pages);
+    exchange();
+    const Mapping elsewhere = must(Mapping::anonymous(kSize));
+    REQUIRE(::mremap(pages, kSize, kSize, MREMAP_MAYMOVE | MREMAP_FIXED, elsewhere.data()) !=
+            MAP_FAILED);
+    REQUIRE(::mmap(pages, kSize, PROT_READ | PROT_WRITE, kFixed, -1, 0) == pages);
+    exchange();
+  }
+  Child child([&](Child& parent) {
+    Pair own;
+    std::memset(source.data(), 7, kSize);
+    must(own.move(span_of(landed), span_of(source)));
+    REQUIRE(same(span_of(landed), span_of(source)));
+    parent.hear<char>();
+  });
+  exchange();
+  child.tell('.');
+  child.join();
+  exchange();
+}
+
+// Run with a short FI_XE_VERBS_CACHE_IDLE.
+SCENARIO(expiry) {
+  Pair pair;
+  const Mapping memory = must(Mapping::anonymous(kMiB));
+  const uint64_t before = shim_count("ibv_dereg_mr");
+  auto exposure = must(pair.to_reader.channel->expose(span_of(memory)));
+  poll_for(500ms);
+  REQUIRE(shim_count("ibv_dereg_mr") == before);
+  exposure = {};
+  until([&] { return shim_count("ibv_dereg_mr") == before + 1; });
+}
+
+// Run as an ordinary user with 8 MiB of locked memory.
+SCENARIO(locked_memory) {
+  Pair pair;
+  const Pair more;
+  const Mapping memory = must(Mapping::anonymous(16 * kMiB));
+  const auto refused = pair.to_reader.channel->expose(span_of(memory));
+  REQUIRE(!refused && mentions(refused.error(), "ulimit -l"));
+  // Together far more than the limit: idle registrations must make way.
+  for (size_t at = 0; at < memory.size(); at += kMiB) {
+    must(pair.to_reader.channel->expose(span_of(memory).part(at, kMiB)));
+  }
+  const auto source = pattern(64 * kKiB, 3);
+  must(pair.move(span_of(memory).part(0, source.size()), span_of(source)));
+  REQUIRE(same(span_of(memory).part(0, source.size()), span_of(source)));
+  std::vector<std::unique_ptr<Node>> nodes;
+  for (auto node = Node::try_open(); node || !mentions(node.error(), "ulimit -l");
+       node = Node::try_open()) {
+    nodes.push_back(must(std::move(node)));
+  }
+  std::printf("%zu endpoints fit\n", nodes.size() + 4);
+  REQUIRE(!nodes.empty());
+}
+
+// Run with two NICs.
+SCENARIO(rails) {
+  Pair pair;
+  const auto source = pattern(kMiB, 1);
+  std::vector<std::byte> landed(source.size());
+  must(pair.move(span_of(landed), span_of(source)));
+  REQUIRE(landed == source);
+  REQUIRE(shim_count("read_bytes_1") == source.size() / 2);
+  must(pair.move(span_of(landed).part(0, 64 * kKiB), span_of(source)));
+  REQUIRE(shim_count("read_bytes_1") == source.size() / 2);
+
+  // A wrong key breaks the second rail, whose share then comes over the first.
+  auto exposure = must(pair.to_reader.channel->expose(span_of(source)));
+  exposure.window.access[8] ^= std::byte{1};
+  for (int round = 0; round < 2; ++round) {
+    std::fill(landed.begin(), landed.end(), std::byte{});
+    must(read(pair.to_owner, exposure.window, 0, span_of(landed)));
+    REQUIRE(landed == source && shim_count("read_bytes_1") == source.size());
+  }
+}
+
+SCENARIO(bad_windows) {
+  Pair pair;
+  const auto source = pattern(4 * kKiB, 1);
+  const std::vector<std::byte> landed(source.size());
+  const auto exposure = must(pair.to_reader.channel->expose(span_of(source)));
+  const auto read_damaged = [&](const std::function<void(wire::Window&)>& damage) {
+    wire::Window window = exposure.window;
+    damage(window);
+    return read(pair.to_owner, window, 0, span_of(landed)).error();
+  };
+  REQUIRE(
+      mentions(read_damaged([](auto& window) { window.access[0] = std::byte{0}; }), "malformed"));
+  REQUIRE(
+      mentions(read_damaged([](auto& window) { window.access[0] = std::byte{5}; }), "malformed"));
+  REQUIRE(mentions(read_damaged([](auto& window) { window.address = UINT64_MAX; }), "malformed"));
+  REQUIRE(!pair.to_owner.loss);
+  REQUIRE(mentions(read_damaged([](auto& window) { window.address += kGiB; }), "remote access"));
+  until([&] { return pair.to_owner.loss && pair.to_reader.loss; });
+  REQUIRE(landed == std::vector<std::byte>(source.size()));
+}
+
+// The argument is the number of rails.
+SCENARIO(device) {
+  constexpr size_t kSize = 256 * kKiB;
+  const size_t rails = std::stoul(arguments.at(0));
+  const ze_app::Gpu gpu;
+  const auto source = gpu.alloc(kSize + 100, ze_app::Kind::exportable);
+  const auto landed = gpu.alloc(kSize, ze_app::Kind::exportable);
+  const auto bytes = pattern(kSize, 0);
+  gpu.upload(source.get() + 100, bytes);
+  const gpu::Span from = must(gpu::locate(source.get() + 100, kSize));
+  const gpu::Span into = must(gpu::locate(landed.get(), kSize));
+  Pair pair;
+  ze_app::sim().reset();
+  must(pair.move(into, from));
+  REQUIRE(shim_count("loopback_reads") == rails);
+  for (int i = 0; i < 20; ++i) must(pair.move(into.part(i, 1), from, i));
+  REQUIRE(shim_count("loopback_reads") == rails + 20);
+  REQUIRE(read_counter(Counter::registrations) == 2 * rails);
+  REQUIRE(read_counter(Counter::device_rdma_bytes) == kSize + 20);
+
+  Outcome outcome;
+  must(pair.to_reader.channel->send_in_place({.data = 5000}, from.part(0, 5000), outcome));
+  until([&] { return outcome.status && pair.to_owner.received == 1; });
+  REQUIRE(outcome.status && *outcome.status);
+  REQUIRE(gpu.download<std::byte>(landed.get(), kSize) == bytes);
+
+  // A flush that cannot be posted fails its read, and only that.
+  shim_fail("ibv_post_send:2");
+  until([&] { return !pair.move(into.part(0, 1), from); });
+  must(pair.move(into.part(0, 1), from));
+}
+
+// Prints, after each command among its arguments, whether a fresh device allocation can be exposed.
+SCENARIO(gate) {
+  const ze_app::Gpu gpu;
+  Pair pair;
+  std::vector<ze_app::Memory> kept;
+  for (const std::string& command : arguments) {
+    REQUIRE(std::system(command.c_str()) == 0);
+    kept.push_back(gpu.alloc(kMiB, ze_app::Kind::exportable));
+    const auto exposure =
+        pair.to_reader.channel->expose(must(gpu::locate(kept.back().get(), kMiB)));
+    std::printf("%s\n", exposure ? "direct" : exposure.error().cause.c_str());
+  }
+}
+
+}  // namespace
+}  // namespace xe::scenario

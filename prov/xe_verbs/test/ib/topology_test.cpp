@@ -1,0 +1,160 @@
+// The checks of the machine, on made-up sysfs trees, and the choice of ports and GIDs.
+#include <arpa/inet.h>
+#include <criterion/criterion.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "ib/ports.hpp"
+#include "topo/kernel.hpp"
+
+using namespace xe;
+using namespace xe::topo;
+namespace fs = std::filesystem;
+
+namespace {
+
+class Tree {
+ public:
+  Tree() { cr_assert(::mkdtemp(root.data()) != nullptr); }
+  ~Tree() {
+    std::error_code ignored;
+    fs::remove_all(root, ignored);
+  }
+
+  void write(const std::string& path, const std::string& text) const {
+    fs::create_directories(fs::path(root + path).parent_path());
+    std::ofstream(root + path) << text << '\n';
+  }
+
+  void link(const std::string& path, const std::string& target) const {
+    fs::create_directories(fs::path(root + path).parent_path());
+    fs::create_directories(root + target);
+    fs::create_symlink(root + target, root + path);
+  }
+
+  PciDevice device(const std::string& route, int numa_node, const std::string& driver) const {
+    const std::string directory = "/sys/devices/" + route;
+    const std::string address = fs::path(route).filename();
+    write(directory + "/numa_node", std::to_string(numa_node));
+    link(directory + "/driver", "/sys/bus/pci/drivers/" + driver);
+    link("/sys/bus/pci/devices/" + address, directory);
+    return pci_device(address, root);
+  }
+
+  PciDevice nic(const std::string& name, const std::string& route, int numa_node,
+                const char* state = "4: ACTIVE") const {
+    device(route, numa_node, "ice");
+    link("/sys/class/infiniband/" + name + "/device", "/sys/devices/" + route);
+    write("/sys/class/infiniband/" + name + "/ports/1/state", state);
+    return nic_device(name, root);
+  }
+
+  std::string root = fs::temp_directory_path() / "xe_topology.XXXXXX";
+};
+
+bool says(const Check& check, const char* text) {
+  return check && check->cause.find(text) != std::string::npos && !check->fix.empty();
+}
+
+ibv_gid_entry gid(uint32_t index, const char* address, ibv_gid_type type) {
+  ibv_gid_entry entry{};
+  ::inet_pton(AF_INET6, address, entry.gid.raw);
+  entry.gid_index = index;
+  entry.gid_type = type;
+  return entry;
+}
+
+ib::Port port(const char* device, uint8_t link_layer, Shared shared, uint8_t speed) {
+  ib::Port made;
+  made.device = device;
+  made.attributes.link_layer = link_layer;
+  made.attributes.active_width = 2;
+  made.attributes.active_speed = speed;
+  made.distance.shared = shared;
+  return made;
+}
+
+std::string names(const std::vector<ib::Port>& ports) {
+  std::string text;
+  for (const ib::Port& each : ports) text += each.device;
+  return text;
+}
+
+}  // namespace
+
+Test(kernel, a_module_needs_only_its_directory) {
+  const Tree tree;
+  cr_assert(says(check_gpu_module(tree.root), "neither the xe nor the i915"));
+  tree.write("/sys/module/i915/parameters/modeset", "1");
+  cr_assert(gpu_module(tree.root) == "i915" && !check_gpu_module(tree.root));
+  tree.write("/sys/module/xe/parameters/force_probe", "");
+  cr_assert(gpu_module(tree.root) == "xe");
+}
+
+Test(kernel, buffers_move_on_old_kernels_and_without_the_options) {
+  const Tree tree;
+  const auto check = [&](const char* gpu, const char* nic) {
+    return check_dmabuf_stays_in_gpu(read_kernel(tree.root), gpu, nic);
+  };
+  tree.write("/proc/sys/kernel/osrelease", "6.9.3-generic");
+  cr_assert(says(check("xe", "ice"), "before Linux 6.18"));
+  cr_assert(!check("xe", "mlx5_core") && !check("i915", "ice"));
+  tree.write("/sys/module/xe/taint", "OE");
+  cr_assert(!check("xe", "ice"));
+  tree.write("/sys/module/xe/taint", "");
+  tree.write("/proc/sys/kernel/osrelease", "7.0.1");
+  cr_assert(!check("xe", "ice"));
+  tree.write("/boot/config-7.0.1", "# CONFIG_PCI_P2PDMA is not set");
+  cr_assert(says(check("xe", "mlx5_core"), "CONFIG_PCI_P2PDMA"));
+  tree.write("/boot/config-7.0.1", "CONFIG_PCI_P2PDMA=y\n# CONFIG_DMABUF_MOVE_NOTIFY is not set");
+  cr_assert(says(check("xe", "mlx5_core"), "CONFIG_DMABUF_MOVE_NOTIFY"));
+  tree.write("/boot/config-7.0.1", "CONFIG_PCI_P2PDMA=y\nCONFIG_DMABUF_MOVE_NOTIFY=y");
+  cr_assert(!check("xe", "ice"));
+}
+
+Test(pci, nics_rank_by_what_they_share_with_the_gpu) {
+  const Tree tree;
+  const std::string top = "pci0000:10/0000:10:01.0/0000:11:00.0/";
+  const std::string low = top + "0000:12:00.0/0000:13:00.0/";
+  const PciDevice gpu = tree.device(low + "0000:14:00.0/0000:15:00.0", 0, "xe");
+  cr_assert(gpu.driver == "xe" && gpu.numa_node == 0);
+  const std::vector<PciDevice> farthest_first{
+      nic_device("software", tree.root),
+      tree.nic("far", "pci0000:80/0000:80:01.0/0000:81:00.0", 1),
+      tree.nic("node", "pci0000:20/0000:20:01.0/0000:21:00.0", 0),
+      tree.nic("bridge", "pci0000:10/0000:10:02.0/0000:1f:00.0", 0),
+      tree.nic("upper", top + "0000:12:01.0/0000:18:00.0", 0),
+      tree.nic("down", low + "0000:14:01.0/0000:16:00.0", 0, "1: DOWN"),
+  };
+  for (size_t i = 1; i < farthest_first.size(); ++i) {
+    cr_assert(distance(gpu, farthest_first[i]) < distance(gpu, farthest_first[i - 1]), "%zu", i);
+  }
+  tree.nic("twin", top + "0000:12:01.0/0000:18:00.1", 0);
+  cr_assert((nearest_nics(gpu, tree.root) == std::vector<std::string>{"twin", "upper"}));
+  cr_assert_eq(nearest_nics({}, tree.root).size(), 5);
+}
+
+Test(ports, rails_are_the_best_port_and_its_equals) {
+  constexpr uint8_t kIb = IBV_LINK_LAYER_INFINIBAND;
+  const std::vector<ib::Port> ports{
+      port("a", IBV_LINK_LAYER_ETHERNET, Shared::pci_switch, 128),
+      port("b", kIb, Shared::machine, 128), port("e", kIb, Shared::host_bridge, 64),
+      port("c", kIb, Shared::host_bridge, 32), port("d", kIb, Shared::host_bridge, 64)};
+  cr_assert(names(ib::best_ports(ports, 4)) == "de");
+  cr_assert(names(ib::best_ports(ports, 1)) == "d");
+  cr_assert_eq(ports[2].bits_per_second(), 200'000'000'000);
+}
+
+Test(ports, routable_gids_come_first) {
+  std::vector<ibv_gid_entry> worst_first{
+      gid(0, "::ffff:10.0.0.1", IBV_GID_TYPE_ROCE_V1), gid(1, "fe80::1", IBV_GID_TYPE_ROCE_V2),
+      gid(2, "fd00::1", IBV_GID_TYPE_ROCE_V2), gid(3, "::ffff:10.0.0.1", IBV_GID_TYPE_ROCE_V2)};
+  for (; !worst_first.empty(); worst_first.pop_back()) {
+    cr_assert(ib::best_gid(worst_first) == &worst_first.back());
+  }
+  cr_assert(ib::best_gid(worst_first) == nullptr);
+  const std::array self_assigned{gid(0, "::ffff:169.254.0.1", IBV_GID_TYPE_ROCE_V2),
+                                 gid(1, "fd00::1", IBV_GID_TYPE_ROCE_V2)};
+  cr_assert_eq(ib::best_gid(self_assigned)->gid_index, 1);
+}
