@@ -49,7 +49,8 @@ struct xe_sim_counts {
 struct xe_sim_control {
   void (*read)(struct xe_sim_counts* counts);
   void (*reset)(void);
-  /* Calls of one function, such as "zeMemOpenIpcHandle", since the last reset. */
+  /* Calls of one function, such as "zeMemOpenIpcHandle", since the last reset. UINT64_MAX if the
+   * driver has no such function, so that a misspelt name cannot pass for one never called. */
   uint64_t (*calls)(const char* function);
   /* Changes a setting that docs/simulator.md marks as live: set("XE_SIM_PEER", "fail").
    * Returns 0, or -1 for any other name or a bad value. */

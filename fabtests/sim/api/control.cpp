@@ -32,13 +32,17 @@ void reset_counts() {
 
 uint64_t calls_of(const char* function) {
   const std::lock_guard held(the<DriverLock>());
-  return counts().by_function[function];
+  const auto found = counts().by_function.find(function);
+  return found == counts().by_function.end() ? UINT64_MAX : found->second;
 }
 
 int set(const char* name, const char* value) {
   const std::lock_guard held(the<DriverLock>());
   wake_engine();
-  return change_setting(name, value) ? 0 : -1;
+  if (!change_setting(name, value)) return -1;
+  if (faults_are_known()) return 0;
+  settings().faults.clear();
+  return -1;
 }
 
 void drain_all() {

@@ -13,6 +13,7 @@ namespace {
 void init(ze_init_flags_t flags) {
   require(settings().valid && (flags == 0 || (flags & ZE_INIT_FLAG_GPU_ONLY)) && !drivers().empty(),
           ZE_RESULT_ERROR_UNINITIALIZED);
+  require(faults_are_known(), ZE_RESULT_ERROR_UNINITIALIZED);
   backing();
   report_at_exit();
 }

@@ -1,5 +1,6 @@
 #include "api/entry.hpp"
 
+#include <cstdio>
 #include <new>
 #include <set>
 #include <system_error>
@@ -51,15 +52,27 @@ void inject_faults(std::string_view function) {
 
 }  // namespace
 
+CallSite& call_site(const char* function) {
+  return *counts().by_function.try_emplace(function).first;
+}
+
+bool faults_are_known() {
+  const auto& faults = settings().faults;
+  return std::all_of(faults.begin(), faults.end(), [](const Fault& fault) {
+    if (fault.function == "*" || counts().by_function.contains(fault.function)) return true;
+    std::fprintf(stderr, "xe_sim: XE_SIM_FAIL: this driver has no %s\n", fault.function.c_str());
+    return false;
+  });
+}
+
 ze_result_t enter(CallSite& site, const void* list, ze_result_t (*body)(const void*),
                   const void* arguments) {
   try {
     const Claim claim(list);
     const std::lock_guard held(the<DriverLock>());
-    if (!site.calls) site.calls = &counts().by_function[site.name];
-    ++*site.calls;
+    ++site.second;
     ++counts().calls;
-    inject_faults(site.name);
+    inject_faults(site.first);
     return body(arguments);
   } catch (const Refusal& refusal) {
     return refusal.result;

@@ -16,10 +16,12 @@ struct Name {
   char text[Size]{};
 };
 
-struct CallSite {
-  const char* name;
-  uint64_t* calls;  // Found on first use.
-};
+// A function's name and its count of calls.
+using CallSite = decltype(Counts::by_function)::value_type;
+
+// Also makes the name one that faults and counts can be asked for by.
+CallSite& call_site(const char* function);
+bool faults_are_known();
 
 // `list`, if any, is a command list that the call must have to itself.
 ze_result_t enter(CallSite& site, const void* list, ze_result_t (*body)(const void*),
@@ -32,8 +34,9 @@ struct Entry;
 template <Name Function, class Returned, class First, class... Rest,
           Returned (*Body)(First, Rest...)>
 struct Entry<Function, Body> {
+  static inline CallSite* site = nullptr;
+
   static ze_result_t call(First first, Rest... rest) {
-    static constinit CallSite site{Function.text, nullptr};
     const auto run = [&] {
       if constexpr (std::is_void_v<Returned>) {
         Body(first, rest...);
@@ -48,22 +51,28 @@ struct Entry<Function, Body> {
       list = first;
     }
     return enter(
-        site, list, [](const void* bound) { return (*static_cast<decltype(&run)>(bound))(); },
+        *site, list, [](const void* bound) { return (*static_cast<decltype(&run)>(bound))(); },
         &run);
+  }
+
+  static auto* offer() {
+    site = &call_site(Function.text);
+    return &call;
   }
 };
 
-#define ENTRY(function, ...) (&::xe::sim::Entry<#function, __VA_ARGS__>::call)
+#define ENTRY(function, ...) (::xe::sim::Entry<#function, __VA_ARGS__>::offer())
 
 // Defines the getter of a table, whose body fills `table`. The loader's tables grow with `version`.
-#define TABLE(getter, type)                                                         \
-  static void fill_##getter(ze_api_version_t version, type& table);                 \
-  XE_SIM_EXPORT ze_result_t getter(ze_api_version_t version, type* table) {         \
-    if (ZE_MAJOR_VERSION(version) != 1) return ZE_RESULT_ERROR_UNSUPPORTED_VERSION; \
-    fill_##getter(version, *table);                                                 \
-    return ZE_RESULT_SUCCESS;                                                       \
-  }                                                                                 \
-  static void fill_##getter([[maybe_unused]] ze_api_version_t version, [[maybe_unused]] type& table)
+#define TABLE(getter, type)                                                                     \
+  static void fill_##getter(ze_api_version_t version, std::add_lvalue_reference_t<type> table); \
+  XE_SIM_EXPORT ze_result_t getter(ze_api_version_t version, std::add_pointer_t<type> table) {  \
+    if (ZE_MAJOR_VERSION(version) != 1) return ZE_RESULT_ERROR_UNSUPPORTED_VERSION;             \
+    fill_##getter(version, *table);                                                             \
+    return ZE_RESULT_SUCCESS;                                                                   \
+  }                                                                                             \
+  static void fill_##getter([[maybe_unused]] ze_api_version_t version,                          \
+                            [[maybe_unused]] std::add_lvalue_reference_t<type> table)
 
 // Fills a slot that API 1.`minor` added, if the loader has it. The headers need not know of it.
 template <class Table, class Function>

@@ -17,6 +17,12 @@ struct SubAllocations {
   Range* ranges;
 };
 
+struct FreeCallback {
+  ze_base_desc_t header;
+  void (*function)(void*);
+  void* data;
+};
+
 // Extension functions bypass the loader, whose handles may not be the driver's, and so ignore them.
 std::shared_ptr<Storage> known(const Driver* driver, const void* pointer) {
   auto storage = storage_at(driver, address_of(pointer));
@@ -79,13 +85,24 @@ void free_pointer(const Driver* driver, const void* pointer) {
 
 template <class Pointer>
 void free_memory(ze_context_handle_t context, Pointer pointer) {
-  free_pointer(find<Context>(context)->driver, pointer);
+  const Driver* driver = find<Context>(context)->driver;
+  const auto storage = storage_at(driver, address_of(pointer));
+  if (const auto callback = storage ? std::exchange(storage->on_free, nullptr) : nullptr) {
+    the<DriverLock>().unlock();
+    callback();
+    the<DriverLock>().lock();
+  }
+  free_pointer(driver, pointer);
 }
 
 void free_by_policy(ze_context_handle_t context, const ze_memory_free_ext_desc_t* descriptor,
                     void* pointer) {
   if (given(descriptor).freePolicy != 0) drain();
-  free_memory(context, pointer);
+  if (descriptor->freePolicy == ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_DEFER_FREE) {
+    free_pointer(find<Context>(context)->driver, pointer);  // Skips the callback.
+  } else {
+    free_memory(context, pointer);
+  }
 }
 
 // Only the first structure of the chain is looked at.
@@ -169,22 +186,34 @@ void import_pointer(ze_driver_handle_t handle, void* pointer, size_t size) {
 
 void release_pointer(ze_driver_handle_t, void* pointer) { free_pointer(nullptr, pointer); }
 
+void register_free_callback(ze_context_handle_t, const FreeCallback* callback, void* pointer) {
+  require(given(callback).function);
+  known(nullptr, pointer)->on_free = [kept = *callback] { kept.function(kept.data); };
+}
+
+struct Extensions : std::map<std::string_view, void*> {
+  Extensions() {
+#define OFFER(function, body) emplace(#function, reinterpret_cast<void*>(ENTRY(function, body)))
+    OFFER(zexMemGetIpcHandles, get_ipc_handles);
+    OFFER(zexMemOpenIpcHandles, open_handles);
+    OFFER(zexMemFreeRegisterCallbackExt, register_free_callback);
+    OFFER(zexDriverImportExternalPointer, import_pointer);
+    OFFER(zexDriverReleaseImportedPointer, release_pointer);
+    OFFER(zeIntelMemMapDeviceMemToHost, map_device_memory);
+#undef OFFER
+  }
+};
+
 }  // namespace
 
 void* memory_extension(const Driver& driver, std::string_view name) {
-#define OFFER(function, body) \
-  if (name == #function) return reinterpret_cast<void*>(ENTRY(function, body))
-  OFFER(zexMemGetIpcHandles, get_ipc_handles);
-  OFFER(zexMemOpenIpcHandles, open_handles);
-  OFFER(zexDriverImportExternalPointer, import_pointer);
-  OFFER(zexDriverReleaseImportedPointer, release_pointer);
-  if (!driver.maps_to_host()) return nullptr;
-  OFFER(zeIntelMemMapDeviceMemToHost, map_device_memory);
-#undef OFFER
-  return nullptr;
+  if (name == "zeIntelMemMapDeviceMemToHost" && !driver.maps_to_host()) return nullptr;
+  const auto found = the<Extensions>().find(name);
+  return found == the<Extensions>().end() ? nullptr : found->second;
 }
 
 TABLE(zeGetMemProcAddrTable, ze_mem_dditable_t) {
+  the<Extensions>();  // Makes their names known.
   table.pfnAllocDevice = ENTRY(zeMemAllocDevice, allocate_device);
   table.pfnAllocHost = ENTRY(zeMemAllocHost, allocate_host);
   table.pfnAllocShared = ENTRY(zeMemAllocShared, allocate_shared);

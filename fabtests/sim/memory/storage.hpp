@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <map>
 #include <set>
 
@@ -57,6 +58,7 @@ struct Storage {
   std::map<size_t, size_t> live;      // Offset and size of each allocation that is not yet freed.
   size_t pool_limit = 0;              // For a pool, the largest allocation that it takes.
   std::set<unsigned> visiting_cards;  // Other cards that have used it.
+  std::function<void()> on_free;      // One slot, even for a pool.
 
   std::vector<Piece> pieces;
   std::vector<Piece> facades;        // See Label. Made on the first export that needs them.

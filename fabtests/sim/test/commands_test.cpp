@@ -64,6 +64,7 @@ Test(commands, a_held_copy_reads_its_source_only_when_waited_for, .init = held) 
 }
 
 Test(commands, a_late_copy_misses_the_first_poll_and_makes_the_fifth) {
+  need_host_backing();
   const Gpu gpu;
   Async async(gpu);
   const auto memory = gpu.alloc(2);

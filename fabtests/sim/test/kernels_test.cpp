@@ -75,6 +75,7 @@ Test(kernels, a_kernel_runs_on_pooled_and_compressed_memory, .init = on_battlema
 }
 
 Test(kernels, reads_of_host_memory_are_counted_even_when_eager) {
+  need_host_backing();
   with("XE_SIM_COMPLETION", "eager");
   cr_assert(widens_rightly(Kind::device) && counts().kernel_host_bytes == 0);
   cr_assert(widens_rightly(Kind::host) && counts().kernel_host_bytes == kCount);
@@ -82,6 +83,7 @@ Test(kernels, reads_of_host_memory_are_counted_even_when_eager) {
 }
 
 Test(kernels, a_kernel_is_late) {
+  need_host_backing();
   with("XE_SIM_COMPLETION", "held");
   const Gpu gpu;
   const Async async(gpu);
@@ -96,6 +98,7 @@ Test(kernels, a_kernel_is_late) {
 }
 
 Test(kernels, a_stray_access_is_a_violation) {
+  need_host_backing();
   const Gpu gpu;
   const auto from = filled(gpu, kCount, 1);
   const auto to = gpu.alloc(8 * kCount);
@@ -121,6 +124,7 @@ Test(kernels, bad_launches_are_refused) {
 }
 
 Test(kernels, the_log_names_what_is_not_supported) {
+  need_host_backing();
   const Gpu gpu;
   ze_module_handle_t module = nullptr;
   ze_module_build_log_handle_t log = nullptr;
@@ -132,6 +136,7 @@ Test(kernels, the_log_names_what_is_not_supported) {
 }
 
 Test(kernels, ranks_fill_an_empty_cache_together) {
+  need_host_backing();
   char directory[] = "/tmp/xe sim cache XXXXXX";
   cr_assert(mkdtemp(directory));
   with("XE_SIM_CACHE", directory);

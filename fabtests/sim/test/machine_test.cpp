@@ -95,6 +95,27 @@ Test(machine, only_live_settings_change) {
   cr_assert_eq(sim().set("XE_SIM_FAIL", ""), 0);
 }
 
+Test(machine, a_misspelt_function_is_refused) {
+  cr_assert_eq(sim().set("XE_SIM_FAIL", "zeMemFee:1"), -1);
+  cr_assert_eq(sim().set("XE_SIM_FAIL", "zexMemGetIpcHandles:1"), 0);
+  cr_assert(sim().calls("zeMemFee") == UINT64_MAX && sim().calls("zeMemFree") == 0);
+}
+
+Test(machine, either_entry_point_initialises) {
+  struct {
+    uint32_t type = 0x20021;
+    const void* next = nullptr;
+    uint32_t gpu = 1;
+  } wanted;
+  uint32_t count = 1;
+  ze_driver_handle_t handle = nullptr;
+  ZE_APP_CALL(newer<ze_result_t(uint32_t*, void*, void*)>("zeInitDrivers"), &count, &handle,
+              &wanted);
+  count = 0;
+  ZE_APP_CALL(zeDeviceGet, handle, &count, nullptr);
+  cr_assert_eq(count, 4);
+}
+
 Test(machine, counts_are_printed_at_exit) {
   int ends[2] = {};
   cr_assert_eq(pipe(ends), 0);

@@ -46,8 +46,6 @@ Test(memory, the_cpu_cannot_touch_a_device_pointer, .signal = SIGSEGV) {
   const auto shared = filled(gpu, 64, 1, Kind::shared);  // Installs the migration's handler.
   const auto memory = gpu.alloc(64);
   cr_assert_not(system_call_can_read(memory.get()));
-  signal(SIGSEGV, SIG_DFL);
-  gpu.upload(shared.get(), pattern(64, 2));
   *static_cast<volatile uint8_t*>(memory.get()) = 1;
 }
 
@@ -156,6 +154,7 @@ Test(memory, an_older_release_neither_decompresses_nor_maps, .init = on_battlema
 }
 
 Test(memory, a_split_allocation_exports_its_first_half) {
+  need_host_backing();
   with("ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE");
   const Gpu gpu;
   const auto memory = filled(gpu, kMiB, 1);
@@ -172,6 +171,7 @@ Test(memory, a_split_allocation_exports_its_first_half) {
 }
 
 Test(memory, touches_of_a_cpu_mapping_are_counted) {
+  need_host_backing();
   const Gpu gpu;
   const auto memory = gpu.alloc(kMiB);
   cr_assert(sim().sees_mappings());
@@ -189,6 +189,7 @@ Test(memory, touches_of_a_cpu_mapping_are_counted) {
 }
 
 Test(memory, touches_of_the_drivers_mapping_are_counted, .init = on_battlemage) {
+  need_host_backing();
   const Gpu gpu;
   const auto memory = gpu.alloc(kMiB, Kind::exportable);
   std::memset(map_through_driver(gpu, memory.get()), 7, kMiB);
@@ -196,6 +197,7 @@ Test(memory, touches_of_the_drivers_mapping_are_counted, .init = on_battlemage) 
 }
 
 Test(memory, mappings_can_be_refused_except_to_the_nic, .init = on_battlemage) {
+  need_host_backing();
   const Gpu gpu;
   const auto memory = filled(gpu, kMiB, 1, Kind::exportable);
   const int fd = export_fd(gpu, memory.get());
@@ -206,6 +208,26 @@ Test(memory, mappings_can_be_refused_except_to_the_nic, .init = on_battlemage) {
       reinterpret_cast<uint8_t*>(syscall(SYS_mmap, nullptr, kMiB, PROT_READ, MAP_SHARED, fd, 0L));
   cr_assert(Bytes(nic, nic + kMiB) == pattern(kMiB, 1));
   cr_assert_eq(counts().mapped_bytes, 0);
+}
+
+Test(memory, a_pool_has_one_free_callback_which_a_deferred_free_skips, .init = on_battlemage) {
+  const Gpu gpu;
+  auto watched = gpu.alloc(100);
+  auto neighbour = gpu.alloc(100);
+  int calls = 0;
+  struct {
+    ze_base_desc_t header;
+    void (*function)(void*);
+    void* data;
+  } callback{{}, [](void* data) { ++*static_cast<int*>(data); }, &calls};
+  extension<ze_result_t(void*, void*, void*)>("zexMemFreeRegisterCallbackExt")(
+      gpu.context(), &callback, watched.get());
+  auto deferred = described<ze_memory_free_ext_desc_t>(ZE_STRUCTURE_TYPE_MEMORY_FREE_EXT_DESC);
+  deferred.freePolicy = ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_DEFER_FREE;
+  ZE_APP_CALL(zeMemFreeExt, gpu.context(), &deferred, watched.release());
+  cr_assert_eq(calls, 0);
+  neighbour.reset();
+  cr_assert_eq(calls, 1);
 }
 
 Test(memory, a_read_sync_is_a_violation) {

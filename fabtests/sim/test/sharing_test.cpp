@@ -83,6 +83,18 @@ Test(sharing, the_driver_owns_an_exported_descriptor) {
   cr_assert_eq(counts().violations, 1);
 }
 
+Test(sharing, the_last_put_closes_the_descriptor) {
+  auto* put = newer<ze_result_t(ze_context_handle_t, ze_ipc_mem_handle_t)>("zeMemPutIpcHandle");
+  const Gpu gpu;
+  const auto memory = gpu.alloc(100);
+  const int fd = export_fd(gpu, memory.get());
+  const auto handle = handle_of(gpu, memory.get());
+  ZE_APP_CALL(put, gpu.context(), handle);
+  cr_assert(is_open(fd));
+  ZE_APP_CALL(put, gpu.context(), handle);
+  cr_assert_not(is_open(fd));
+}
+
 Test(sharing, an_old_driver_leaves_it_to_the_caller) {
   with("XE_SIM_EXPORT_FD", "caller");
   const Gpu gpu;
@@ -132,6 +144,7 @@ Test(sharing, an_opaque_handle_honours_a_replaced_descriptor_from_26_18, .init =
 }
 
 Test(sharing, only_a_handle_imports_compressed_memory_rightly, .init = on_battlemage) {
+  need_host_backing();
   const Gpu gpu;
   const auto memory = filled(gpu, 3 * kMiB, 1);
   const auto handle = handle_of(gpu, memory.get());
@@ -146,6 +159,7 @@ Test(sharing, only_a_handle_imports_compressed_memory_rightly, .init = on_battle
 }
 
 Test(sharing, an_opaque_handle_with_a_reused_number_opens_old_storage) {
+  need_host_backing();
   with("XE_SIM_RELEASE", "26.31");
   const Gpu gpu;
   auto memory = filled(gpu, 100, 1);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <criterion/criterion.h>
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -17,6 +18,13 @@ using Bytes = std::vector<uint8_t>;
 constexpr size_t kKiB = 1024, kMiB = 1024 * kKiB;
 
 inline void with(const char* name, const char* value) { setenv(name, value, 1); }
+// For tests of what only the host backing has: files to read and map, checked kernels, exact
+// timing.
+inline void need_host_backing() {
+  const char* backing = std::getenv("XE_SIM_BACKING");
+  if (backing && std::strcmp(backing, "host") != 0) cr_skip_test("needs the host backing");
+}
+
 inline void on_battlemage() { with("XE_SIM_PROFILE", "battlemage"); }
 inline void change(const char* name, const char* value) { cr_assert_eq(sim().set(name, value), 0); }
 
@@ -41,6 +49,7 @@ inline size_t size_of_dmabuf(int fd) { return lseek(fd, 0, SEEK_END); }
 
 // What a NIC would read.
 inline Bytes read_dmabuf(int fd, size_t offset, size_t size) {
+  need_host_backing();
   Bytes bytes(size);
   cr_assert_eq(pread(fd, bytes.data(), size, offset), static_cast<ssize_t>(size));
   return bytes;
@@ -56,6 +65,14 @@ template <class Function>
 Function* extension(const char* name) {
   void* address = nullptr;
   zeDriverGetExtensionFunctionAddress(driver(), name, &address);
+  return reinterpret_cast<Function*>(address);
+}
+
+// A function that only newer loaders have.
+template <class Function>
+Function* newer(const char* name) {
+  void* address = dlsym(RTLD_DEFAULT, name);
+  if (!address) cr_skip_test("this loader has no %s; loader.suite tries a newer one", name);
   return reinterpret_cast<Function*>(address);
 }
 

@@ -1,1 +1,0 @@
-AC_DEFUN([XE_RIG], [])
