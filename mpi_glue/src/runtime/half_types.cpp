@@ -97,7 +97,8 @@ void free_half_types() {
 }
 
 extern "C" [[gnu::visibility("default")]] MPI_Datatype xe_mpi_float16() {
-#ifdef MPIX_C_FLOAT16
+  // In MPICH 4.3, which has no bfloat16 yet, datatypes derived from its fp16 have a size of zero.
+#if defined(MPIX_C_FLOAT16) && defined(MPIX_BFLOAT16)
   if (is_float16(MPIX_C_FLOAT16)) return MPIX_C_FLOAT16;
 #endif
   return supply(halves.float16, "xe_mpi_float16");
