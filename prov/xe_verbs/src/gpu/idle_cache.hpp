@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <compare>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -30,11 +29,8 @@ class Cached {
 // Entries are destroyed outside the cache's lock. The cache itself must never be destroyed.
 class IdleCache {
  public:
-  struct Key {
-    const void* owner;
-    uint64_t id;
-    auto operator<=>(const Key&) const = default;
-  };
+  // An id, and whose it is.
+  using Key = std::pair<const void*, uint64_t>;
 
   struct Limits {
     uint64_t entries;

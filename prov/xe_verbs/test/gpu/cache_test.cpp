@@ -4,6 +4,7 @@
 #include <map>
 #include <random>
 
+#include "gpu/level_zero.hpp"
 #include "support.hpp"
 
 using namespace xe;
@@ -79,6 +80,19 @@ ParameterizedTest(const size_t* index, cache, descriptors_and_mappings_plateau) 
   }
   cr_expect_leq(open_descriptors(), early);
   cr_expect_leq(count_alive(watched), 5);
+}
+
+// Without zeMemPutIpcHandle the driver keeps one descriptor for each allocation, until its free.
+Test(cache, live_allocations_hold_no_descriptor_that_could_be_returned) {
+  use_machine("FI_XE_VERBS_CACHE_ENTRIES=4");
+  const ze_app::Gpu gpu;
+  std::vector<ze_app::Memory> live(50);
+  for (auto& memory : live) memory = gpu.alloc(kMiB);
+  must(locate(live[0].get(), 1));
+  const size_t before = open_descriptors();
+  for (const auto& memory : live) must(must(locate(memory.get(), 1)).backing->dmabuf());
+  const size_t drivers = level_zero.zeMemPutIpcHandle != nullptr ? 0 : live.size();
+  cr_expect_leq(open_descriptors(), before + 4 + drivers);
 }
 
 Test(cache, keeps_the_most_recently_used_within_its_bytes) {
