@@ -1,0 +1,27 @@
+// The doctor's sections, in the order in which they run.
+#pragma once
+
+#include <vector>
+
+#include "doctor/report.hpp"
+#include "gpu/device.hpp"
+#include "ib/ports.hpp"
+
+namespace xe::doctor {
+
+// With `network` false, what only the NICs need is left out.
+void check_system(Report& report, bool network);
+void check_gpus(Report& report);
+
+// Returns the ports that can be used.
+std::vector<ib::Port> check_nics(Report& report);
+
+// Returns whether the provider loads, by itself or under xe-run.
+bool check_software(Report& report);
+
+void check_transfers(Report& report, const std::vector<ib::Port>& ports, bool network);
+
+// The index in gpu::devices() of the GPU nearest the port. There must be one.
+size_t nearest_gpu(const ib::Port& port);
+
+}  // namespace xe::doctor

@@ -1,0 +1,53 @@
+// What the doctor finds: printed as it goes, or as one JSON object at the end.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "topo/problem.hpp"
+
+namespace xe::doctor {
+
+// A warning costs speed or convenience. A failure means that some path is not direct, and a broken
+// one that data did not arrive intact.
+enum class Verdict { ok, skipped, warning, failure, broken };
+
+class Report {
+ public:
+  explicit Report(bool json) : json_(json) {}
+
+  void begin(const std::string& section);
+
+  void ok(const std::string& check, const std::string& detail);
+  void skip(const std::string& check, const std::string& why);
+  void add(Verdict verdict, const std::string& check, const topo::Problem& problem);
+  // The problem with this verdict if there is one, else `detail` as ok.
+  void judge(const std::string& check, const topo::Check& problem, Verdict verdict,
+             const std::string& detail);
+
+  void draw(const std::vector<std::string>& topology);
+  void note_simulated();
+
+  // Returns the exit status.
+  int finish() const;
+
+ private:
+  struct Finding {
+    Verdict verdict;
+    std::string section;
+    std::string check;
+    topo::Problem text;
+  };
+
+  void say(const std::string& line) const;
+  size_t count(Verdict verdict) const;
+  std::string as_json(int status) const;
+
+  bool json_;
+  bool simulated_ = false;
+  std::string section_;
+  std::vector<Finding> findings_;
+  std::vector<std::string> topology_;
+};
+
+}  // namespace xe::doctor
