@@ -7,6 +7,6 @@ int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   int size = 0;
   MPI_Type_size(xe_mpi_bfloat16(), &size);
-  printf("bfloat16=%d endpoints=%d\n", size, fi_xe_verbs_get_process_ops()->endpoint_count() > 0);
+  printf("%s %d\n", FI_XE_VERBS_EP_OPS, size);
   return MPI_Finalize();
 }
