@@ -14,17 +14,22 @@ namespace {
 
 constexpr size_t kMessage = 4 * kKiB;
 
-// Private pages, and this process's share of the pages that it maps with others. Files are left
-// out: their share moves as unrelated processes come and go.
+// Private pages, the NIC's mapped queues, and this process's share of what it maps with others.
+// Ordinary files are left out: their share moves as unrelated processes come and go.
 double resident_bytes() {
-  std::ifstream rollup("/proc/self/smaps_rollup");
+  std::ifstream mappings("/proc/self/smaps");
   double total = 0;
-  for (std::string name; rollup >> name;) {
-    double kibibytes = 0;
-    if (name == "Pss_Anon:" || name == "Pss_Shmem:") rollup >> kibibytes;
-    total += kibibytes * kKiB;
+  bool counted = false;
+  for (std::string line; std::getline(mappings, line);) {
+    const bool heading = line.find('-') < line.find(' ');
+    if (heading) {
+      const std::string path = line.substr(std::min(line.find('/'), line.size()));
+      counted = path.empty() || path.starts_with("/dev/") || path.starts_with("/memfd:");
+    } else if (counted && line.starts_with("Pss:")) {
+      total += std::stod(line.substr(line.find(' '))) * kKiB;
+    }
   }
-  if (total == 0) throw std::runtime_error("/proc/self/smaps_rollup gives no Pss_Anon");
+  if (total == 0) throw std::runtime_error("cannot read /proc/self/smaps");
   return total;
 }
 

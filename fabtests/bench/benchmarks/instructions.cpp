@@ -3,8 +3,10 @@
 // callgrind, which collects only inside xe_bench_counted.
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <csignal>
 #include <fstream>
 #include <thread>
 
@@ -119,6 +121,7 @@ uint64_t collected(const std::string& counts) {
 
 int run_instructions(const Options& options) {
   if (options.under_callgrind) {
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     exchange_windows(options);
     return 0;
   }

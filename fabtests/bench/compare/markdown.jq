@@ -39,7 +39,8 @@ def table($heads):
   | table(["Row", "Case", "Contender", "Median", "Driver calls / queries / copies", "Library"])),
 "",
 (.targets | map([
-    .measure + (if .cases > 1 then " (worst: \(.ours.case | case_name))" else "" end),
+    .measure + (if .cases > 1 then " (worst: \(.ours.case | case_name))"
+                elif .ours.case.peers then " (\(.ours.case.peers) peers)" else "" end),
     (.ours | if . then reading(.figure) else "" end),
     (.peer | if . then "\(.contender) \(reading(.figure))" else "" end),
     (.ratio | if . then rounded | tostring else "" end),

@@ -62,8 +62,11 @@ row_verbs_instructions() {
   measure 1 'xe_verbs-verbs ucx-verbs rxm' instructions --iterations="$(scaled 20 1)"
 }
 
+# The guest cannot hold 1,000 endpoints.
 row_verbs_memory() {
-  measure 1 xe_verbs-verbs memory --unconnected=0 --connected="$(scaled 1000 4)" --traffic=16K
+  local count=1000
+  [[ $in_guest == no ]] || count=100
+  measure 1 xe_verbs-verbs memory --unconnected=0 --connected="$(scaled "$count" 4)" --traffic=16K
 }
 
 row_gpu_pingpong() {
