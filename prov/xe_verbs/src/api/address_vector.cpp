@@ -13,6 +13,10 @@
 namespace xe::api {
 namespace {
 
+const NameFormat& names_of(fid_av* handle) {
+  return static_cast<AddressVector&>(*handle).domain->names;
+}
+
 // Inserts address_at(0) to address_at(count - 1), and returns how many went in.
 int insert_each(fid_av* handle, size_t count, fi_addr_t* numbers, uint64_t flags, void* context,
                 const std::function<Result<wire::Address>(size_t)>& address_at) {
@@ -37,8 +41,9 @@ int insert(fid_av* handle, const void* addresses, size_t count, fi_addr_t* numbe
            void* context) {
   if (addresses == nullptr && count != 0) return -FI_EINVAL;
   return insert_each(handle, count, numbers, flags, context, [&](size_t i) {
-    return wire::parse_address(
-        bytes_at(static_cast<const wire::Address*>(addresses) + i, sizeof(wire::Address)));
+    const NameFormat& names = names_of(handle);
+    return names.parse(
+        bytes_at(static_cast<const char*>(addresses) + i * names.size(), names.size()));
   });
 }
 
@@ -92,13 +97,13 @@ int look_up(fid_av* handle, fi_addr_t number, void* buffer, size_t* size) {
   const Domain::Lock lock(*vector.domain);
   const wire::Address* address = vector.table.find(number);
   if (address == nullptr) return -FI_EINVAL;
-  copy_address(*address, buffer, size);
+  names_of(handle).write(*address, buffer, size);
   return 0;
 }
 
-const char* describe(fid_av* /*vector*/, const void* bytes, char* buffer, size_t* size) noexcept {
+const char* describe(fid_av* handle, const void* bytes, char* buffer, size_t* size) noexcept {
   const int error = guard([&] {
-    const auto address = wire::parse_address(bytes_at(bytes, sizeof(wire::Address)));
+    const auto address = names_of(handle).parse(bytes_at(bytes, names_of(handle).size()));
     const std::string text = address ? wire::describe(*address) : address.error().cause;
     copy_text(text.c_str(), buffer, std::exchange(*size, text.size() + 1));
     return 0;
@@ -121,10 +126,6 @@ constinit fi_ops_av vector_ops{sizeof(fi_ops_av),
                                kUnsupported};
 
 }  // namespace
-
-void copy_address(const wire::Address& address, void* buffer, size_t* size) {
-  copy_bytes(buffer, &address, std::min(std::exchange(*size, sizeof address), sizeof address));
-}
 
 int open_address_vector(fid_domain* domain, fi_av_attr* attr, fid_av** out, void* context) {
   if (attr == nullptr) return -FI_EINVAL;

@@ -14,7 +14,4 @@ struct AddressVector : fid_av, Depended {
 
 int open_address_vector(fid_domain* domain, fi_av_attr* attr, fid_av** out, void* context);
 
-// Copies an address as fi_getname and fi_av_lookup do: as much as fits, and then its whole size.
-void copy_address(const wire::Address& address, void* buffer, size_t* size);
-
 }  // namespace xe::api

@@ -1,7 +1,7 @@
 // What the provider offers, and libfabric names newer than the headers it is built on.
 #pragma once
 
-#include <rdma/fabric.h>
+#include <rdma/fi_endpoint.h>
 
 namespace xe::api {
 
@@ -29,6 +29,9 @@ constexpr uint64_t kCostlyOrders = FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW | 
                                    FI_ORDER_RMA_WAW;
 
 constexpr int kPreferredMrMode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+
+// From API 1.18: permits or forbids calls to NVIDIA's library, which the provider never makes.
+constexpr int kOptionForeignGpuApi = FI_OPT_XPU_TRIGGER + 1;
 
 // From API 1.20: FI_MR_DMABUF, struct fi_mr_dmabuf, and src_addr in a CQ error entry.
 constexpr uint32_t kApi1_20 = FI_VERSION(1, 20);

@@ -54,8 +54,10 @@ constinit fi_ops_domain domain_ops{sizeof(fi_ops_domain),
 
 }  // namespace
 
-Domain::Domain(Fabric& fabric, const fi_domain_attr& attr)
-    : mr_mode(attr.mr_mode == FI_MR_BASIC ? kPreferredMrMode : attr.mr_mode), fabric_(fabric) {
+Domain::Domain(Fabric& fabric, const fi_domain_attr& attr, NameFormat format)
+    : mr_mode(attr.mr_mode == FI_MR_BASIC ? kPreferredMrMode : attr.mr_mode),
+      names(format),
+      fabric_(fabric) {
   if (attr.threading != FI_THREAD_DOMAIN || attr.data_progress == FI_PROGRESS_AUTO) {
     mutex_ = std::make_unique<std::mutex>();
   }
@@ -125,7 +127,8 @@ bool Domain::wait_until(WaitObject& wait, int timeout, const std::function<bool(
 
 int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** out, void* context) {
   if (info == nullptr || info->domain_attr == nullptr) return -FI_EINVAL;
-  auto domain = std::make_unique<Domain>(static_cast<Fabric&>(*fabric), *info->domain_attr);
+  auto domain = std::make_unique<Domain>(static_cast<Fabric&>(*fabric), *info->domain_attr,
+                                         NameFormat(info->addr_format));
   domain->ops = &domain_ops;
   domain->mr = &registration_ops;
   if (info->domain_attr->data_progress == FI_PROGRESS_AUTO) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "api/fabric.hpp"
+#include "api/names.hpp"
 #include "api/wait_object.hpp"
 #include "proto/engine.hpp"
 
@@ -34,7 +35,7 @@ class Domain : public fid_domain, public Depended {
     std::mutex* mutex_;
   };
 
-  Domain(Fabric& fabric, const fi_domain_attr& attr);
+  Domain(Fabric& fabric, const fi_domain_attr& attr, NameFormat format);
   ~Domain();
   Status start_progress_thread();
 
@@ -59,6 +60,7 @@ class Domain : public fid_domain, public Depended {
   bool wait_until(WaitObject& wait, int timeout, const std::function<bool()>& is_ready);
 
   const int mr_mode;
+  const NameFormat names;
   proto::Commons commons;
   std::vector<proto::Engine*> engines;  // Of the enabled endpoints.
 

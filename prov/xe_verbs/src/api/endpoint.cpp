@@ -5,6 +5,8 @@
 #include <rdma/fi_collective.h>
 #include <sched.h>
 
+#include <climits>
+
 #include "api/capabilities.hpp"
 #include "api/statistics.hpp"
 #include "base/log.hpp"
@@ -167,6 +169,7 @@ int get_option(fid* handle, int level, int name, void* value, size_t* size) {
 }
 
 int set_option(fid* handle, int level, int name, const void* value, size_t size) {
+  if (level == FI_OPT_ENDPOINT && name == kOptionForeignGpuApi) return 0;
   if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV) return -FI_ENOPROTOOPT;
   if (size != sizeof(size_t)) return -FI_EINVAL;
   Endpoint& endpoint = object_of<Endpoint>(handle);
@@ -176,17 +179,29 @@ int set_option(fid* handle, int level, int name, const void* value, size_t size)
 }
 
 int get_name(fid* handle, void* buffer, size_t* size) {
-  const bool fits = *size >= sizeof(wire::Address);
-  copy_address(object_of<Endpoint>(handle).engine.address(), buffer, size);
+  const Endpoint& endpoint = object_of<Endpoint>(handle);
+  const NameFormat& names = endpoint.domain->names;
+  const bool fits = *size >= names.size();
+  names.write(names.is_socket() ? endpoint.service->service() : endpoint.engine.address(), buffer,
+              size);
   return fits ? 0 : -FI_ETOOSMALL;
 }
 
-// Only a service can be bound to; an endpoint's own address is never reused.
-Status bind_service(Endpoint& endpoint, Bytes name) {
-  const auto address = wire::parse_address(name);
-  if (!address) return fail(address);
-  if (address->service_port == 0) return {};
-  return proto::ServiceListener::open(*address, endpoint.engine.address()).map([&](auto listener) {
+Result<wire::Address> service_on_this_host() {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  ::gethostname(host.data(), host.size() - 1);
+  return proto::name_service(host.data(), nullptr, true, false);
+}
+
+// Only a service can be bound to: an endpoint's own address is never reused.
+Status bind_service(Endpoint& endpoint, const fi_info& info) {
+  const NameFormat& names = endpoint.domain->names;
+  Result<wire::Address> service = proto::unbound_service();
+  if (info.src_addr != nullptr) service = names.parse(bytes_at(info.src_addr, info.src_addrlen));
+  if (names.is_socket() && service == proto::unbound_service()) service = service_on_this_host();
+  if (!service) return fail(service);
+  if (service->service_port == 0 && !names.is_socket()) return {};
+  return proto::ServiceListener::open(*service, endpoint.engine.address()).map([&](auto listener) {
     endpoint.service = std::move(listener);
   });
 }
@@ -232,10 +247,8 @@ int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** out, void* context
   endpoint->engine.shop().reports_sources = info->caps & FI_SOURCE;
   endpoint->engine.shop().orders_rma = info->tx_attr->msg_order & kCostlyOrders;
 
-  Status status = endpoint->engine.open();
-  if (status && info->src_addr != nullptr) {
-    status = bind_service(*endpoint, bytes_at(info->src_addr, info->src_addrlen));
-  }
+  const Status status =
+      endpoint->engine.open().and_then([&] { return bind_service(*endpoint, *info); });
   if (!status) return refuse(status.error());
   note_endpoint_opened();
   return hand_over(std::move(endpoint), FI_CLASS_EP, object_ops, context, out);

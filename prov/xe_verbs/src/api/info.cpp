@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "api/capabilities.hpp"
+#include "api/names.hpp"
 #include "base/guard.hpp"
 #include "base/log.hpp"
 #include "base/settings.hpp"
@@ -34,6 +35,7 @@ struct Wishes {
     if (hints->fabric_attr) fabric = *hints->fabric_attr;
   }
 
+  NameFormat names() const { return NameFormat(info.addr_format); }
   uint64_t caps() const { return info.caps | tx.caps | rx.caps | domain.caps; }
 
   bool given;
@@ -54,7 +56,9 @@ const char* unmet(const Wishes& wish) {
       // Refusing the other types is also what keeps rxm and rxd from layering over us.
       {wish.ep.type != FI_EP_UNSPEC && wish.ep.type != FI_EP_RDM, "endpoint type"},
       {wish.caps() & ~kCaps, "capabilities"},
-      {wish.info.addr_format != FI_FORMAT_UNSPEC, "address format"},
+      {!NameFormat::is_supported(wish.info.addr_format), "address format"},
+      // A sender is known by its own address, not by its service.
+      {wish.names().is_socket() && (wish.caps() & FI_SOURCE), "FI_SOURCE with socket addresses"},
       {wish.ep.protocol != FI_PROTO_UNSPEC && wish.ep.protocol != FI_PROV_SPECIFIC, "protocol"},
       {wish.ep.protocol_version > wire::kVersion, "protocol version"},
       {wish.ep.max_msg_size > proto::kLargestMessage, "max_msg_size"},
@@ -82,7 +86,7 @@ const char* unmet(const Wishes& wish) {
 // Primary capabilities only as asked for; an interface with no direction gets every direction.
 uint64_t granted_caps(const Wishes& wish) {
   uint64_t caps = wish.caps();
-  if (caps == 0) return kCaps;
+  if (caps == 0) return wish.names().is_socket() ? kCaps & ~FI_SOURCE : kCaps;
   if (!(caps & kInterfaces)) caps |= kInterfaces;
   if ((caps & (FI_MSG | FI_TAGGED)) && !(caps & kMessageDirections)) caps |= kMessageDirections;
   if ((caps & (FI_RMA | FI_ATOMIC)) && !(caps & kAccessDirections)) caps |= kAccessDirections;
@@ -146,7 +150,7 @@ void describe_domain(fi_info& info, const Wishes& wish, uint32_t version) {
   domain.control_progress = wished_or(wish.domain.control_progress, FI_PROGRESS_AUTO);
   domain.data_progress = wished_or(wish.domain.data_progress, FI_PROGRESS_MANUAL);
   domain.resource_mgmt = wished_or(wish.domain.resource_mgmt, FI_RM_ENABLED);
-  domain.av_type = wished_or(wish.domain.av_type, FI_AV_TABLE);
+  domain.av_type = wish.domain.av_type;
   domain.mr_mode = granted_mr_mode(wish, version, info.caps);
   domain.mr_key_size = domain.cq_data_size = sizeof(uint64_t);
   domain.cq_cnt = domain.cntr_cnt = domain.ep_cnt = domain.mr_cnt = kManyObjects;
@@ -160,24 +164,26 @@ void describe_domain(fi_info& info, const Wishes& wish, uint32_t version) {
   info.fabric_attr->name = allocated(::strdup(kProviderName));
 }
 
-// The core frees what this allocates.
-Status set_address(void*& field, size_t& size, const Result<wire::Address>& address) {
-  if (!address) return fail(address);
-  field = std::memcpy(allocated(std::malloc(sizeof *address)), &*address, sizeof *address);
-  size = sizeof *address;
-  return {};
-}
-
 Status describe_addresses(fi_info& info, const Wishes& wish, const char* node, const char* service,
                           uint64_t flags) {
+  const NameFormat names = wish.names();
   const auto one = [&](bool is_source, void*& field, size_t& size, const void* hinted,
                        size_t hinted_size) -> Status {
-    if ((node || service) && is_source == ((flags & FI_SOURCE) != 0)) {
-      return set_address(field, size,
-                         proto::name_service(node, service, is_source, flags & FI_NUMERICHOST));
+    const bool is_named = (node || service) && is_source == ((flags & FI_SOURCE) != 0);
+    if (!is_named && hinted == nullptr && !is_source) return {};
+    Result<wire::Address> address = proto::unbound_service();
+    if (is_named) {
+      address = proto::name_service(node, service, is_source, flags & FI_NUMERICHOST);
+    } else if (hinted != nullptr) {
+      address = names.parse(bytes_at(hinted, hinted_size));
     }
-    return hinted ? set_address(field, size, wire::parse_address(bytes_at(hinted, hinted_size)))
-                  : Status();
+    if (!address) return fail(address);
+    if (names.is_socket() && !proto::is_ipv4(*address))
+      return fail(FI_EINVAL, "the node has no IPv4 address");
+    size = names.size();
+    field = allocated(std::malloc(size));  // The core frees it.
+    names.write(*address, field, &size);
+    return {};
   };
   return one(true, info.src_addr, info.src_addrlen, wish.info.src_addr, wish.info.src_addrlen)
       .and_then([&] {
@@ -200,6 +206,7 @@ int get_info(uint32_t version, const char* node, const char* service, uint64_t f
   // Only the core knows how large the attribute structs are in the running libfabric.
   std::unique_ptr<fi_info, void (*)(fi_info*)> info(allocated(fi_allocinfo()), fi_freeinfo);
   info->caps = granted_caps(wish);
+  if (wish.names().is_socket()) info->addr_format = FI_SOCKADDR_IN;
   describe_endpoint(*info, wish);
   describe_domain(*info, wish, version);
   if (const auto named = describe_addresses(*info, wish, node, service, flags); !named) {

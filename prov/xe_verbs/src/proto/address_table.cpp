@@ -31,6 +31,7 @@ bool AddressTable::remove(fi_addr_t number) {
   if (find(number) == nullptr) return false;
   free_.insert(number);
   first_lookups_.erase(number);
+  resolved_services_.erase(number);
   entries_[number].magic = 0;
   const uint64_t endpoint = entries_[number].endpoint;
   auto [duplicate, end] = duplicates_.equal_range(endpoint);
@@ -47,6 +48,8 @@ bool AddressTable::remove(fi_addr_t number) {
 }
 
 const wire::Address* AddressTable::find(fi_addr_t number) const {
+  const auto service = resolved_services_.find(number);
+  if (service != resolved_services_.end()) return &service->second;
   return number < entries_.size() && entries_[number].magic != 0 ? &entries_[number] : nullptr;
 }
 
@@ -58,13 +61,13 @@ fi_addr_t AddressTable::number_of(uint64_t endpoint) const {
 Result<wire::Address> AddressTable::resolve(fi_addr_t number) {
   const wire::Address* entry = find(number);
   if (entry == nullptr) return fail(FI_EINVAL, "address {} is not in the address vector", number);
-  if (entry->kind == wire::AddressKind::endpoint) return *entry;
+  if (entries_[number].kind == wire::AddressKind::endpoint) return entries_[number];
 
   const auto since = first_lookups_.try_emplace(number, Clock::now()).first->second;
   auto address = look_up_service(*entry);
   if (address) {
     first_lookups_.erase(number);
-    entries_[number] = *address;
+    resolved_services_[number] = std::exchange(entries_[number], *address);
     index(number);
     return address;
   }

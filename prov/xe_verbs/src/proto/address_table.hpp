@@ -30,7 +30,7 @@ class AddressTable {
   bool remove(fi_addr_t number);
   size_t size() const { return entries_.size(); }
 
-  // Null for a number that is not in use.
+  // The address as it was inserted; null for a number that is not in use.
   const wire::Address* find(fi_addr_t number) const;
   fi_addr_t number_of(uint64_t endpoint) const;
 
@@ -49,6 +49,7 @@ class AddressTable {
   boost::unordered_flat_map<uint64_t, fi_addr_t> by_endpoint_;
   std::multimap<uint64_t, fi_addr_t> duplicates_;
   std::map<fi_addr_t, Clock::time_point> first_lookups_;
+  std::map<fi_addr_t, wire::Address> resolved_services_;
 };
 
 }  // namespace xe::proto

@@ -12,13 +12,10 @@ namespace {
 // IPv4 addresses are kept mapped into IPv6, but used as IPv4: a machine may have no IPv6.
 class SocketAddress {
  public:
-  explicit SocketAddress(const wire::Address& service) {
+  explicit SocketAddress(const wire::Address& service) : four_(ipv4_socket_of(service)) {
     six_.sin6_family = AF_INET6;
     six_.sin6_port = htons(service.service_port);
     std::memcpy(&six_.sin6_addr, service.gid.data(), service.gid.size());
-    four_.sin_family = AF_INET;
-    four_.sin_port = six_.sin6_port;
-    std::memcpy(&four_.sin_addr, &service.gid[12], sizeof four_.sin_addr);
   }
 
   const sockaddr* get() const {
@@ -35,6 +32,25 @@ class SocketAddress {
 };
 
 }  // namespace
+
+bool is_ipv4(const wire::Address& service) {
+  return SocketAddress(service).get()->sa_family == AF_INET;
+}
+
+wire::Address service_at(const sockaddr_in& socket) {
+  wire::Address service;
+  service.kind = wire::AddressKind::service;
+  service.gid[10] = service.gid[11] = 0xff;
+  std::memcpy(&service.gid[12], &socket.sin_addr, sizeof socket.sin_addr);
+  service.service_port = ntohs(socket.sin_port);
+  return service;
+}
+
+sockaddr_in ipv4_socket_of(const wire::Address& service) {
+  sockaddr_in socket{AF_INET, htons(service.service_port), {}, {}};
+  std::memcpy(&socket.sin_addr, &service.gid[12], sizeof socket.sin_addr);
+  return socket;
+}
 
 Result<wire::Address> name_service(const char* node, const char* service, bool is_source,
                                    bool numeric_only) {
@@ -55,18 +71,12 @@ Result<wire::Address> name_service(const char* node, const char* service, bool i
   const addrinfo* chosen = first;
   while (chosen != nullptr && chosen->ai_family != AF_INET) chosen = chosen->ai_next;
 
+  if (chosen != nullptr) return service_at(*reinterpret_cast<const sockaddr_in*>(chosen->ai_addr));
+  const auto* six = reinterpret_cast<const sockaddr_in6*>(first->ai_addr);
   wire::Address address;
   address.kind = wire::AddressKind::service;
-  if (chosen != nullptr) {
-    const auto* four = reinterpret_cast<const sockaddr_in*>(chosen->ai_addr);
-    address.gid[10] = address.gid[11] = 0xff;
-    std::memcpy(&address.gid[12], &four->sin_addr, sizeof four->sin_addr);
-    address.service_port = ntohs(four->sin_port);
-  } else {
-    const auto* six = reinterpret_cast<const sockaddr_in6*>(first->ai_addr);
-    std::memcpy(address.gid.data(), &six->sin6_addr, address.gid.size());
-    address.service_port = ntohs(six->sin6_port);
-  }
+  std::memcpy(address.gid.data(), &six->sin6_addr, address.gid.size());
+  address.service_port = ntohs(six->sin6_port);
   return address;
 }
 
@@ -102,6 +112,12 @@ Result<std::unique_ptr<ServiceListener>> ServiceListener::open(const wire::Addre
     const int error = errno;
     return fail_call(("binding " + wire::describe(service)).c_str(), error);
   }
+  sockaddr_in6 bound{};  // The port is at the same place in both families.
+  socklen_t size = sizeof bound;
+  if (::getsockname(fd, reinterpret_cast<sockaddr*>(&bound), &size) != 0)
+    return fail_call("getsockname");
+  listener->service_ = service;
+  listener->service_.service_port = ntohs(bound.sin6_port);
   auto watch = Watch::readable(fd, [fd, self] {
     const UniqueFd caller(::accept4(fd, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (caller) ::send(caller.get(), &self, sizeof self, MSG_NOSIGNAL);

@@ -2,6 +2,8 @@
 // included, to whoever connects to that TCP port; no data travels that way.
 #pragma once
 
+#include <netinet/in.h>
+
 #include <memory>
 
 #include "base/service.hpp"
@@ -14,6 +16,12 @@ namespace xe::proto {
 Result<wire::Address> name_service(const char* node, const char* service, bool is_source,
                                    bool numeric_only);
 
+bool is_ipv4(const wire::Address& service);
+wire::Address service_at(const sockaddr_in& socket);
+// No interface and no port: the source address of an endpoint that is bound to nothing.
+inline wire::Address unbound_service() { return service_at({}); }
+sockaddr_in ipv4_socket_of(const wire::Address& service);
+
 // Fails with FI_EAGAIN while nobody answers there.
 Result<wire::Address> look_up_service(const wire::Address& service);
 
@@ -22,7 +30,11 @@ class ServiceListener {
   static Result<std::unique_ptr<ServiceListener>> open(const wire::Address& service,
                                                        const wire::Address& self);
 
+  // With the port that the kernel chose, if the service left it open.
+  const wire::Address& service() const { return service_; }
+
  private:
+  wire::Address service_;
   UniqueFd socket_;
   Watch watch_;
 };

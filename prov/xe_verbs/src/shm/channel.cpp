@@ -101,7 +101,7 @@ Error Channel::why_ended() const {
   if (out_.line && !out_.line->refusal().empty()) {
     return {FI_ECONNREFUSED, "it refused the connection: " + out_.line->refusal()};
   }
-  return {FI_ECONNRESET, "its process has ended"};
+  return {FI_ECONNRESET, "its process has ended, or has dropped the connection"};
 }
 
 void Channel::report_end() {

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/log.hpp"
+#include "base/settings.hpp"
 #include "wire/packets.hpp"
 
 namespace xe::shm {
@@ -46,6 +47,7 @@ Doorway::~Doorway() {
 std::vector<Doorway::Caller> Doorway::take_callers() {
   std::vector<Caller> callers;
   between_callbacks([&] {
+    if (!listener_) listener_ = listen_local(self_.endpoint).value_or(UniqueFd());
     if (!listening_) (void)listen();  // On failure the next call tries again.
     answer();
     callers.swap(callers_);
@@ -71,15 +73,27 @@ void Doorway::answer() {
     } else if (connection.error().code == FI_EACCES) {
       log_warn("refused a local caller: {}", connection.error().cause);
     } else {
-      if (connection.error().code == FI_EAGAIN) break;
-      // The caller stays queued, and would keep the service thread spinning.
-      tell_user("cannot take a local connection: " + connection.error().cause);
-      listener_watch_ = {};
-      listening_ = false;
+      if (connection.error().code == FI_EAGAIN) {
+        failing_since_.reset();
+      } else {
+        pause(connection.error());
+      }
       break;
     }
   }
   knocks_.remove_if([this](Knock& knock) { return greet(knock); });
+}
+
+// The caller stays queued, and would keep the service thread spinning; take_callers tries again.
+// If that stays in vain, a new socket turns the queued callers away, so that they do not hang.
+void Doorway::pause(const Error& why) {
+  tell_user("cannot take a local connection: " + why.cause);
+  listener_watch_ = {};
+  listening_ = false;
+  if (!failing_since_) failing_since_ = Clock::now();
+  if (Clock::now() - *failing_since_ < settings().connect_timeout) return;
+  failing_since_.reset();
+  listener_ = {};
 }
 
 // Returns whether the knock is dealt with.

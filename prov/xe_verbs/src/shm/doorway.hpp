@@ -4,6 +4,7 @@
 
 #include <list>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "shm/line.hpp"
@@ -53,6 +54,7 @@ class Doorway {
 
   Status listen();
   void answer();
+  void pause(const Error& why);
   bool greet(Knock& knock);
   Result<Caller> admit(Knock& knock, const Datagram& datagram, Bytes bytes);
 
@@ -61,6 +63,7 @@ class Doorway {
   UniqueFd listener_;
   // The rest is shared with the service thread.
   bool listening_ = false;
+  std::optional<Clock::time_point> failing_since_;
   Watch listener_watch_;
   std::list<Knock> knocks_;
   std::vector<Caller> callers_;
