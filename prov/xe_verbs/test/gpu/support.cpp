@@ -1,37 +1,13 @@
 #include "support.hpp"
 
-#include <dirent.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
-
-#include <csignal>
 #include <numeric>
-#include <sstream>
-#include <thread>
 
 namespace xe::gpu::test {
-
-void use_machine(const std::string& variables) {
-  ::setenv("ZE_ENABLE_ALT_DRIVERS", XE_SIM_DRIVER_PATH, 1);
-  std::istringstream words(
-      "ZE_ENABLE_VALIDATION_LAYER=1 ZE_ENABLE_PARAMETER_VALIDATION=1 XE_SIM_VIOLATIONS=abort " +
-      variables);
-  for (std::string word; words >> word;) {
-    const size_t equals = word.find('=');
-    ::setenv(word.substr(0, equals).c_str(), word.substr(equals + 1).c_str(), 1);
-  }
-}
 
 criterion_test_params each_variant() {
   static std::array<size_t, kVariants.size()> indices;
   std::iota(indices.begin(), indices.end(), 0);
   return cr_make_param_array(size_t, indices.data(), indices.size());
-}
-
-void expect_phrase(const std::string& text, const char* phrase) {
-  cr_expect(text.find(phrase) != std::string::npos, "\"%s\" lacks \"%s\"", text.c_str(), phrase);
 }
 
 Status copy(const Span& to, const Span& from) {
@@ -55,79 +31,6 @@ Data read_dmabuf(const Span& from) {
                               from.address - from.backing->base());
   data.resize(std::max<ssize_t>(got, 0));
   return data;
-}
-
-size_t open_descriptors() {
-  const std::unique_ptr<DIR, int (*)(DIR*)> folder(::opendir("/proc/self/fd"), ::closedir);
-  size_t entries = 0;
-  while (::readdir(folder.get()) != nullptr) ++entries;
-  return entries - 3;  // Dot, dot-dot and the folder's own.
-}
-
-void limit_descriptors(size_t most) {
-  rlimit limit{};
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = most;
-  if (::setrlimit(RLIMIT_NOFILE, &limit) != 0) throw std::runtime_error("setrlimit");
-}
-
-bool eventually(const std::function<bool()>& holds) {
-  for (int tries = 0; tries < 60000; ++tries) {
-    if (holds()) return true;
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-  return false;
-}
-
-void Line::send_bytes(const void* bytes, size_t size) {
-  if (::send(socket_.get(), bytes, size, MSG_NOSIGNAL) < 0) throw std::runtime_error("send");
-}
-
-bool Line::receive_bytes(void* bytes, size_t size) {
-  return ::recv(socket_.get(), bytes, size, 0) == static_cast<ssize_t>(size);
-}
-
-Child::Child(const std::function<void(Line&)>& body) {
-  std::array<int, 2> ends{};
-  cr_assert_eq(::socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()), 0);
-  process_ = ::fork();
-  cr_assert_geq(process_, 0);
-  ::close(ends[process_ == 0 ? 0 : 1]);
-  line = Line(ends[process_ == 0 ? 1 : 0]);
-  if (process_ != 0) return;
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  // The last exit handler to run: those before it are Criterion's, and belong to the parent.
-  static int status = 0;
-  std::atexit([] { ::_exit(status); });
-  try {
-    body(line);
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "child: %s\n", error.what());
-    status = 1;
-  }
-  std::exit(status);
-}
-
-Child::~Child() { kill(); }
-
-bool Child::succeeded() {
-  line = Line();
-  int status = -1;
-  ::waitpid(std::exchange(process_, 0), &status, 0);
-  return status == 0;
-}
-
-void Child::stop() const {
-  ::kill(process_, SIGSTOP);
-  ::waitpid(process_, nullptr, WUNTRACED);
-}
-
-void Child::resume() const { ::kill(process_, SIGCONT); }
-
-void Child::kill() {
-  if (process_ == 0) return;
-  ::kill(process_, SIGKILL);
-  succeeded();
 }
 
 }  // namespace xe::gpu::test

@@ -5,13 +5,12 @@
 #include <criterion/parameterized.h>
 
 #include <array>
-#include <functional>
 #include <string>
 #include <vector>
 
+#include "../harness.hpp"
 #include "base/bytes.hpp"
 #include "base/counters.hpp"
-#include "base/unique_fd.hpp"
 #include "gpu/backing.hpp"
 #include "gpu/buffer.hpp"
 #include "gpu/copy.hpp"
@@ -22,13 +21,12 @@
 
 namespace xe::gpu::test {
 
+using namespace xe::test;
+
 using Data = std::vector<uint8_t>;
 using ze_app::counts;
 using ze_app::pattern;
 using ze_app::sim;
-
-// Chooses the simulated driver, and sets `variables`: "NAME=value NAME=value".
-void use_machine(const std::string& variables = "");
 
 // The ways in which Intel's drivers differ.
 struct Variant {
@@ -67,8 +65,6 @@ std::string cause_of(const Result<T>& result) {
   return result ? "success" : result.error().cause;
 }
 
-void expect_phrase(const std::string& text, const char* phrase);
-
 // Through the provider's copy engines.
 Status copy(const Span& to, const Span& from);
 void write(const Span& to, const Data& data);
@@ -76,58 +72,5 @@ Data read(const Span& from);
 
 // As a NIC would see the span.
 Data read_dmabuf(const Span& from);
-
-size_t open_descriptors();
-void limit_descriptors(size_t most);
-
-// Polls for up to a minute.
-bool eventually(const std::function<bool()>& holds);
-
-// One end of a pair of connected sockets.
-class Line {
- public:
-  explicit Line(int socket = -1) : socket_(socket) {}
-
-  template <class T>
-  void send(const T& value) {
-    send_bytes(&value, sizeof value);
-  }
-  template <class T>
-  T receive() {
-    T value{};
-    if (!receive_bytes(&value, sizeof value)) throw std::runtime_error("the other process ended");
-    return value;
-  }
-  void await_close() {
-    char ignored = 0;
-    receive_bytes(&ignored, 1);
-  }
-
- private:
-  void send_bytes(const void* bytes, size_t size);
-  bool receive_bytes(void* bytes, size_t size);
-
-  UniqueFd socket_;
-};
-
-// Another process. Make it before this one first uses Level Zero or the provider.
-class Child {
- public:
-  explicit Child(const std::function<void(Line&)>& body);
-  Child(const Child&) = delete;
-  Child& operator=(const Child&) = delete;
-  ~Child();
-
-  // Whether it returned without an exception, and then exited in good order.
-  bool succeeded();
-  void stop() const;
-  void resume() const;
-  void kill();
-
-  Line line;
-
- private:
-  pid_t process_ = 0;
-};
 
 }  // namespace xe::gpu::test

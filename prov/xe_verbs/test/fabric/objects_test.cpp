@@ -1,0 +1,216 @@
+// fi_getinfo, settings, addresses, queues and waiting.
+#include <criterion/criterion.h>
+#include <criterion/redirect.h>
+#include <netinet/in.h>
+#include <poll.h>
+
+#include <cstring>
+#include <thread>
+
+#include "node.hpp"
+
+using namespace xe::test;
+
+namespace {
+
+Info offer(uint32_t version, const fi_info* hints) {
+  fi_info* found = nullptr;
+  fi_getinfo(version, nullptr, nullptr, 0, hints, &found);
+  return {found, fi_freeinfo};
+}
+
+std::string redirected_stderr() {
+  std::fflush(stderr);
+  std::fclose(stderr);
+  std::string text(4096, '\0');
+  text.resize(std::fread(text.data(), 1, text.size(), cr_get_redirected_stderr()));
+  return text;
+}
+
+}  // namespace
+
+Test(objects, offers_one_unlayered_entry_that_requires_nothing) {
+  const Info hints = make_hints();
+  const Info all = offer(0, nullptr);
+  cr_assert(all && all->next == nullptr);
+  cr_expect_str_eq(all->fabric_attr->prov_name, "xe_verbs");
+  cr_expect(all->caps & FI_HMEM);
+  cr_expect_eq(all->mode, 0);
+  cr_expect_eq(all->domain_attr->mr_mode & (FI_MR_LOCAL | FI_MR_HMEM), 0);
+  cr_expect(all->ep_attr->mem_tag_format >> 63);
+
+  hints->domain_attr->mr_mode = 0;
+  const Info modeless = offer(FI_VERSION(1, 5), hints.get());
+  cr_expect_eq(modeless->domain_attr->mr_mode, 0);
+  cr_expect_eq(modeless->domain_attr->threading, FI_THREAD_DOMAIN);
+
+  const std::function<void(fi_info&)> impossible[] = {
+      [](fi_info& info) { info.ep_attr->type = FI_EP_MSG; },
+      [](fi_info& info) { info.caps |= FI_COLLECTIVE; },
+      [](fi_info& info) { info.tx_attr->inject_size = 129; },
+      [](fi_info& info) { info.tx_attr->op_flags = FI_COMMIT_COMPLETE; },
+      [](fi_info& info) { info.ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT; }};
+  for (const auto& change : impossible) {
+    const Info greedy = make_hints();
+    change(*greedy);
+    cr_expect(!offer(fi_version(), greedy.get()));
+  }
+}
+
+Test(objects, refuses_bad_settings_by_name, .init = cr_redirect_stderr) {
+  set_variables("FI_XE_VERBS_CHUNK_SIZE=12q FI_XE_VERBS_STAGING=sometimes FI_XE_VERBS_STATS=On");
+  cr_expect(!offer(fi_version(), make_hints().get()));
+  const std::string said = redirected_stderr();
+  expect_phrase(said, "FI_XE_VERBS_CHUNK_SIZE='12q' is refused: give a size from 64k to 64M");
+  expect_phrase(said, "FI_XE_VERBS_STAGING='sometimes' is refused: give auto, always or never");
+  cr_expect_eq(said.find("STATS"), std::string::npos);
+}
+
+Test(objects, names_what_is_wrong_with_an_address, .init = cr_redirect_stderr) {
+  set_variables("FI_XE_VERBS_DEVICE=none FI_XE_VERBS_LOCAL=1 FI_XE_VERBS_STATS=1");
+  {
+    Node node;
+    Name other_version = node.name();
+    other_version[1] = 9;
+    int error = 0;
+    fi_addr_t number = 0;
+    cr_expect_eq(fi_av_insert(node.av.get(), &other_version, 1, &number, FI_SYNC_ERR, &error), 0);
+    cr_expect(error == FI_EINVAL && number == FI_ADDR_NOTAVAIL);
+
+    Name elsewhere = node.name();
+    elsewhere[8] ^= 1;
+    elsewhere[16] ^= 1;
+    cr_expect_eq(fi_tinject(node.ep.get(), "", 1, node.insert(elsewhere), 0), -FI_EHOSTUNREACH);
+    cr_expect_eq(fi_tinject(node.ep.get(), "", 1, 77, 0), -FI_EINVAL);
+  }
+  const std::string said = redirected_stderr();
+  expect_phrase(said, "wire version 9");
+  expect_phrase(said, "on another node, and this process has no RDMA NIC");
+  expect_phrase(said, "address 77 is not in the address vector");
+  expect_phrase(said,
+                " rdma_bytes=0 ipc_bytes=0 eager_bytes=0 device_bounce_bytes=0 staged_bytes=0 "
+                "registrations=0");
+}
+
+Test(objects, reuses_removed_addresses_and_reports_sources) {
+  Node receiver;
+  Node first;
+  Node second;
+  fi_addr_t number = receiver.insert(first.name());
+  char byte = 0;
+  const auto source_of_message_from = [&](Node& sender) {
+    receiver.receive(&byte, 1);
+    sender.send("x", 1, sender.insert(receiver.name()));
+    sender.success();
+    return receiver.success().source;
+  };
+  cr_expect_eq(source_of_message_from(first), number);
+  cr_expect_eq(source_of_message_from(second), FI_ADDR_NOTAVAIL);
+  receiver.send("y", 1, number);
+  receiver.success();
+
+  MUST(fi_av_remove(receiver.av.get(), &number, 1, 0));
+  cr_assert_eq(receiver.insert(second.name()), number);
+  cr_expect_eq(source_of_message_from(first), FI_ADDR_NOTAVAIL);
+  cr_expect_eq(source_of_message_from(second), number);
+  receiver.send("z", 1, number);
+  second.receive(&byte, 1);
+  second.success();
+  cr_expect_eq(byte, 'z');
+  cr_expect_eq(fi_close(&receiver.av->fid), -FI_EBUSY);
+}
+
+Test(objects, finds_an_endpoint_by_node_and_service) {
+  const auto socket_names = [](fi_info& hints) {
+    hints.addr_format = FI_SOCKADDR_IN;
+    hints.caps &= ~FI_SOURCE;
+  };
+  Node server({.hints = socket_names, .service = "0"});
+  sockaddr_in bound{};
+  std::memcpy(&bound, server.name().data(), sizeof bound);
+  cr_assert_eq(ntohl(bound.sin_addr.s_addr), INADDR_LOOPBACK);
+
+  Node client;
+  fi_addr_t number = 0;
+  const std::string port = std::to_string(ntohs(bound.sin_port));
+  cr_assert_eq(fi_av_insertsvc(client.av.get(), "127.0.0.1", port.c_str(), &number, 0, nullptr), 1);
+  char byte = 0;
+  server.receive(&byte, 1);
+  client.send("s", 1, number);
+  server.success();
+  cr_expect_eq(byte, 's');
+  cr_expect_eq(fi_av_insertsvc(client.av.get(), "127.0.0.1", "70000", &number, 0, nullptr), 0);
+}
+
+Test(objects, writes_no_more_than_the_queue_format) {
+  const std::pair<fi_cq_format, size_t> formats[] = {{FI_CQ_FORMAT_CONTEXT, sizeof(fi_cq_entry)},
+                                                     {FI_CQ_FORMAT_MSG, sizeof(fi_cq_msg_entry)},
+                                                     {FI_CQ_FORMAT_DATA, sizeof(fi_cq_data_entry)}};
+  for (const auto& [format, size] : formats) {
+    Node node({.format = format});
+    std::array<uint64_t, 8> words{};
+    words.fill(UINT64_MAX);
+    MUST(fi_tsend(node.ep.get(), "", 1, nullptr, node.insert(node.name()), 5, context_of(7)));
+    cr_assert_eq(fi_cq_sread(node.cq.get(), words.data(), 1, nullptr, 60000), 1);
+    cr_expect(words[0] == 7 && words[size / 8 - 1] != UINT64_MAX && words[size / 8] == UINT64_MAX);
+  }
+}
+
+Test(objects, sleeps_until_a_message_a_signal_or_the_timeout) {
+  Node node({.wait = FI_WAIT_FD});
+  fi_cq_tagged_entry entry{};
+  cr_expect_eq(fi_cq_sread(node.cq.get(), &entry, 1, nullptr, 10), -FI_EAGAIN);
+  MUST(fi_cq_signal(node.cq.get()));
+  cr_expect_eq(fi_cq_sread(node.cq.get(), &entry, 1, nullptr, -1), -FI_EAGAIN);
+
+  // A lost wake-up would cost a second each time, and the test its time limit.
+  constexpr int kRounds = 200;
+  std::thread peer([name = node.name()] {
+    Node sender;
+    const fi_addr_t to = sender.insert(name);
+    for (int i = 0; i < kRounds; ++i) {
+      const iovec range{&i, sizeof i};
+      const fi_msg_tagged message{&range, nullptr, 1, to, 0, 0, nullptr, 0};
+      sender.post([&] { return fi_tsendmsg(sender.ep.get(), &message, FI_DELIVERY_COMPLETE); });
+      sender.success();
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+  });
+  pollfd wanted{-1, POLLIN, 0};
+  MUST(fi_control(&node.cq->fid, FI_GETWAIT, &wanted.fd));
+  fid* queue = &node.cq->fid;
+  const auto end = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  for (int i = 0, got = -1; i < kRounds; ++i) {
+    node.receive(&got, sizeof got);
+    while (fi_cq_read(node.cq.get(), &entry, 1) != 1) {
+      if (fi_trywait(node.fabric.get(), &queue, 1) == 0) cr_assert_eq(::poll(&wanted, 1, 60000), 1);
+    }
+    cr_assert(got == i && std::chrono::steady_clock::now() < end);
+  }
+  peer.join();
+}
+
+Test(objects, progresses_by_itself_when_asked_to) {
+  Data target = pattern(300 * kKi, 1);
+  Name name{};
+  uint64_t key = 0;
+  std::unique_ptr<Node> passive;
+  Owned<fid_mr> region;
+  // Made on another thread, so that this one never polls it.
+  std::thread([&] {
+    passive = std::make_unique<Node>(Options{
+        .hints = [](fi_info& hints) { hints.domain_attr->data_progress = FI_PROGRESS_AUTO; }});
+    region = passive->expose(target.data(), target.size());
+    name = passive->name();
+    key = fi_mr_key(region.get());
+  }).join();
+  Node node;
+  const fi_addr_t peer = node.insert(name);
+  Data got(target.size());
+  node.post([&] {
+    return fi_read(node.ep.get(), got.data(), got.size(), nullptr, peer, address_of(target.data()),
+                   key, nullptr);
+  });
+  node.success();
+  cr_expect(got == target);
+}
