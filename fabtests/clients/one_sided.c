@@ -47,7 +47,9 @@ static void atomics(MPI_Win window) {
     MPI_Win_flush(0, window);
     totals[0] += old;
   }
-  MPI_Compare_and_swap(&mine, &zero, &old, MPI_LONG, 0, AT(swapped), window);
+  /* Open MPI 4.1's OFI BTL crashes, before it calls the provider, on a swap in one's own window. */
+  old = -1;
+  if (rank != 0) MPI_Compare_and_swap(&mine, &zero, &old, MPI_LONG, 0, AT(swapped), window);
   MPI_Win_unlock_all(window);
   totals[1] = old == 0;
 

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154 # fabtests/upstream/run sets provider and here.
+# shellcheck shell=bash disable=SC2154 # fabtests/upstream/run sets provider, link and here.
 # How each kind of fabtest is started. Each function takes the test's command line.
 
 readonly ENOSYS=38 ENODATA=61
@@ -45,8 +45,14 @@ serve_and_call() {
   fi
 }
 
+# Left alone, the benchmarks run these sizes but clear a gigabyte of buffers for larger ones.
+# The last is smaller over verbs, which are emulated.
 two_sided() {
-  local both=("$@" -p "$provider" -s 127.0.0.1)
+  local both=("$@" -p "$provider" -s 127.0.0.1) largest=1048576
+  [[ $link == local ]] || largest=131072
+  if [[ $1 =~ pingpong|_bw|unmap_mem && $* != *' -S '* ]]; then
+    both+=(-S "l:64,256,1024,4096,65536,$largest")
+  fi
   serve_and_call "${both[@]}" -- "${both[@]}" 127.0.0.1
 }
 
