@@ -65,7 +65,7 @@ def statistics:
 def series:
   group_by([.row, case, .contender]) | map(
     . as $readings | .[0]
-    | {row, contender, library, case: case, main_figure: main_figure,
+    | {row, contender, library, smoke, case: case, main_figure: main_figure,
        on: (if .gpu then (if .simulated then "simulator: " else "" end) + .gpu
             elif .link == "node-local" then "host memory" else .link end),
        figures: ((keys_unsorted - (case | keys) | map(select($readings[0][.] | numbers))) as $names
@@ -79,7 +79,7 @@ def judge($all):
       $all[] | select(.row == $target.row and (.contender | test("^(\($pattern))$")))
       | select(.case + ($target.where // {}) == .case)
       | ($target.figure // .main_figure) as $figure | select(.figures[$figure])
-      | {contender, case, on, $figure} + .figures[$figure];
+      | {contender, case, on, smoke, $figure} + .figures[$figure];
     [readings(.ours // "xe_verbs|xe_verbs-verbs|glue") as $ours
      | ([readings(.peers // .beside // "") | select(.case == $ours.case)] | min_by($worse * .median))
        as $peer
@@ -89,6 +89,7 @@ def judge($all):
   | ($cases | max_by($worse * .judged)) as $worst
   | {row, measure, at_most, at_least, relative: has("peers"), cases: ($cases | length)} + $worst
   | .verdict = if $worst == null then "not measured"
+               elif $worst.ours.smoke == "yes" then "smoke run"
                elif $worse * ($worst.judged - (.at_most // .at_least)) <= 1e-9 then "met"
                else "missed" end;
 
