@@ -19,11 +19,6 @@ class Arrival final : public Sink {
         header_(header),
         size_(size) {}
 
-  // A payload that has arrived needs nothing more of the peer.
-  void on_lost(const Error& why) override {
-    if (header_.flags & wire::kAnnounced) Sink::on_lost(why);
-  }
-
  private:
   void ended(const Status& status) override {
     receiver_.complete(receive_, peer(), header_, size_, status);

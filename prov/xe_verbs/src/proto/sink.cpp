@@ -20,6 +20,7 @@ void Sink::begin(uint32_t source, const wire::Header& header, Bytes carriage) {
   wanted_ = std::min<uint64_t>(wire::carried_size(header, carriage), memory_.size());
   if (failure_ || wanted_ == 0) return end_if_done();
   if (!(header.flags & wire::kAnnounced)) {
+    has_all_bytes_ = true;
     take_inline(carriage.first(wanted_));
   } else if (peer().loss()) {
     failure_ = peer().loss();
@@ -143,6 +144,10 @@ bool Sink::close_if_done(Piece& piece) {
         wire::text_payload(piece.reason));
   }
   return true;
+}
+
+void Sink::on_lost(const Error& why) {
+  if (!has_all_bytes_) give_up(why);
 }
 
 void Sink::give_up(const Error& why) {

@@ -14,7 +14,7 @@ class Sink : public Task {
  public:
   void advance() override;
   bool on_packet(const wire::Header& header, Bytes payload) override;
-  void on_lost(const Error& why) override { give_up(why); }
+  void on_lost(const Error& why) override;
 
   // Takes what a validated packet carries or announces, as far as it fits. `source` is the peer's
   // task, which is told of the end; zero if it has none.
@@ -79,6 +79,7 @@ class Sink : public Task {
   Memory memory_;
   uint32_t source_ = 0;
   bool begun_ = false;
+  bool has_all_bytes_ = false;  // They came inline, so nothing more is needed of the peer.
   uint64_t wanted_ = 0;
   uint64_t unplaced_ = 0;
   // How far down the ways of landing this transfer has had to go, for the segment in hand, and why.
