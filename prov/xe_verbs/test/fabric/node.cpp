@@ -58,8 +58,10 @@ Node::Node(const Options& options) {
   MUST(fi_ep_bind(ep.get(), &cq->fid, FI_TRANSMIT | FI_RECV | options.bind_flags));
   if (options.before_enable) options.before_enable(*this);
   MUST(fi_enable(ep.get()));
-  nodes.push_back(this);
+  move_here();
 }
+
+void Node::move_here() { nodes.push_back(this); }
 
 Node::~Node() { std::erase(nodes, this); }
 

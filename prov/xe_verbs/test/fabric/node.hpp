@@ -69,6 +69,8 @@ struct Node {
   // Swaps names with the process at the other end of the line.
   fi_addr_t meet(Line& line) const;
 
+  // From now on the calling thread polls it. The thread that made it must have ended.
+  void move_here();
   // Moves what the queue has to `entries`.
   void poll();
   // These poll every Node of the thread, and throw after a minute.

@@ -1,0 +1,219 @@
+// Verified messages of mixed size and kind between two processes, on several threads, with buffers
+// freed at random and faults injected. XE_SOAK_MESSAGES and XE_SOAK_SEED set the run.
+#include <atomic>
+#include <optional>
+#include <random>
+#include <thread>
+
+#include "node.hpp"
+
+using namespace xe::test;
+using ze_app::sim;
+
+namespace {
+
+constexpr uint32_t kThreads = 2;
+constexpr size_t kWindow = 16;
+
+uint64_t number_from(const char* variable, uint64_t fallback) {
+  const char* text = std::getenv(variable);
+  return text != nullptr ? std::stoull(text) : fallback;
+}
+
+// Both ends work out a message from its stream and number.
+Data message_for(uint64_t stream, uint64_t number) {
+  const uint64_t mix = (stream * 0x100000001 + number) * 0x9e3779b97f4a7c15;
+  const uint64_t rarity = (mix >> 20) % 2000;
+  size_t most = 160;
+  if (rarity < 200) most = 9 * kKi;
+  if (rarity < 20) most = 70 * kKi;
+  if (rarity < 1) most = 700 * kKi;
+  return pattern((mix >> 40) % most, static_cast<uint32_t>(mix >> 8));
+}
+
+// One thread's endpoint, which sends a stream to its twin in the other process and receives one.
+class Worker {
+ public:
+  Worker(Node& node, uint64_t sent_stream, uint64_t received_stream, uint64_t count)
+      : node_(node), streams_{sent_stream, received_stream}, count_(count), random_(sent_stream) {}
+
+  void run() {
+    for (size_t i = 0; i < slots_.size(); ++i) start(i);
+    while (ended_ < 2 * count_) {
+      const auto index = address_of(node_.success().op_context);
+      Slot& slot = slots_[index];
+      if (index >= kWindow) REQUIRE(slot.buffer->read(slot.data.size()) == slot.data);
+      ++ended_;
+      start(index);
+    }
+  }
+
+ private:
+  struct Slot {
+    std::optional<Buffer> buffer;
+    Data data;
+  };
+
+  // The first kWindow slots send, and the rest receive.
+  void start(size_t index) {
+    const bool receives = index >= kWindow;
+    if (started_[receives] == count_) return;
+    const uint64_t number = started_[receives]++;
+    Slot& slot = slots_[index];
+    slot.data = message_for(streams_[receives], number);
+    if (!slot.buffer || slot.buffer->size() < slot.data.size() || random_() % 64 == 0) {
+      reallocate(slot);
+    }
+    if (receives) {
+      const fi_addr_t source = random_() % 4 == 0 ? FI_ADDR_UNSPEC : 0;
+      return node_.receive(slot.buffer->get(), slot.buffer->size(), source, number,
+                           context_of(index));
+    }
+    slot.buffer->write(slot.data);
+    node_.send(slot.buffer->get(), slot.data.size(), 0, number, context_of(index));
+  }
+
+  void reallocate(Slot& slot) {
+    const auto kind = static_cast<Buffer::Kind>(random_() % 8 == 0 ? random_() % 5 : 0);
+    const size_t size = slot.data.size() + random_() % 300;
+    slot.buffer.reset();
+    // The injected faults fail the application's own allocations too.
+    for (int tries = 0; !slot.buffer; ++tries) {
+      try {
+        slot.buffer.emplace(&gpu_, kind, size);
+      } catch (const std::runtime_error&) {
+        if (tries == 100) throw;
+      }
+    }
+  }
+
+  Node& node_;
+  ze_app::Gpu gpu_;
+  std::array<Slot, 2 * kWindow> slots_;
+  std::array<uint64_t, 2> streams_;
+  std::array<uint64_t, 2> started_{};
+  uint64_t ended_ = 0;
+  uint64_t count_;
+  std::mt19937 random_;
+};
+
+// Faults that the provider has to survive without an error: imports, exports and allocations that
+// fail, and mappings that are refused. The other process is also stopped now and then.
+void inject_faults(const std::atomic<uint32_t>& running, uint64_t seed, const Child* other) {
+  std::mt19937 random(seed);
+  while (running != 0) {
+    const std::string nth = std::to_string(1 + random() % 3);
+    sim().set("XE_SIM_FAIL",
+              ((random() % 2 ? "zeMemAllocDevice:" : "zeMemGetIpcHandle:") + nth).c_str());
+    sim().set("XE_SIM_MAPPINGS", random() % 4 == 0 ? "refuse" : "allow");
+    const bool stops = other != nullptr && random() % 16 == 0;
+    if (stops) other->stop();
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    if (stops) other->resume();
+  }
+  sim().set("XE_SIM_FAIL", "");
+}
+
+void play(Line& line, uint64_t side, const Child* other) {
+  const uint64_t seed = number_from("XE_SOAK_SEED", 1);
+  const uint64_t count =
+      number_from("XE_SOAK_MESSAGES", over_verbs() ? 1000 : 20000) / kThreads / 2;
+  std::vector<std::unique_ptr<Node>> nodes(kThreads);
+  for (auto& node : nodes) {
+    // Made aside, so that each is polled by its own worker alone.
+    std::thread([&] { node = std::make_unique<Node>(); }).join();
+    node->meet(line);
+  }
+  std::atomic<uint32_t> running{kThreads};
+  {
+    std::vector<std::jthread> workers;
+    workers.reserve(kThreads);
+    for (uint64_t i = 0; i < kThreads; ++i) {
+      workers.emplace_back([&, i] {
+        const uint64_t pair = 2 * (seed * kThreads + i);
+        nodes[i]->move_here();
+        Worker(*nodes[i], pair + side, pair + 1 - side, count).run();
+        poll_until([&] { return nodes[i]->traffic().pending == 0; });
+        --running;
+      });
+    }
+    inject_faults(running, seed + side, other);
+  }
+  for (const auto& node : nodes) {
+    REQUIRE(node->traffic().sent == count && node->traffic().received == count &&
+            node->entries.empty());
+  }
+  line.send(true);
+  line.receive<bool>();
+}
+
+// A driver that pools and recycles keeps descriptors and mappings of its own for that storage.
+void play_and_leak_nothing(Line& line, uint64_t side, const Child* other,
+                           bool driver_keeps_storage) {
+  const size_t before = open_descriptors();
+  play(line, side, other);
+  // The service thread, the export server and the NIC keep a few descriptors for the process, and
+  // the device keeps the sample that peers test their copies on.
+  constexpr size_t kLasting = 12;
+  xe_sim_counts left{};
+  const bool clean = eventually([&] {
+    left = ze_app::counts();
+    const bool let_go = left.live_mappings == 0 && open_descriptors() <= before + kLasting;
+    return left.live_allocations <= 1 && left.live_imports + left.pending == 0 &&
+           (let_go || driver_keeps_storage);
+  });
+  if (clean) return;
+  std::fprintf(stderr, "left: %lu allocations, %lu imports, %lu mappings, %zu descriptors\n",
+               left.live_allocations, left.live_imports, left.live_mappings,
+               open_descriptors() - before);
+  REQUIRE(clean);
+}
+
+void soak(const std::string& profile, bool driver_keeps_storage) {
+  use_machine(profile + " FI_XE_VERBS_CACHE_IDLE=200ms FI_XE_VERBS_CACHE_ENTRIES=16" +
+              " FI_XE_VERBS_CHUNK_SIZE=128k FI_XE_VERBS_EAGER_CREDIT=48k");
+  Child child([&](Line& line) { play_and_leak_nothing(line, 0, nullptr, driver_keeps_storage); });
+  play_and_leak_nothing(child.line, 1, &child, driver_keeps_storage);
+  cr_expect(child.succeeded());
+}
+
+}  // namespace
+
+Test(soak, on_max) { soak("XE_SIM_PROFILE=max", false); }
+Test(soak, on_battlemage) { soak("XE_SIM_PROFILE=battlemage", true); }
+Test(soak, on_a_driver_that_only_compresses) {
+  soak("XE_SIM_PROFILE=battlemage XE_SIM_POOLING=0 XE_SIM_RECYCLING=0", false);
+}
+
+// One endpoint, and one queue, for all of them.
+Test(soak, eight_threads_share_an_endpoint) {
+  use_machine("XE_SIM_PROFILE=battlemage");
+  Node node({.hints = [](fi_info& hints) { hints.domain_attr->threading = FI_THREAD_SAFE; },
+             .wait = FI_WAIT_UNSPEC});
+  node.insert(node.name());
+  std::vector<std::jthread> threads;
+  threads.reserve(8);
+  for (uint32_t tag = 0; tag < 8; ++tag) {
+    threads.emplace_back([&node, tag] {
+      const ze_app::Gpu gpu;
+      for (uint32_t round = 0; round < (over_verbs() ? 3 : 20); ++round) {
+        const Data data = pattern(100 + 3000 * round, tag + 8 * round);
+        Buffer from(&gpu, Buffer::device, data.size());
+        Buffer to(&gpu, Buffer::device, data.size());
+        from.write(data);
+        std::atomic<int> ends{0};
+        node.receive(to.get(), data.size(), 0, tag, &ends);
+        node.send(from.get(), data.size(), 0, tag, &ends);
+        while (ends < 2) {
+          fi_cq_tagged_entry entry{};
+          const ssize_t got = fi_cq_sread(node.cq.get(), &entry, 1, nullptr, 1);
+          REQUIRE(got != -FI_EAVAIL);
+          if (got == 1) ++*static_cast<std::atomic<int>*>(entry.op_context);
+        }
+        REQUIRE(to.read() == data);
+      }
+    });
+  }
+  threads.clear();
+  cr_expect_eq(ze_app::counts().violations, 0);
+}
