@@ -66,7 +66,8 @@ void get_properties(ze_device_handle_t handle, ze_device_properties_t* propertie
   uuid.function = device->pci.function;
   uuid.tile = device->tile + 1;
   std::memcpy(out.uuid.id, &uuid, sizeof out.uuid.id);
-  std::snprintf(out.name, sizeof out.name, "Simulated Xe (%s)", xe2 ? "battlemage" : "max");
+  std::snprintf(out.name, sizeof out.name, "Simulated Xe (%s)%s", xe2 ? "battlemage" : "max",
+                settings().cuda ? " on CUDA" : "");
 }
 
 void get_compute(ze_device_handle_t, ze_device_compute_properties_t* properties) {

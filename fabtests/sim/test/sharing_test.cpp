@@ -55,6 +55,7 @@ bool opens_by_replaced_fd() {
 }
 
 bool import_consumes_fd() {
+  need_host_backing();
   const Gpu gpu;
   auto memory = filled(gpu, 100, 1);
   const int fd = fcntl(export_fd(gpu, memory.get()), F_DUPFD, 500);
