@@ -85,7 +85,12 @@ Result<Datagram> receive_datagram(int socket, std::span<std::byte> buffer) {
   iovec vector{buffer.data(), buffer.size()};
   Control control;
   msghdr message{nullptr, 0, &vector, 1, control.bytes.data(), control.bytes.size(), 0};
-  const ssize_t size = ::recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
+  ssize_t size = ::recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
+  if (size == 0) {
+    // Linux looks at the queue and then for a close, so it misses a datagram that came with one.
+    message.msg_controllen = control.bytes.size();
+    size = ::recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
+  }
   if (size < 0) return fail_call("recvmsg");
   Datagram datagram{static_cast<size_t>(size), {}};
   for (cmsghdr* part = CMSG_FIRSTHDR(&message); part != nullptr;
