@@ -101,12 +101,13 @@ void every_type(const Arguments&) {
 // resident BYTES: each collective leaves its data on the devices, and opens no handle when warm.
 void resident(const Arguments& arguments) {
   const size_t bytes = std::stoul(arguments.at(0));
-  const bool exact = !on_one_node();
+  const bool spans_nodes = !on_one_node();
   // The provider checks peer access with a few bytes of its own at first use.
-  run({.count = 1024, .exact = exact});
+  run({.count = 1024, .exact = spans_nodes});
   for (int collective = 0; collective < kCollectives; collective++) {
-    Trial trial{
-        .collective = static_cast<Collective>(collective), .root = size_of() - 1, .exact = exact};
+    Trial trial{.collective = static_cast<Collective>(collective),
+                .root = size_of() - 1,
+                .exact = spans_nodes};
     const bool whole =
         trial.collective <= Collective::reduce || trial.collective == Collective::bcast;
     trial.count = bytes / sizeof(float) / (whole ? 1 : size_of());
@@ -119,6 +120,8 @@ void resident(const Arguments& arguments) {
       require(ze_app::bytes_through_host(counts) == 0,
               fmt::format("collective {} moved {} bytes through the host", collective,
                           ze_app::bytes_through_host(counts)));
+      // Between nodes the others' messages may take any of the provider's bounce buffers.
+      if (spans_nodes && trial.collective != Collective::allreduce) continue;
       require(!warm || (counts.imports == 0 && counts.exports == 0 && counts.allocations == 0),
               fmt::format("warm collective {} made {} imports, {} exports and {} allocations",
                           collective, counts.imports, counts.exports, counts.allocations));
