@@ -45,13 +45,17 @@ serve_and_call() {
   fi
 }
 
-# Left alone, the benchmarks run these sizes but clear a gigabyte of buffers for larger ones.
-# The last is smaller over verbs, which are emulated.
+# Left alone, the programs run these sizes but clear a gigabyte of buffers for larger ones.
+# The largest is smaller over verbs, which are emulated.
 two_sided() {
   local both=("$@" -p "$provider" -s 127.0.0.1) largest=1048576
   [[ $link == local ]] || largest=131072
   if [[ $1 =~ pingpong|_bw|unmap_mem && $* != *' -S '* ]]; then
     both+=(-S "l:64,256,1024,4096,65536,$largest")
+  elif [[ $1 == fi_inject_test ]]; then
+    both+=(-S 1024)
+  elif [[ $1 == fi_multi_ep ]]; then
+    both+=(-S 256)
   fi
   serve_and_call "${both[@]}" -- "${both[@]}" 127.0.0.1
 }
