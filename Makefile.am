@@ -30,6 +30,7 @@ include prov/xe_verbs/test/ib/Makefile.include
 include prov/xe_verbs/tools/Makefile.include
 include mpi_glue/Makefile.include
 include mpi_glue/kernels/Makefile.include
+include mpi_glue/examples/Makefile.include
 include mpi_glue/tools/Makefile.include
 include fabtests/sim/Makefile.include
 include fabtests/vm/Makefile.include

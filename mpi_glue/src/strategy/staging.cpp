@@ -70,14 +70,8 @@ std::vector<Data> joined(const void* address, const Pieces& pieces) {
   return parts;
 }
 
-}  // namespace
-
-void admit_staging(size_t bytes, const char* reason) {
-  if (bytes > kEagerLimit) require(checked(ops().admit_staging(bytes, reason)));
-}
-
-void stage(Call& call, Address address, const Pieces& pieces, Access access, const char* reason) {
-  if (!on_device(address.get(), pieces)) return;
+void mirror_on_host(Call& call, Address address, const Pieces& pieces, Access access,
+                    const char* reason) {
   const auto mirror = std::make_shared<const Mirror>(joined(address.get(), pieces));
   address.set(mirror->image_of(address.get()));
   call.before([=] {
@@ -87,9 +81,45 @@ void stage(Call& call, Address address, const Pieces& pieces, Access access, con
   if (access != Access::read) call.after([=](auto&) { mirror->write_back(); });
 }
 
+}  // namespace
+
+void admit_staging(size_t bytes, const char* reason) {
+  if (bytes > kEagerLimit) require(checked(ops().admit_staging(bytes, reason)));
+}
+
+void stage(Call& call, Address address, const Pieces& pieces, Access access, const char* reason) {
+  if (on_device(address.get(), pieces)) mirror_on_host(call, address, pieces, access, reason);
+}
+
 void stage(Call& call, const Buffer& buffer, Access access, const char* reason) {
   if (!buffer.plausible()) return;
   stage(call, buffer.address, {{0, buffer.count[0], buffer.type}}, access, reason);
+}
+
+void stage_for_file(Call& call, const Buffer& buffer, Access access) {
+  if (!buffer.plausible()) return;
+  const Data data = buffer.data();
+  // The kernel refuses a device address even for no bytes.
+  static constinit std::byte nothing{};
+  if (data.bytes() == 0) return buffer.address.set(&nothing);
+  if (buffer.on_device() || classify(data.begin()).kind == FI_XE_VERBS_SHARED_USM) {
+    mirror_on_host(call, buffer.address, {{0, data.count, buffer.type}}, access, "MPI-IO");
+  }
+}
+
+void stage_packed(Call& call, const Buffer& buffer, Access access, const char* reason) {
+  if (!buffer.plausible()) return;
+  const bool device = buffer.on_device();
+  if (!device && is_plain(buffer.type)) return;
+  const Data data = buffer.data();
+  if (!device && data.contiguous()) return buffer.become_bytes(call, data.begin(), data.bytes());
+  const Scratch packed = device ? pinned_scratch(data.bytes()) : scratch_on(nullptr, data.bytes());
+  buffer.become_bytes(call, packed.get(), data.bytes());
+  call.before([=] {
+    if (device) admit_staging(data.bytes(), reason);
+    if (access == Access::read) pack(data, packed.get());
+  });
+  if (access == Access::write) call.after([=](auto&) { unpack(packed.get(), data.bytes(), data); });
 }
 
 void partitioned(Call& call, const Buffer& partition, int partitions, Access access) {

@@ -16,9 +16,11 @@ void admit_staging(size_t bytes, const char* reason);
 void stage(Call& call, Address address, const Pieces& pieces, Access access, const char* reason);
 void stage(Call& call, const Buffer& buffer, Access access, const char* reason);
 
-inline void stage_for_file(Call& call, const Buffer& buffer, Access access) {
-  stage(call, buffer, access, "MPI-IO");
-}
+// The copy is packed, and is also made of noncontiguous host data. `access` is read or write.
+void stage_packed(Call& call, const Buffer& buffer, Access access, const char* reason);
+
+// Shared USM too: it migrates on a page fault, which a system call does not cause.
+void stage_for_file(Call& call, const Buffer& buffer, Access access);
 
 // Each partition is copied when it is ready, or has arrived.
 void partitioned(Call& call, const Buffer& partition, int partitions, Access access);

@@ -82,6 +82,22 @@ void access_indirectly(Call& call, Window& window, const Target& target, const O
   target.rank = MPI_PROC_NULL;
 }
 
+void transfer(Call& call, const Buffer& own, const Target& target, Access access) {
+  const auto window = window_of(target);
+  if (!window) return;
+  const bool puts = access == Access::read;
+  if (window->is_direct(target) && (is_plain(own.type) || own.on_device())) {
+    puts ? send_directly(call, own) : receive_directly(call, own, Arrival::whole);
+  } else if (window->device) {
+    return access_indirectly(call, *window, target, {puts ? &own : nullptr, puts ? nullptr : &own},
+                             puts ? MPI_REPLACE : MPI_NO_OP, false);
+  } else if ((window->registered && !call.is_blocking()) || own.on_device()) {
+    // Host data too: over libfabric, MPICH 4.3 crashes if it has to pack for MPI_Rput or MPI_Rget.
+    stage_packed(call, own, access, kOneSided);
+  }
+  defer(call, target.rank);
+}
+
 }  // namespace
 
 int create_window(const char* name, void* base, MPI_Aint size, MPI_Aint unit, MPI_Comm comm,
@@ -121,26 +137,11 @@ int free_window(MPI_Win* win) {
 }
 
 void put(Call& call, const Buffer& origin, const Target& target) {
-  const auto window = window_of(target);
-  if (!window) return;
-  // MPICH packs a noncontiguous host origin itself, and then may choose active messages.
-  if (window->is_direct(target) &&
-      (!window->device || is_plain(origin.type) || origin.on_device())) {
-    send_directly(call, origin);
-    return defer(call, target.rank);
-  }
-  access_indirectly(call, *window, target, {.origin = &origin}, MPI_REPLACE, false);
+  transfer(call, origin, target, Access::read);
 }
 
 void get(Call& call, const Buffer& result, const Target& target) {
-  const auto window = window_of(target);
-  if (!window) return;
-  if (window->is_direct(target) &&
-      (!window->device || is_plain(result.type) || result.on_device())) {
-    receive_directly(call, result, Arrival::whole);
-    return defer(call, target.rank);
-  }
-  access_indirectly(call, *window, target, {.result = &result}, MPI_NO_OP, false);
+  transfer(call, result, target, Access::write);
 }
 
 void accumulate(Call& call, const Buffer& origin, const std::optional<Buffer>& result,

@@ -1,0 +1,65 @@
+// usage: differential heap|mixed SEED STEPS MAX_BYTES RECORD
+//
+// Runs random MPI operations and writes their results to RECORD.<rank>. A run on the heap without
+// the glue and a run on mixed kinds of memory with it must write the same.
+#include <array>
+#include <memory>
+#include <thread>
+
+#include "step.hpp"
+
+namespace test {
+namespace {
+
+// MPICH's own transports spin, which takes minutes with more ranks than cores.
+void yield_while_waiting([[maybe_unused]] bool& finished) {
+#ifdef MPIX_STREAM_NULL
+  MPIX_Async_start(
+      [](MPIX_Async_thing thing) -> int {
+        std::this_thread::yield();
+        return *static_cast<bool*>(MPIX_Async_get_state(thing)) ? MPIX_ASYNC_DONE
+                                                                : MPIX_ASYNC_NOPROGRESS;
+      },
+      &finished, MPIX_STREAM_NULL);
+#endif
+}
+
+void run_steps(bool mixed, uint64_t seed, int steps, int max_bytes, const std::string& path) {
+  std::deque<ze_app::Gpu> gpus;
+  if (mixed) {
+    for (auto* device : ze_app::devices()) gpus.emplace_back(device);
+  }
+  const std::string name = path + "." + std::to_string(rank_in());
+  const std::unique_ptr<FILE, int (*)(FILE*)> record(std::fopen(name.c_str(), "w"), std::fclose);
+  EXPECT(record != nullptr);
+
+  const std::array kinds{exchange_messages, exchange_messages, exchange_messages, send_and_receive,
+                         send_partitions,   provoke_errors,    run_collective,    run_collective,
+                         run_collective,    run_collective,    run_collective,    run_collective,
+                         access_window,     access_window,     work_locally,      use_file};
+  const Communicators comms;
+  std::mt19937_64 seeds(seed);
+  for (int i = 0; i < steps; ++i) {
+    Step step(seeds(), max_bytes, gpus, comms, path + "-file", record.get());
+    step.note(i);
+    kinds[step.below(kinds.size())](step);
+    step.finish();
+  }
+  if (mixed) EXPECT(ze_app::counts().violations == 0);
+}
+
+}  // namespace
+}  // namespace test
+
+int main(int argc, char** argv) {
+  return test::run_rank([&] {
+    MPI_Init(&argc, &argv);
+    EXPECT(argc == 6);
+    const bool mixed = std::string(argv[1]) == "mixed";
+    bool finished = false;
+    if (!mixed) test::yield_while_waiting(finished);
+    test::run_steps(mixed, std::stoull(argv[2]), std::stoi(argv[3]), std::stoi(argv[4]), argv[5]);
+    finished = true;
+    MPI_Finalize();
+  });
+}
