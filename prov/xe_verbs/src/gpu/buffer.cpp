@@ -15,13 +15,17 @@ namespace {
 struct PinnedPages {
   ~PinnedPages() {
     for (const Driver* driver : pinned_by) {
-      call_driver(driver->unpin_host, driver->handle, mapping.data());
+      call_driver(driver->unpin_host, driver->handle, pages->address);
     }
   }
 
+  Buffer pages;
+  std::vector<const Driver*> pinned_by;
+};
+
+struct Pages {
   Mapping mapping;
   Span span;
-  std::vector<const Driver*> pinned_by;
 };
 
 struct HostUsm {
@@ -65,15 +69,23 @@ Result<Buffer> allocate_pinned(size_t size) {
   }
   auto mapping = Mapping::anonymous(size);
   if (!mapping) return fail(mapping);
-  const auto pages = std::make_shared<PinnedPages>();
+  const auto pages = std::make_shared<Pages>();
   pages->mapping = std::move(*mapping);
   pages->span = host_span(pages->mapping.data(), size);
+  return pin(Buffer(pages, &pages->span));
+}
+
+Buffer pin(Buffer pages) {
+  const auto pinned = std::make_shared<PinnedPages>();
+  pinned->pages = std::move(pages);
+  const Span& span = *pinned->pages;
   // A driver that declines still copies to and from the pages, only more slowly.
   for (const Driver* driver : drivers()) {
-    const auto result = call_driver(driver->pin_host, driver->handle, pages->span.address, size);
-    if (result == ZE_RESULT_SUCCESS) pages->pinned_by.push_back(driver);
+    if (driver->pin_host == nullptr) continue;
+    const auto result = call_driver(driver->pin_host, driver->handle, span.address, span.size);
+    if (result == ZE_RESULT_SUCCESS) pinned->pinned_by.push_back(driver);
   }
-  return Buffer(pages, &pages->span);
+  return {pinned, &span};
 }
 
 }  // namespace xe::gpu

@@ -20,4 +20,7 @@ Result<Buffer> allocate_exportable(Device& device, size_t size);
 // another process can read. Plain memory on a machine with no GPU.
 Result<Buffer> allocate_pinned(size_t size);
 
+// The same pages, which copy engines reach at full speed while the result is referred to.
+Buffer pin(Buffer pages);
+
 }  // namespace xe::gpu

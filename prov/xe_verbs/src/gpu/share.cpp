@@ -16,8 +16,8 @@ enum class Sort : uint64_t { device_memory = 0x3176'6564'6578, segment = 0x3167'
 struct Handle {
   Sort sort;
   Ticket ticket;
-  uint64_t offset;
-  Uuid owner;  // Not an index: each process may see its own selection of GPUs.
+  uint64_t offset;  // For a segment, its size.
+  Uuid owner;       // Not an index: each process may see its own selection of GPUs.
 };
 static_assert(sizeof(Handle) <= sizeof(SharedHandle));
 static_assert(std::has_unique_object_representations_v<Handle>);
@@ -103,6 +103,10 @@ struct Segment final : Cached {
   std::shared_ptr<Offer> offer;
 };
 
+struct PinnedSegment final : Cached {
+  Buffer memory;
+};
+
 Result<std::shared_ptr<Segment>> attach_segment(int fd, size_t size) {
   auto mapping = map_segment(fd, size);
   if (!mapping) return fail(mapping);
@@ -158,7 +162,7 @@ Result<SharedSegment> create_shared_segment(size_t size) {
   if (!offer) return fail(offer);
   segment->offer = std::move(*offer);
   return SharedSegment{Buffer(segment, &segment->span),
-                       pack({Sort::segment, segment->offer->ticket(), 0, {}})};
+                       pack({Sort::segment, segment->offer->ticket(), size, {}})};
 }
 
 Result<Buffer> open_shared_segment(const SharedHandle& packed, size_t size) {
@@ -169,6 +173,21 @@ Result<Buffer> open_shared_segment(const SharedHandle& packed, size_t size) {
   const auto segment = attach_segment(delivery->descriptors.front().get(), size);
   if (!segment) return fail(segment);
   return Buffer(*segment, &(*segment)->span);
+}
+
+Result<Buffer> open_pinned_segment(const SharedHandle& packed) {
+  const auto handle = unpack(packed, Sort::segment);
+  if (!handle) return fail(handle);
+  const IdleCache::Key key{nullptr, handle->ticket.secret};
+  auto segment = imports().find<PinnedSegment>(key);
+  if (!segment) {
+    const auto opened = open_shared_segment(packed, handle->offset);
+    if (!opened) return fail(opened);
+    segment = std::make_shared<PinnedSegment>();
+    segment->memory = pin(*opened);
+    (void)imports().insert(key, segment);
+  }
+  return Buffer(segment, segment->memory.get());
 }
 
 }  // namespace xe::gpu

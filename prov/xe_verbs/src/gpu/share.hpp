@@ -38,4 +38,8 @@ Result<SharedSegment> create_shared_segment(size_t size);
 // FI_EAGAIN as for open_shared.
 Result<Buffer> open_shared_segment(const SharedHandle& handle, size_t size);
 
+// The whole segment, for one that is copied from again and again: pinned, and cached as imports
+// are.
+Result<Buffer> open_pinned_segment(const SharedHandle& handle);
+
 }  // namespace xe::gpu

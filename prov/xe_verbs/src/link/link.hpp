@@ -6,6 +6,7 @@
 
 #include "base/bytes.hpp"
 #include "base/error.hpp"
+#include "gpu/share.hpp"
 #include "gpu/span.hpp"
 #include "wire/address.hpp"
 #include "wire/header.hpp"
@@ -76,6 +77,12 @@ class Channel {
   // Lets this peer read `memory`, of at most kLargestWindow bytes. Never fails with FI_EAGAIN,
   // connected or not. A failure's cause is a fixed phrase, fit for admit_staging.
   virtual Result<Exposure> expose(const gpu::Span& memory) = 0;
+
+  // The same for the start of a shared segment, which a peer on this node can map.
+  virtual Result<Exposure> expose_segment(const gpu::Span& memory,
+                                          const gpu::SharedHandle& /*segment*/) {
+    return expose(memory);
+  }
 
   // Fills `into` from `from`, starting `offset` bytes in. The caller has checked the range, which
   // is not empty. When the read ends, the bytes are visible to the CPU and to the GPU.

@@ -17,29 +17,40 @@ size_t shelf_size(size_t size) {
   return std::bit_ceil(std::max<size_t>(size, settings().chunk_size));
 }
 
+Result<Chunk> allocate_chunk(gpu::Device* device, size_t size, bool shared) {
+  if (shared) {
+    auto segment = gpu::create_shared_segment(size);
+    if (!segment) return fail(segment);
+    return Chunk{gpu::pin(std::move(segment->memory)), nullptr, segment->handle};
+  }
+  auto buffer = device ? gpu::allocate_exportable(*device, size) : gpu::allocate_pinned(size);
+  if (!buffer) return fail(buffer);
+  return Chunk{std::move(*buffer), device, std::nullopt};
+}
+
 }  // namespace
 
 Bounce& Bounce::operator=(Bounce&& other) noexcept {
   give_back();
   pool_ = other.pool_;
-  buffer_ = std::move(other.buffer_);
-  device_ = other.device_;
+  chunk_ = std::move(other.chunk_);
   size_ = other.size_;
   copies_ = std::move(other.copies_);
   return *this;
 }
 
 void Bounce::give_back() noexcept {
-  if (!buffer_) return;
+  if (!chunk_.buffer) return;
   copies_ = {};
-  pool_->shelves_[{device_, shelf_size(size_)}].idle.push_back({std::move(buffer_), pool_->now_});
+  auto& shelf = pool_->shelves_[{chunk_.device, shelf_size(size_), chunk_.segment.has_value()}];
+  shelf.idle.push_back({std::move(chunk_), pool_->now_});
 }
 
 Status Bounce::start(const Memory& memory, bool filling) {
   size_t offset = 0;
   auto* copy = copies_.begin();
   for (const gpu::Span& theirs : memory.segments()) {
-    const gpu::Span ours = buffer_->part(offset, theirs.size);
+    const gpu::Span ours = chunk_.buffer->part(offset, theirs.size);
     const gpu::Span& to = filling ? ours : theirs;
     const gpu::Span& from = filling ? theirs : ours;
     offset += theirs.size;
@@ -63,20 +74,19 @@ Result<bool> Bounce::done() {
   return true;
 }
 
-Result<Bounce> BouncePool::take(gpu::Device* device, size_t size) {
+Result<Bounce> BouncePool::take(gpu::Device* device, size_t size, bool shared) {
   const size_t capacity = shelf_size(size);
-  Shelf& shelf = shelves_[{device, capacity}];
+  Shelf& shelf = shelves_[{device, capacity, shared}];
   if (!shelf.idle.empty()) {
-    Bounce bounce(*this, std::move(shelf.idle.back().buffer), device, size);
+    Bounce bounce(*this, std::move(shelf.idle.back().chunk), size);
     shelf.idle.pop_back();
     return bounce;
   }
   shelf.idle.reserve(std::bit_ceil(shelf.buffers + 1));
-  auto buffer =
-      device ? gpu::allocate_exportable(*device, capacity) : gpu::allocate_pinned(capacity);
-  if (!buffer) return fail(buffer);
+  auto chunk = allocate_chunk(device, capacity, shared);
+  if (!chunk) return fail(chunk);
   ++shelf.buffers;
-  return Bounce(*this, std::move(*buffer), device, size);
+  return Bounce(*this, std::move(*chunk), size);
 }
 
 void BouncePool::expire(Clock::time_point now) {

@@ -4,30 +4,41 @@
 #include <array>
 #include <map>
 #include <memory>
+#include <optional>
+#include <tuple>
 #include <vector>
 
 #include "base/service.hpp"
 #include "gpu/buffer.hpp"
 #include "gpu/copy.hpp"
+#include "gpu/share.hpp"
 #include "proto/memory.hpp"
 
 namespace xe::proto {
 
 class BouncePool;
 
+// What a pool lends.
+struct Chunk {
+  gpu::Buffer buffer;
+  gpu::Device* device = nullptr;
+  std::optional<gpu::SharedHandle> segment;
+};
+
 // One buffer on loan, with at most one copy in flight between it and the application's memory.
 class Bounce {
  public:
   Bounce() = default;
-  Bounce(BouncePool& pool, gpu::Buffer buffer, gpu::Device* device, size_t size)
-      : pool_(&pool), buffer_(std::move(buffer)), device_(device), size_(size) {}
+  Bounce(BouncePool& pool, Chunk chunk, size_t size)
+      : pool_(&pool), chunk_(std::move(chunk)), size_(size) {}
   Bounce(Bounce&&) = default;
   Bounce& operator=(Bounce&& other) noexcept;
   ~Bounce() { give_back(); }
 
-  explicit operator bool() const { return buffer_ != nullptr; }
-  gpu::Span span() const { return buffer_->part(0, size_); }
-  std::byte* data() const { return buffer_->address; }
+  explicit operator bool() const { return chunk_.buffer != nullptr; }
+  gpu::Span span() const { return chunk_.buffer->part(0, size_); }
+  std::byte* data() const { return chunk_.buffer->address; }
+  const std::optional<gpu::SharedHandle>& segment() const { return chunk_.segment; }
   Bytes bytes() const { return {data(), size_}; }
 
   // The memory has the size that the buffer was taken with.
@@ -40,8 +51,7 @@ class Bounce {
   void give_back() noexcept;
 
   BouncePool* pool_ = nullptr;
-  gpu::Buffer buffer_;
-  gpu::Device* device_ = nullptr;
+  Chunk chunk_;
   size_t size_ = 0;
   std::array<std::unique_ptr<gpu::Work>, kMostSegments> copies_;
 };
@@ -50,7 +60,8 @@ class Bounce {
 class BouncePool {
  public:
   // Exportable memory on `device`, or pinned host memory if it is null.
-  Result<Bounce> take(gpu::Device* device, size_t size);
+  // If `shared`, the host memory is a segment that the node's other processes can map.
+  Result<Bounce> take(gpu::Device* device, size_t size, bool shared = false);
 
   // Frees the buffers that have been idle for FI_XE_VERBS_CACHE_IDLE.
   void expire(Clock::time_point now);
@@ -59,7 +70,7 @@ class BouncePool {
   friend class Bounce;
 
   struct Idle {
-    gpu::Buffer buffer;
+    Chunk chunk;
     Clock::time_point since;
   };
 
@@ -69,7 +80,7 @@ class BouncePool {
     size_t buffers = 0;
   };
 
-  std::map<std::pair<gpu::Device*, size_t>, Shelf> shelves_;
+  std::map<std::tuple<gpu::Device*, size_t, bool>, Shelf> shelves_;
   Clock::time_point now_ = Clock::now();
 };
 

@@ -31,9 +31,12 @@ Result<bool> Sink::begin_step(Piece& piece) {
     }
   }
 
+  // The sender's shared chunk is the host bounce of both sides.
+  const bool from_segment = piece.window->in_segment && peer().is_local() && !destination.on_host();
+
   Quota::Share share;
   Bounce bounce;
-  if (landing_ != Landing::direct) {
+  if (landing_ != Landing::direct && !from_segment) {
     share = peer().sink_chunks.take(*this);
     if (!share) return false;
     destination.size = std::min<size_t>(destination.size, settings().chunk_size);
@@ -52,7 +55,7 @@ Result<bool> Sink::begin_step(Piece& piece) {
   ++piece.steps;
   step.share = std::move(share);
   step.bounce = std::move(bounce);
-  auto begun = begin_read(piece, step, landing_, destination);
+  auto begun = begin_read(piece, step, from_segment ? Landing::host_bounce : landing_, destination);
   if (step.size == 0) {
     steps_.pop_back();
     --piece.steps;

@@ -74,7 +74,8 @@ class Source : public Task, private link::Completion {
   void narrow_route(wire::Route route, std::string reason);
 
   Result<bool> cut_piece(Range& range);
-  Result<link::Exposure> expose(const gpu::Span& span);
+  Result<link::Exposure> expose(const gpu::Span& span,
+                                const std::optional<gpu::SharedHandle>& segment = {});
   Status begin_bounce(Piece& piece, const gpu::Span& span, std::string reason);
   Status advance_piece(Piece& piece);
   void offer(Piece& piece);

@@ -69,14 +69,16 @@ void Source::advance() {
 }
 
 // A failure's cause is the reason for staging, should it come to that.
-Result<link::Exposure> Source::expose(const gpu::Span& span) {
+Result<link::Exposure> Source::expose(const gpu::Span& span,
+                                      const std::optional<gpu::SharedHandle>& segment) {
   if (settings().checksum) return fail(FI_EPERM, "FI_XE_VERBS_CHECKSUM is on");
   if (!span.on_host() && settings().staging == Staging::always) {
     return fail(FI_EPERM, "FI_XE_VERBS_STAGING=always");
   }
   const Route worst = span.on_host() ? Route::host_window : Route::any_window;
   if (pieces_ && pieces_->route > worst) return fail(FI_EPERM, "{}", pieces_->reason);
-  return peer().channel()->expose(span);
+  link::Channel& channel = *peer().channel();
+  return segment ? channel.expose_segment(span, *segment) : channel.expose(span);
 }
 
 // Takes a piece off the front of the range. False if it must wait for a chunk.
@@ -124,10 +126,15 @@ Status Source::begin_bounce(Piece& piece, const gpu::Span& span, std::string rea
     if (auto admitted = admit_staging(span.size, reason); !admitted) return admitted;
     piece.staged = true;
   }
-  auto bounce = bounces.take(nullptr, span.size);
+  // A peer on this node copies to its GPU straight from a shared chunk, and no CPU moves a byte.
+  const bool shared = piece.staged && peer().is_local();
+  auto bounce = bounces.take(nullptr, span.size, shared);
+  if (!bounce && shared) bounce = bounces.take(nullptr, span.size);
   if (!bounce) return fail(bounce);
   piece.bounce = std::move(*bounce);
-  if (auto exposure = expose(piece.bounce.span())) piece.exposure = std::move(*exposure);
+  if (auto exposure = expose(piece.bounce.span(), piece.bounce.segment())) {
+    piece.exposure = std::move(*exposure);
+  }
   return piece.bounce.start_fill(Memory(span));
 }
 

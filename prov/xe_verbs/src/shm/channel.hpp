@@ -21,6 +21,8 @@ class Channel final : public link::Channel {
 
   bool send(const wire::Header& header, Bytes body, Bytes payload) override;
   Result<link::Exposure> expose(const gpu::Span& memory) override;
+  Result<link::Exposure> expose_segment(const gpu::Span& memory,
+                                        const gpu::SharedHandle& segment) override;
   link::ReadStart read(const wire::Window& from, uint64_t offset, const gpu::Span& into,
                        link::Completion& completion) override;
   void abandon(Error why) override;
@@ -52,7 +54,7 @@ class Channel final : public link::Channel {
  private:
   struct DeviceRead {
     link::Completion* completion;
-    gpu::Span source;  // Keeps the import.
+    std::shared_ptr<const void> source;  // Keeps the import or the segment.
     std::unique_ptr<gpu::Work> work;
   };
 
@@ -65,6 +67,8 @@ class Channel final : public link::Channel {
   link::ReadStart read_host(uint64_t from, const gpu::Span& into, link::Completion& completion);
   link::ReadStart read_device(const wire::Window& from, uint64_t offset, const gpu::Span& into,
                               link::Completion& completion);
+  link::ReadStart read_segment(const wire::Window& from, uint64_t offset, const gpu::Span& into,
+                               link::Completion& completion);
   Status check_source() const;
   bool move_bulk();
 

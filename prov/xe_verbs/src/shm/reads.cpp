@@ -33,6 +33,15 @@ Result<link::Exposure> Channel::expose(const gpu::Span& memory) {
   return exposure;
 }
 
+Result<link::Exposure> Channel::expose_segment(const gpu::Span& memory,
+                                               const gpu::SharedHandle& segment) {
+  auto exposure = expose(memory);
+  if (!exposure) return exposure;
+  exposure->window.in_segment = 1;
+  exposure->window.access = segment.bytes;
+  return exposure;
+}
+
 ReadStart Channel::read(const wire::Window& from, uint64_t offset, const gpu::Span& into,
                         link::Completion& completion) {
   // The end of the channel, which is about to be reported, ends the transfer.
@@ -41,6 +50,7 @@ ReadStart Channel::read(const wire::Window& from, uint64_t offset, const gpu::Sp
     return {ReadStart::busy};
   }
   if (from.on_device) return read_device(from, offset, into, completion);
+  if (from.in_segment && !into.on_host()) return read_segment(from, offset, into, completion);
   if (!settings().cma) return unreadable({FI_EPERM, "FI_XE_VERBS_CMA is off"});
   if (!into.on_host())
     return {ReadStart::bad_destination, {FI_EFAULT, "the source is on the host"}};
@@ -92,9 +102,22 @@ ReadStart Channel::read_device(const wire::Window& from, uint64_t offset, const 
   if (!source) return unreadable(source.error());
   auto work = gpu::start_copy(into, source->part(offset, into.size));
   if (!work) return unreadable(work.error());
-  device_reads_.push_back({&completion, std::move(*source), std::move(*work)});
+  device_reads_.push_back({&completion, source->backing, std::move(*work)});
   reading_ = true;
   count(Counter::ipc_bytes, into.size);
+  return {ReadStart::started};
+}
+
+ReadStart Channel::read_segment(const wire::Window& from, uint64_t offset, const gpu::Span& into,
+                                link::Completion& completion) {
+  auto segment = gpu::open_pinned_segment({from.access});
+  if (!segment && segment.error().code == FI_EAGAIN) return {ReadStart::busy};
+  if (!segment) return unreadable(segment.error());
+  if (from.size > (*segment)->size) return unreadable({FI_EINVAL, "the segment is too short"});
+  auto work = gpu::start_copy(into, (*segment)->part(offset, into.size));
+  if (!work) return unreadable(work.error());
+  device_reads_.push_back({&completion, std::move(*segment), std::move(*work)});
+  reading_ = true;
   return {ReadStart::started};
 }
 

@@ -11,7 +11,7 @@ struct Window {
   uint64_t address = 0;
   uint64_t size = 0;
   uint32_t on_device = 0;
-  uint32_t reserved = 0;
+  uint32_t in_segment = 0;  // Host memory that `access` also names, as the start of a segment.
   std::array<std::byte, 64> access{};  // The link's own: remote keys, or a shared GPU handle.
 };
 static_assert(sizeof(Window) == 88);
