@@ -1,4 +1,6 @@
 // Memory shared between two processes.
+#include "base/service.hpp"
+#include "gpu/offer.hpp"
 #include "support.hpp"
 
 using namespace xe;
@@ -234,6 +236,20 @@ Test(share, an_owner_out_of_descriptors_still_answers) {
   });
   const auto handle = owner.line.receive<SharedHandle>();
   cr_expect(patiently([&] { return open_shared_segment(handle, kSize); }));
+}
+
+// The owner closes as soon as it has answered, which a poll in between can take for a refusal.
+Test(share, an_answer_is_never_lost_to_the_close_behind_it) {
+  const auto owner = std::make_shared<Cached>();
+  const auto offer = must(Offer::make(owner, {STDERR_FILENO}));
+  const auto end = Clock::now() + std::chrono::seconds(1);
+  for (size_t delivered = 0; delivered == 0 || Clock::now() < end;) {
+    const auto delivery = fetch_offer(offer->ticket());
+    if (!delivery && delivery.error().code != FI_EAGAIN) {
+      cr_assert_fail("after %zu: %s", delivered, cause_of(delivery).c_str());
+    }
+    delivered += delivery.has_value();
+  }
 }
 
 Test(share, host_segments_need_no_gpu) {
