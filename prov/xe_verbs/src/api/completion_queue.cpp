@@ -15,11 +15,14 @@ template <class Entry>
   const size_t ready = reports.ready();
   if (ready == 0) return reports.failure_is_next() ? -FI_EAVAIL : -FI_EAGAIN;
   count = std::min(count, ready);
-  for (size_t i = 0; i < count; ++i) {
-    const proto::Report& report = reports.pop();
-    std::memcpy(static_cast<Entry*>(buffer) + i, &report.entry, sizeof(Entry));
-    if (sources != nullptr) sources[i] = report.source;
+  if (sources != nullptr) {
+    reports.look(count, [&](const proto::Report& report) { *sources++ = report.source; });
   }
+  auto* entry = static_cast<Entry*>(buffer);
+  reports.look(count, [&](const proto::Report& report) {
+    std::memcpy(entry++, &report.entry, sizeof(Entry));
+  });
+  reports.drop(count);
   return static_cast<ssize_t>(count);
 }
 

@@ -10,7 +10,7 @@ struct CompletionQueue : fid_cq, Depended {
   using Handle = fid_cq;
 
   CompletionQueue(Domain& owner, size_t capacity)
-      : domain(owner), reports(owner.commons.bell, capacity), wait(owner.commons.bell) {}
+      : domain(owner), reports(capacity), wait(owner.commons.bell) {}
 
   bool has_entry() const { return reports.ready() != 0 || reports.failure_is_next(); }
   int try_wait();

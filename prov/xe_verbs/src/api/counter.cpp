@@ -37,7 +37,7 @@ int change(fid_cntr* handle, uint64_t amount) {
   auto& counter = static_cast<EventCounter&>(*handle);
   const Domain::Lock lock(*counter.domain);
   counter.tally.*Value = amount + (Adds ? counter.tally.*Value : 0);
-  counter.tally.bell.ring();
+  counter.domain->commons.bell.ring();
   return 0;
 }
 

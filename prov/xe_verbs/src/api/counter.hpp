@@ -7,8 +7,7 @@ namespace xe::api {
 struct EventCounter : fid_cntr, Depended {
   using Handle = fid_cntr;
 
-  explicit EventCounter(Domain& owner)
-      : domain(owner), tally{owner.commons.bell}, wait(owner.commons.bell) {}
+  explicit EventCounter(Domain& owner) : domain(owner), wait(owner.commons.bell) {}
 
   int try_wait();
 

@@ -3,6 +3,7 @@
 #include <rdma/fi_ext_xe_verbs.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <string_view>
 
 #include "api/address_vector.hpp"
@@ -97,9 +98,8 @@ bool Domain::has_waited() {
 bool Domain::prepare_to_sleep(WaitObject& wait) {
   if (!wait.listen()) return false;
   for (proto::Engine* engine : engines) engine->arm();
-  bool calm = true;
-  for (proto::Engine* engine : engines) calm &= !engine->progress() && engine->can_sleep();
-  return calm;
+  return !progress() &&
+         std::all_of(engines.begin(), engines.end(), std::mem_fn(&proto::Engine::can_sleep));
 }
 
 bool Domain::wait_until(WaitObject& wait, int timeout, const std::function<bool()>& is_ready) {

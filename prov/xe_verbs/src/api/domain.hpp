@@ -42,11 +42,14 @@ class Domain : public fid_domain, public Depended {
   bool is_locked() const { return mutex_ != nullptr; }
   uint32_t api_version() const { return fabric_->api_version; }
 
-  // With the lock held.
-  void progress() {
-    for (proto::Engine* engine : engines) {
-      if (engine->progress()) idle_polls_ = 0;
-    }
+  // With the lock held. Returns whether anything happened, which sleepers then hear of too.
+  bool progress() {
+    bool worked = false;
+    for (proto::Engine* engine : engines) worked |= engine->progress();
+    if (!worked) return false;
+    idle_polls_ = 0;
+    commons.bell.ring();
+    return true;
   }
 
   // With the lock held, after a poll that gave the application nothing. If it says so, the caller

@@ -123,6 +123,8 @@ int enable(Endpoint& endpoint) {
   }
   endpoint.domain->engines.push_back(&endpoint.engine);
   endpoint.enabled = true;
+  endpoint.engine.shop().is_plain =
+      !endpoint.domain->is_locked() && !endpoint.domain->commons.regions.needs_locating();
   endpoint.domain->commons.bell.ring();
   return 0;
 }
@@ -155,7 +157,7 @@ ssize_t cancel(fid* handle, void* context) {
   Endpoint& endpoint = object_of<Endpoint>(handle);
   const Domain::Lock lock(*endpoint.domain);
   // Too late is no error: the operation's own completion tells.
-  endpoint.engine.cancel(context);
+  if (endpoint.engine.cancel(context)) endpoint.domain->commons.bell.ring();
   return 0;
 }
 

@@ -101,6 +101,9 @@ int register_with(fid* handle, const fi_mr_attr* attr, uint64_t flags, fid_mr** 
   const Domain::Lock lock(domain);
   registration->key = keeps_key ? attr->requested_key : random_id() >> 1;
   if (!domain.commons.regions.add(registration->key, registration->region)) return -FI_ENOKEY;
+  if (region.dmabuf.backing) {
+    for (proto::Engine* engine : domain.engines) engine->shop().is_plain = false;
+  }
   registration->mem_desc = &region;
   registration->domain = Dependence(domain);
   return hand_over(std::move(registration), FI_CLASS_MR, object_ops, attr->context, out);

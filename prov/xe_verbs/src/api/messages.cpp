@@ -22,9 +22,20 @@ struct Calls {
   static constexpr bool kTagged = sizeof...(Tag) != 0;
 
   static ssize_t recv(fid_ep* handle, void* buffer, size_t size, void* descriptor, fi_addr_t source,
-                      Tag... tag, Tag... ignore, void* context) {
-    return receive_one(handle, buffer, size, descriptor, source, kTagged, (tag | ... | 0),
-                       (ignore | ... | 0), context, receive_flags<kTagged>(handle));
+                      Tag... tag, Tag... ignore, void* context) noexcept {
+    const proto::Selector selector{nullptr, kTagged, (tag | ... | 0), (ignore | ... | 0)};
+    if (receive_plainly(endpoint_of(handle), buffer, size, source, selector, context,
+                        receive_flags<kTagged>(handle))) {
+      return 0;
+    }
+    return recv_otherwise(handle, buffer, size, descriptor, source, tag..., ignore..., context);
+  }
+
+  [[gnu::noinline]] static ssize_t recv_otherwise(fid_ep* handle, void* buffer, size_t size,
+                                                  void* descriptor, fi_addr_t source, Tag... tag,
+                                                  Tag... ignore, void* context) noexcept {
+    const iovec range{buffer, size};
+    return kGuarded<recvv>(handle, &range, &descriptor, 1, source, tag..., ignore..., context);
   }
 
   static ssize_t recvv(fid_ep* handle, const iovec* ranges, void** descriptors, size_t count,
@@ -96,7 +107,7 @@ template <class Table, class Message, class... Tag>
 constexpr Table make_table() {
   using C = Calls<Tag...>;
   return {sizeof(Table),
-          kGuarded<C::recv>,
+          C::recv,
           kGuarded<C::recvv>,
           kGuarded<recvmsg<Message>>,
           kGuarded<C::send>,

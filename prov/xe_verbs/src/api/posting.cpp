@@ -80,14 +80,18 @@ Result<bool> receive(Endpoint& endpoint, Buffers buffers, fi_addr_t source,
     return fail(FI_EINVAL, "a multi-receive takes one buffer, and cannot claim");
   }
 
+  flags = (flags & (FI_COMPLETION | FI_MULTI_RECV)) | interface_of(selector.tagged);
+  if (endpoint.engine.shop().is_plain && buffers.ranges.size() == 1 && !claims) {
+    const iovec& range = buffers.ranges[0];
+    receiver.post(receiver.make(range.iov_base, range.iov_len, context, flags), selector);
+    return true;
+  }
   // MPICH's claim passes a descriptor where an array of them belongs.
   auto memory = endpoint.domain->commons.regions.locate(buffers.ranges,
                                                         claims ? nullptr : buffers.descriptors);
   if (!memory) return fail(memory);
   void* address = buffers.ranges.empty() ? nullptr : buffers.ranges[0].iov_base;
-  proto::Receive& made =
-      receiver.make(address, std::move(*memory), context,
-                    (flags & (FI_COMPLETION | FI_MULTI_RECV)) | interface_of(selector.tagged));
+  proto::Receive& made = receiver.make(address, std::move(*memory), context, flags);
   if (claims) {
     receiver.receive_claimed(made);
   } else {
@@ -124,6 +128,12 @@ ssize_t post_push(Endpoint& endpoint, Buffers buffers, fi_addr_t destination,
   const Domain::Lock lock(*endpoint.domain);
   return conclude_post(endpoint,
                        push(endpoint, buffers, destination, header, target, context, flags));
+}
+
+ssize_t post_single(Endpoint& endpoint, Bytes payload, const SingleSend& send, uint64_t flags) {
+  const iovec range{const_cast<std::byte*>(payload.data()), payload.size()};
+  return post_push(endpoint, {{&range, 1}, &send.descriptor}, send.destination, send.header,
+                   std::nullopt, send.context, flags);
 }
 
 ssize_t post_receive(Endpoint& endpoint, Buffers buffers, fi_addr_t source,

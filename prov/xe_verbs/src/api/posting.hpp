@@ -39,54 +39,53 @@ ssize_t post_push(Endpoint& endpoint, Buffers buffers, fi_addr_t destination,
 ssize_t post_receive(Endpoint& endpoint, Buffers buffers, fi_addr_t source,
                      proto::Selector selector, void* context, uint64_t flags);
 
-inline bool is_plain(Endpoint& endpoint) {
-  return !endpoint.domain->is_locked() && !endpoint.domain->commons.regions.needs_locating();
-}
-
 [[gnu::always_inline]] inline bool send_plainly(proto::Peer& peer, Bytes payload,
                                                 const wire::Header& header, void* context,
                                                 uint64_t flags) {
+  const uint64_t kind = FI_SEND | interface_of(header.flags & wire::kTagged);
   if (!peer.send_plainly(header, payload, flags | FI_SEND)) return false;
   proto::Workshop& shop = peer.shop();
   ++shop.sent;
   shop.eager_bytes.add(payload.size());
-  const uint64_t kind = FI_SEND | interface_of(header.flags & wire::kTagged);
   shop.outlets.send.succeed({{context, kind, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL},
                             flags & FI_COMPLETION);
   return true;
 }
+
+// One buffer, with the rest of the call gathered so that the fast path keeps few registers.
+struct SingleSend {
+  wire::Header header;
+  void* descriptor;
+  fi_addr_t destination;
+  void* context;
+};
+
+ssize_t post_single(Endpoint& endpoint, Bytes payload, const SingleSend& send, uint64_t flags);
 
 [[gnu::always_inline]] inline ssize_t send_one(fid_ep* handle, const void* buffer, size_t size,
                                                void* descriptor, fi_addr_t destination,
                                                const wire::Header& header, void* context,
                                                uint64_t flags) {
   Endpoint& endpoint = endpoint_of(handle);
-  proto::Peer* peer = is_plain(endpoint) ? endpoint.engine.known_peer(destination) : nullptr;
-  if (peer != nullptr && send_plainly(*peer, bytes_at(buffer, size), header, context, flags))
+  const SingleSend send{header, descriptor, destination, context};
+  const Bytes payload = bytes_at(buffer, size);
+  proto::Peer* peer =
+      endpoint.engine.shop().is_plain ? endpoint.engine.known_peer(destination) : nullptr;
+  if (peer != nullptr && send_plainly(*peer, payload, send.header, context, flags)) [[likely]]
     return 0;
-  const iovec range{const_cast<void*>(buffer), size};
-  return post_push(endpoint, {{&range, 1}, &descriptor}, destination, header, std::nullopt, context,
-                   flags);
+  return post_single(endpoint, payload, send, flags);
 }
 
-[[gnu::always_inline]] inline ssize_t receive_one(fid_ep* handle, void* buffer, size_t size,
-                                                  void* descriptor, fi_addr_t source, bool tagged,
-                                                  uint64_t tag, uint64_t ignore, void* context,
-                                                  uint64_t flags) {
-  Endpoint& endpoint = endpoint_of(handle);
-  if (is_plain(endpoint) && endpoint.enabled) {
-    const bool from_any = source == FI_ADDR_UNSPEC || !endpoint.directs_receives;
-    proto::Peer* peer = from_any ? nullptr : endpoint.engine.known_peer(source);
-    if (from_any || peer != nullptr) {
-      proto::Receiver& receiver = endpoint.engine.receiver();
-      receiver.post(receiver.make(buffer, size, context, flags | interface_of(tagged)),
-                    {peer, tagged, tag, ignore});
-      return 0;
-    }
+[[gnu::always_inline]] inline bool receive_plainly(Endpoint& endpoint, void* buffer, size_t size,
+                                                   fi_addr_t source, proto::Selector selector,
+                                                   void* context, uint64_t flags) noexcept {
+  if (!endpoint.engine.shop().is_plain || (flags & FI_MULTI_RECV)) return false;
+  if (source != FI_ADDR_UNSPEC && endpoint.directs_receives) {
+    selector.source = endpoint.engine.known_peer(source);
+    if (selector.source == nullptr) return false;
   }
-  const iovec range{buffer, size};
-  return post_receive(endpoint, {{&range, 1}, &descriptor}, source, {nullptr, tagged, tag, ignore},
-                      context, flags);
+  return endpoint.engine.receiver().post_plainly(buffer, size, context,
+                                                 flags | interface_of(selector.tagged), selector);
 }
 
 }  // namespace xe::api

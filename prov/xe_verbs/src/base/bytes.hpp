@@ -39,19 +39,31 @@ std::optional<T> take(Bytes& bytes) {
   return value;
 }
 
-// memcpy that spares payloads of up to 32 bytes the call, and takes null with a size of zero.
-[[gnu::always_inline]] inline void copy_bytes(void* to, const void* from, size_t size) {
+constexpr size_t kFewBytes = 32;
+
+// memcpy of at most kFewBytes that calls nothing: two moves, which may overlap.
+[[gnu::always_inline]] inline void copy_few_bytes(void* to, const void* from, size_t size) {
   auto* out = static_cast<char*>(to);
   const auto* in = static_cast<const char*>(from);
-  if (size - 8 <= 8) {
-    std::memcpy(out, in, 8);
-    std::memcpy(out + size - 8, in + size - 8, 8);
-  } else if (size - 16 <= 16) {
-    std::memcpy(out, in, 16);
-    std::memcpy(out + size - 16, in + size - 16, 16);
+  const auto both_ends = [&](auto width) {
+    std::memcpy(out, in, width);
+    std::memcpy(out + size - width, in + size - width, width);
+  };
+  if (size - 8 <= 8) [[likely]] {
+    both_ends(std::integral_constant<size_t, 8>());
+  } else if (size > 16) {
+    both_ends(std::integral_constant<size_t, 16>());
+  } else if (size >= 4) {
+    both_ends(std::integral_constant<size_t, 4>());
   } else if (size != 0) {
-    std::memcpy(out, in, size);
+    both_ends(std::integral_constant<size_t, 1>());
+    out[size / 2] = in[size / 2];
   }
+}
+
+// memcpy that takes null with a size of zero.
+inline void copy_bytes(void* to, const void* from, size_t size) {
+  if (size != 0) std::memcpy(to, from, size);
 }
 
 }  // namespace xe

@@ -13,6 +13,8 @@ namespace xe {
 template <class T>
 class Pool {
  public:
+  bool has_spare() const { return free_ != nullptr; }
+
   // Members without an initialiser are the caller's to set.
   T& take() {
     if (free_ == nullptr) [[unlikely]]

@@ -1,4 +1,6 @@
 // A peer's receiving side: hands each packet to the part of the protocol that it is for.
+#include <bit>
+
 #include "proto/peer.hpp"
 #include "proto/receiver.hpp"
 #include "proto/target.hpp"
@@ -8,9 +10,13 @@ namespace xe::proto {
 using wire::Type;
 
 void Peer::deliver(const wire::Header& header, Bytes payload) {
-  // A plain message has nothing to validate.
-  constexpr uint8_t kUnplain = wire::kAnnounced | wire::kChecksummed;
-  if (header.type == Type::message && !(header.flags & kUnplain) && !abandoned_) [[likely]] {
+  // Such a message has nothing to validate. Its first fields are compared as one word.
+  constexpr auto opening = [](const wire::Header& of) {
+    return std::bit_cast<std::array<uint64_t, 3>>(of)[0];
+  };
+  constexpr uint64_t kFree = opening({.flags = wire::kTagged | wire::kHasData});
+  if ((opening(header) & ~kFree) == opening({.type = Type::message}) && !abandoned_) [[likely]] {
+    if (payload.size() <= kFewBytes && receiver_.take_plainly(*this, header, payload)) return;
     return receiver_.on_message(*this, header, payload);
   }
   dispatch(header, payload);

@@ -129,8 +129,9 @@ bool Engine::do_chores() {
     congested.pop_back();
   }
   worked |= shop_.tasks.run();
-  if (tick_.load(std::memory_order_relaxed)) keep_house();
-  return worked;
+  if (!tick_.load(std::memory_order_relaxed)) return worked;
+  keep_house();
+  return true;
 }
 
 // Only a connection shows that a peer has died, so one is made to each peer that keeps a receive

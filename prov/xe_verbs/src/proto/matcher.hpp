@@ -22,7 +22,7 @@ struct Receive : TagHook<OfSource> {
   uint64_t ignore;
   uint64_t order;
   void* context;
-  uint64_t flags;  // FI_TAGGED or FI_MSG, FI_COMPLETION, FI_MULTI_RECV.
+  uint64_t flags;  // FI_TAGGED or FI_MSG, FI_COMPLETION, FI_MULTI_RECV; FI_HMEM if `memory` is set.
   std::byte* address;
   size_t size;
   Memory* memory;  // Owned; null for one range of host memory.
@@ -91,6 +91,23 @@ class Matcher {
   void post(Receive& receive, SourceQueues* source, bool tagged) {
     receive.order = next_order_++;
     posted(source, tagged).post(receive);
+  }
+
+  // Whether a receive can simply join its queue: no message waits at all, and it has no index.
+  bool takes_plainly(SourceQueues* source, bool tagged) {
+    return arrived_[tagged].empty() && !posted(source, tagged).is_indexed();
+  }
+
+  // The commonest case of find_receive: the queue whose first receive is the only candidate, if it
+  // matches and there is no index to keep.
+  PostedQueue* find_first(SourceQueues& source, bool tagged, uint64_t tag) {
+    PostedQueue* queue = &source.posted[tagged];
+    if (!any_source_[tagged].empty()) {
+      if (!queue->empty()) return nullptr;
+      queue = &any_source_[tagged];
+    }
+    if (queue->empty() || queue->is_indexed()) return nullptr;
+    return ((queue->front().wanted_tag ^ tag) & ~queue->front().ignore) == 0 ? queue : nullptr;
   }
 
   // The earliest receive for a message, left in its queue.

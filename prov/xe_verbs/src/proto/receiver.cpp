@@ -47,7 +47,7 @@ Receive& Receiver::make(void* address, Memory&& memory, void* context, uint64_t 
   if (spare_memories_.empty()) {
     spare_memories_.push_back(memories_.emplace_back(std::make_unique<Memory>()).get());
   }
-  Receive& receive = make(address, memory.size(), context, flags);
+  Receive& receive = make(address, memory.size(), context, flags | FI_HMEM);
   receive.memory = spare_memories_.back();
   spare_memories_.pop_back();
   *receive.memory = std::move(memory);
@@ -62,7 +62,9 @@ void Receiver::release(Receive& receive) {
   receives_.give(receive);
 }
 
-void Receiver::post_slowly(Receive& receive, const Selector& selector) {
+void Receiver::post(Receive& receive, const Selector& selector) {
+  receive.wanted_tag = selector.tag;
+  receive.ignore = selector.ignore;
   receive.used = 0;
   receive.children = 0;
   receive.ending = 0;
@@ -78,6 +80,14 @@ void Receiver::post_slowly(Receive& receive, const Selector& selector) {
     return withdraw(receive, source->blame(*source->loss()));
   }
   matcher_.post(receive, selector.source, selector.tagged);
+}
+
+void Receiver::on_message(Peer& peer, const wire::Header& header, Bytes payload) {
+  ++shop_.received;
+  const auto [receive, queue] =
+      matcher_.find_receive(peer, header.flags & wire::kTagged, header.tag);
+  if (receive == nullptr) return keep(peer, header, payload);
+  fill(take_room(*receive, queue, header, payload), peer, header, payload);
 }
 
 void Receiver::keep(Peer& peer, const wire::Header& header, Bytes payload) {
@@ -115,7 +125,7 @@ Receive& Receiver::take_room(Receive& receive, PostedQueue* queue, const wire::H
     return receive;
   }
   const size_t size = std::min(wire::carried_size(header, payload), receive.size - receive.used);
-  const uint64_t flags = receive.flags & ~FI_MULTI_RECV;
+  const uint64_t flags = receive.flags & ~(FI_MULTI_RECV | FI_HMEM);
   std::byte* address = receive.address + receive.used;
   Receive& child = receive.memory ? make(address, receive.memory->part(receive.used, size),
                                          receive.context, flags)

@@ -35,14 +35,20 @@ class Receiver {
   }
   Receive& make(void* address, Memory&& memory, void* context, uint64_t flags);
 
-  void post(Receive& receive, const Selector& selector) {
+  void post(Receive& receive, const Selector& selector);
+
+  // Makes and posts a single receive into host memory, if that calls nothing.
+  [[gnu::always_inline]] bool post_plainly(void* address, size_t size, void* context,
+                                           uint64_t flags, const Selector& selector) noexcept {
+    if ((selector.source != nullptr && selector.source->loss()) || !receives_.has_spare() ||
+        !matcher_.takes_plainly(selector.source, selector.tagged)) {
+      return false;
+    }
+    Receive& receive = make(address, size, context, flags);
     receive.wanted_tag = selector.tag;
     receive.ignore = selector.ignore;
-    if (find(selector) || (receive.flags & FI_MULTI_RECV) ||
-        (selector.source && selector.source->loss())) {
-      return post_slowly(receive, selector);
-    }
     matcher_.post(receive, selector.source, selector.tagged);
+    return true;
   }
 
   // FI_PEEK, with FI_CLAIM or FI_DISCARD among the flags.
@@ -57,23 +63,25 @@ class Receiver {
   void fail_receives_from(Peer& peer);
 
   // A validated message.
-  void on_message(Peer& peer, const wire::Header& header, Bytes payload) {
+  void on_message(Peer& peer, const wire::Header& header, Bytes payload);
+
+  // Completes a few inline bytes that want no answer, if that calls nothing.
+  [[gnu::always_inline]] bool take_plainly(Peer& peer, const wire::Header& header, Bytes payload) {
+    PostedQueue* queue = matcher_.find_first(peer, header.flags & wire::kTagged, header.tag);
+    CompletionQueue* reports = shop_.outlets.receive.queue;
+    if (queue == nullptr || reports == nullptr || !reports->has_room()) return false;
+    Receive& receive = queue->front();
+    if ((receive.flags & (FI_COMPLETION | FI_MULTI_RECV | FI_HMEM)) != FI_COMPLETION ||
+        payload.size() > receive.size) {
+      return false;
+    }
+    queue->pop_front();
     ++shop_.received;
-    const auto [receive, queue] =
-        matcher_.find_receive(peer, header.flags & wire::kTagged, header.tag);
-    if (receive == nullptr) return keep(peer, header, payload);
-    const bool plain = receive->memory == nullptr && !(receive->flags & FI_MULTI_RECV) &&
-                       header.id == 0 && !(header.flags & wire::kAnnounced) &&
-                       payload.size() <= receive->size;
-    if (!plain) [[unlikely]]
-      return fill(take_room(*receive, queue, header, payload), peer, header, payload);
-    queue->remove(*receive);
-    shop_.outlets.receive.succeed(report_of(*receive, peer, header, payload.size()),
-                                  receive->flags & FI_COMPLETION);
-    // Nobody sees the entry before this call returns.
-    copy_bytes(receive->address, payload.data(), payload.size());
-    receives_.give(*receive);
-    peer.return_credit(payload.size());
+    if (Tally* tally = shop_.outlets.receive.tally) tally->add(true);
+    reports->push_in_room(report_of(receive, peer, header, payload.size()));
+    copy_few_bytes(receive.address, payload.data(), payload.size());
+    receives_.give(receive);
+    return true;
   }
 
   // Reports a receive that met a message of `size` bytes, and frees it.
@@ -94,7 +102,6 @@ class Receiver {
     return matcher_.find_message(selector.source, selector.tagged, selector.tag, selector.ignore);
   }
 
-  void post_slowly(Receive& receive, const Selector& selector);
   void keep(Peer& peer, const wire::Header& header, Bytes payload);
   Receive& take_room(Receive& receive, PostedQueue* queue, const wire::Header& header,
                      Bytes payload);

@@ -6,20 +6,20 @@
 
 namespace xe::proto {
 
-CompletionQueue::CompletionQueue(Bell& bell, size_t capacity)
-    : ring_(std::bit_ceil(capacity)), mask_(ring_.size() - 1), bell_(bell) {}
+CompletionQueue::CompletionQueue(size_t capacity)
+    : ring_(std::bit_ceil(capacity)), mask_(ring_.size() - 1), full_at_(ring_.size()) {}
 
 void CompletionQueue::grow() {
   std::vector<Report> larger(2 * ring_.size());
   for (uint64_t i = head_; i != tail_; ++i) larger[i & (larger.size() - 1)] = ring_[i & mask_];
   ring_ = std::move(larger);
   mask_ = ring_.size() - 1;
+  full_at_ = head_ + ring_.size();
 }
 
 void CompletionQueue::push_failure(const Report& report, Error error, size_t overflow) {
   failures_.push_back({report, std::move(error), overflow, tail_});
   next_failure_ = failures_.front().position;
-  bell_.ring();
 }
 
 FailureReport CompletionQueue::pop_failure() {

@@ -7,13 +7,13 @@
 #include <string>
 #include <vector>
 
-#include "base/bell.hpp"
+#include "base/bytes.hpp"
 #include "base/error.hpp"
 
 namespace xe::proto {
 
 // Every CQ format is a prefix of `entry`.
-struct Report {
+struct alignas(kCacheLine) Report {
   fi_cq_tagged_entry entry;
   fi_addr_t source;
 };
@@ -28,19 +28,31 @@ struct FailureReport {
 // Grows rather than overflow. Successes and failures are read in the order they happened.
 class CompletionQueue {
  public:
-  CompletionQueue(Bell& bell, size_t capacity);
+  explicit CompletionQueue(size_t capacity);
 
+  bool has_room() const { return tail_ != full_at_; }
   void push(const Report& report) {
-    if (tail_ - head_ > mask_) [[unlikely]]
+    if (!has_room()) [[unlikely]]
       grow();
-    ring_[tail_++ & mask_] = report;
-    bell_.ring();
+    push_in_room(report);
   }
+  void push_in_room(const Report& report) { ring_[tail_++ & mask_] = report; }
   void push_failure(const Report& report, Error error, size_t overflow = 0);
 
   // Successes that can be read before the next failure.
   size_t ready() const { return std::min(tail_, next_failure_) - head_; }
-  const Report& pop() { return ring_[head_++ & mask_]; }
+  // Shows the first `count` of those to `see`.
+  template <class See>
+  void look(size_t count, See&& see) const {
+    const size_t start = head_ & mask_;
+    const size_t before_wrap = std::min(count, ring_.size() - start);
+    for (const Report& report : std::span(ring_).subspan(start, before_wrap)) see(report);
+    for (const Report& report : std::span(ring_).first(count - before_wrap)) see(report);
+  }
+  void drop(size_t count) {
+    head_ += count;
+    full_at_ += count;
+  }
 
   bool failure_is_next() const { return next_failure_ == head_; }
   FailureReport pop_failure();
@@ -54,19 +66,15 @@ class CompletionQueue {
   uint64_t mask_;
   uint64_t head_ = 0;
   uint64_t tail_ = 0;
+  uint64_t full_at_;
   uint64_t next_failure_ = kNoFailure;
-  Bell& bell_;
   std::deque<FailureReport> failures_;
 };
 
 // The two values of a libfabric counter.
 struct Tally {
-  void add(bool succeeded) {
-    ++(succeeded ? successes : failures);
-    bell.ring();
-  }
+  void add(bool succeeded) { ++(succeeded ? successes : failures); }
 
-  Bell& bell;
   uint64_t successes = 0;
   uint64_t failures = 0;
 };

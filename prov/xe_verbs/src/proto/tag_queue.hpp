@@ -22,7 +22,9 @@ struct TagHook : boost::intrusive::list_base_hook<boost::intrusive::tag<Which>, 
 template <class Node, class Which>
 class TagQueue {
  public:
-  bool empty() const { return nodes_.empty(); }
+  // By the count, which takes fewer instructions than by the links.
+  bool empty() const { return nodes_.size() == 0; }
+  bool is_indexed() const { return index_ != nullptr; }
   Node& front() { return nodes_.front(); }
   auto begin() { return nodes_.begin(); }
   auto end() { return nodes_.end(); }
@@ -39,9 +41,12 @@ class TagQueue {
       remove_from_index(node);
   }
 
+  // Only while there is no index.
+  void pop_front() { nodes_.pop_front(); }
+
   // The first node whose tag equals `tag` outside the bits of `ignore`.
   Node* find(uint64_t tag, uint64_t ignore) {
-    if (nodes_.empty()) return nullptr;
+    if (empty()) return nullptr;
     if (((front().tag() ^ tag) & ~ignore) == 0) [[likely]]
       return &front();
     return search(tag, ignore);
@@ -89,7 +94,7 @@ class TagQueue {
   }
 
   [[gnu::noinline]] void remove_from_index(Node& node) {
-    if (nodes_.empty()) return index_.reset();
+    if (empty()) return index_.reset();
     const auto entry = index_->last_by_key.find(node.tag() & ~index_->ignore);
     Node* before = entry->second;
     while (after(*before) != &node) before = after(*before);

@@ -5,6 +5,7 @@
 #include <memory_resource>
 #include <vector>
 
+#include "base/bell.hpp"
 #include "base/counters.hpp"
 #include "proto/bounce.hpp"
 #include "proto/regions.hpp"
@@ -31,6 +32,8 @@ struct Workshop {
   uint64_t received = 0;
   size_t reads = 0;  // That a link has started and not yet ended.
   CounterShare eager_bytes{Counter::eager_bytes};
+  // Calls may skip the lock, and take every pointer for host memory.
+  bool is_plain = false;
   bool reports_sources = false;  // FI_SOURCE
   bool orders_rma = false;       // Nothing starts while RMA to the same peer is unfinished.
   std::vector<Peer*> congested;  // Peers with something waiting to be sent.

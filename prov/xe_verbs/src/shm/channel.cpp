@@ -20,24 +20,27 @@ Channel::~Channel() {
 }
 
 bool Channel::send(const wire::Header& header, Bytes body, Bytes payload) {
-  if (!body.empty() || !out_.ring.push_small(header, payload)) [[unlikely]] {
-    return send_slowly(header, body, payload);
-  }
-  if (out_.ring.control().wake.load(std::memory_order_relaxed) != kNeverSleeps) wake_consumer();
-  return true;
+  if (body.empty() && out_.ring.push_small(header, payload)) [[likely]]
+    return after_push();
+  return send_slowly(header, body, payload);
 }
 
 [[gnu::noinline]] bool Channel::send_slowly(const wire::Header& header, Bytes body, Bytes payload) {
   if (!out_.line) call_peer();
-  if (!out_.ring.push(header, body, payload)) return false;
-  if (out_.ring.control().wake.load(std::memory_order_relaxed) != kNeverSleeps) wake_consumer();
-  return true;
+  return out_.ring.push(header, body, payload) && after_push();
 }
 
-// The fence orders the packet before the look at the flag. It is dear, so only consumers that have
-// ever slept are paid it.
-[[gnu::noinline]] void Channel::wake_consumer() {
+// Both return true, so that send() can end in them and need no frame.
+inline bool Channel::after_push() {
+  return out_.ring.control().wake.load(std::memory_order_relaxed) == kNeverSleeps ||
+         wake_consumer();
+}
+
+// The exchange orders the packet before the look at the flag. It is dear, so only consumers that
+// have ever slept are paid it.
+[[gnu::noinline]] bool Channel::wake_consumer() {
   if (out_.ring.control().wake.exchange(kAwake) == kAsleep) out_.line->wake_peer();
+  return true;
 }
 
 void Channel::arm() {

@@ -34,11 +34,8 @@ class Channel final : public link::Channel {
 
   bool poll() {
     constexpr uint32_t kBatch = 32;
-    bool worked = false;
-    if (in_.ring.has_packet()) {
-      receive(kBatch);
-      worked = true;
-    }
+    bool worked = in_.ring.has_packet();
+    if (worked) receive(kBatch);
     if (reading_ || out_.ring.control().help.unclaimed.load(std::memory_order_relaxed) != 0)
         [[unlikely]] {
       worked |= move_bulk();
@@ -60,7 +57,8 @@ class Channel final : public link::Channel {
 
   void receive(uint32_t most);
   bool send_slowly(const wire::Header& header, Bytes body, Bytes payload);
-  void wake_consumer();
+  bool after_push();
+  bool wake_consumer();
   void close(Closure closure);
   Error why_ended() const;
 

@@ -38,7 +38,7 @@ struct Control {
 
 // A header and a small payload share one cache line, so such a packet costs one line transfer.
 struct alignas(kCacheLine) Slot {
-  static constexpr size_t kInline = 32;
+  static constexpr size_t kInline = kFewBytes;
 
   std::atomic<uint32_t> sequence;  // The packet's number, from 1; stored last.
   uint32_t size;
@@ -87,7 +87,7 @@ class Producer : public RingView {
   bool push_small(const wire::Header& header, Bytes payload) {
     if (next_ == slot_limit_ || payload.size() > Slot::kInline) return false;
     Slot& slot = slots_[next_ & slot_mask_];
-    copy_bytes(slot.payload.data(), payload.data(), payload.size());
+    copy_few_bytes(slot.payload.data(), payload.data(), payload.size());
     publish(slot, header, payload.size());
     return true;
   }
@@ -125,8 +125,14 @@ class Consumer : public RingView {
   // Hands up to `most` packets to `deliver`. Returns false if one lies about its place or size.
   template <class Deliver>
   bool drain(uint32_t most, Deliver&& deliver) {
-    for (; most != 0 && has_packet(); --most) {
-      const Slot& slot = slots_[next_++ & slot_mask_];
+    // In locals, which the calls to `deliver` cannot be thought to change.
+    const Slot* const slots = slots_;
+    const uint32_t mask = slot_mask_;
+    uint32_t next = next_;
+    for (const uint32_t end = next + most; next != end; ++next) {
+      const Slot& slot = slots[next & mask];
+      if (slot.sequence.load(std::memory_order_acquire) != next + 1) break;
+      next_ = next + 1;
       const uint32_t size = slot.size;
       if (size <= Slot::kInline) [[likely]] {
         deliver(slot.header, Bytes(slot.payload.data(), size));
