@@ -370,7 +370,33 @@ void addresses() {
   EXPECT(heap == pattern(50, previous_rank()) && device.read() == pattern(20000, previous_rank()));
 }
 
-// Prints what the queries say, and the outcome of calls on device memory. Host messages must work.
+// More than 2 GiB of a derived type, through a call whose count is an int.
+void large() {
+  constexpr int kPiece = 1 << 20;
+  constexpr int kPieces = 2049;
+  constexpr size_t kLast = size_t{kPiece} * (kPieces - 1);
+  const Gpu gpu;
+  const ze_app::Memory memory = gpu.alloc(kLast + kPiece);
+  for (const size_t at : {size_t{0}, kLast})
+    gpu.upload(memory.get() + at, pattern(kPiece, rank_in() + (at != 0 ? 5 : 0)));
+  MPI_Datatype piece = MPI_DATATYPE_NULL;
+  MPI_Type_contiguous(kPiece, MPI_BYTE, &piece);
+  MPI_Type_commit(&piece);
+  if (rank_in() == 0) {
+    MPI_Send(memory.get(), kPieces, piece, 1, 0, MPI_COMM_WORLD);
+  } else {
+    MPI_Status status;
+    int count = 0;
+    MPI_Recv(memory.get(), kPieces, piece, 0, 0, MPI_COMM_WORLD, &status);
+    MPI_Get_count(&status, piece, &count);
+    EXPECT(count == kPieces);
+  }
+  MPI_Type_free(&piece);
+  EXPECT(gpu.download(memory.get(), kPiece) == pattern(kPiece, 0));
+  EXPECT(gpu.download(memory.get() + kLast, kPiece) == pattern(kPiece, 5));
+}
+
+// Prints the outcome of calls on device memory. Host messages must work.
 void refusals() {
   const Gpu gpu;
   Memory memory(gpu, pattern(40000, 0));
@@ -432,12 +458,20 @@ void run_scenario(const std::string& name) {
 #if MPI_VERSION >= 4
   if (name == "session") return session();
 #endif
-  const std::map<std::string, void (*)()> scenarios{
-      {"modes", modes},      {"repeated", repeated},       {"contexts", contexts},
-      {"halo", halo},        {"progress", progress},       {"threads", threads},
-      {"node", node},        {"accumulates", accumulates}, {"allocation", allocation},
-      {"halves", halves},    {"addresses", addresses},     {"refusals", refusals},
-      {"settings", settings}};
+  const std::map<std::string, void (*)()> scenarios{{"modes", modes},
+                                                    {"repeated", repeated},
+                                                    {"contexts", contexts},
+                                                    {"halo", halo},
+                                                    {"progress", progress},
+                                                    {"threads", threads},
+                                                    {"node", node},
+                                                    {"accumulates", accumulates},
+                                                    {"allocation", allocation},
+                                                    {"halves", halves},
+                                                    {"addresses", addresses},
+                                                    {"refusals", refusals},
+                                                    {"settings", settings},
+                                                    {"large", large}};
   const int wanted = name == "threads" ? MPI_THREAD_MULTIPLE : MPI_THREAD_SERIALIZED;
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, wanted, &provided);

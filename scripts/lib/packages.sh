@@ -11,7 +11,7 @@ declare -A packages=(
   [guest]="busybox-static iproute2 kmod qemu-system-x86 xz-utils zstd"
   # intel-opencl-icd holds ocloc. It also installs Intel's GPU driver for Level Zero and OpenCL.
   [tests]="clang-format clang-tidy flake8 mandoc man-db mypy shellcheck
-    debhelper dpkg-dev gfortran hpcc ibverbs-utils intel-opencl-icd strace"
+    debhelper dpkg-dev gfortran hpcc ibverbs-utils intel-opencl-icd patchelf strace"
 )
 
 # usage: install_packages GROUP...
