@@ -48,7 +48,9 @@ int close_mpi(LibraryStep library) {
 
 template <class General>
 int unless_done(collective::Outcome own, const General& general) {
-  return own ? *own : general();
+  if (!own) return general();
+  if (requests_tracked()) poll_detached();
+  return *own;
 }
 
 }  // namespace
