@@ -7,7 +7,7 @@ def panel:
   | "set title \("\(.[0].row): \(map(.on) | max)" | @json)",
     "set ylabel \(.[0].main_figure | axis | @json)",
     "plot " + ($lines | map("'-' with yerrorlines linewidth "
-                            + (if .[0].contender | IN("xe_verbs", "glue") then "3" else "1" end)
+                            + (if .[0].contender | IN("xe_verbs", "glue") then "3 linecolor 'black'" else "1" end)
                             + " title \(.[0].contender | @json)") | join(", ")),
     ($lines[] | (.[] | .figures[.main_figure] as $figure
                  | "\(.case.bytes) \($figure.median) \($figure.min) \($figure.max)"), "e");
@@ -20,6 +20,6 @@ def panel:
 | "set terminal svg size 1200,\(420 * $rows) noenhanced background 'white'",
   "set output 'plot.svg'",
   "set multiplot layout \($rows),2",
-  "set logscale x 2; set logscale y; set format x '%.0b %BB'; set xtics 1,16",
+  "set logscale x 2; set logscale y; set format y '%g'; set format x '%.0b %BB'; set xtics 1,16",
   "set xlabel 'message size'; set grid; set key top left",
   (.[] | panel)
