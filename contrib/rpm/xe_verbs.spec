@@ -10,7 +10,7 @@ ExclusiveArch:  x86_64
 
 BuildRequires:  gcc-c++ make pkgconf-pkg-config clang spirv-llvm-translator
 BuildRequires:  libfabric-devel >= 1.17
-BuildRequires:  rdma-core-devel oneapi-level-zero-devel openmpi-devel hwloc-devel
+BuildRequires:  rdma-core-devel oneapi-level-zero-devel openmpi-devel
 BuildRequires:  boost-devel >= 1.81
 BuildRequires:  cli11-devel expected-devel fmt-devel json-devel xxhash-devel
 Requires:       oneapi-level-zero openmpi

@@ -37,7 +37,6 @@ class XeVerbs(AutotoolsPackage):
     depends_on("tl-expected", type="build")
     depends_on("xxhash", type="build")
     depends_on("fmt@8:")
-    depends_on("hwloc")
     depends_on("libfabric@1.17:")
     depends_on("oneapi-level-zero")
     depends_on("rdma-core")
