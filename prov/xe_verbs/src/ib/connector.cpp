@@ -114,7 +114,7 @@ void Connector::receive(const Datagrams::Arrival& arrival) {
   } else if (const auto peer = add_peer(greeting->sender)) {
     advance(**peer, *greeting);
   } else {
-    tell_user("cannot take a connection: " + peer.error().cause);
+    tell_user("cannot set up a connection: " + peer.error().cause);
     turn_away(arrival, envelope, Refusal::no_resources);
   }
 }
@@ -138,7 +138,7 @@ void Connector::advance(Peer& peer, const Greeting& greeting) {
   }
   if (const Status joined = step.join ? peer.channel.join(peer.offer, greeting.offer) : Status();
       !joined) {
-    tell_user("cannot take a connection: " + joined.error().cause);
+    tell_user("cannot set up a connection: " + joined.error().cause);
     peer.handshake.end();
     send(peer, Stage::refusal, Refusal::no_resources);
     return report({News::Kind::ended, &peer.channel, joined.error()});

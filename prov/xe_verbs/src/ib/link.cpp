@@ -46,7 +46,7 @@ class Link final : public link::Link {
 
   link::Acceptor& acceptor_;
   ibv_cq* first_queue_ = nullptr;
-  bool has_other_queues_ = false;
+  const Rail* first_rail_ = nullptr;
   bool shares_receives_ = false;
   // The channel that received last. No queue pair has the number zero.
   uint32_t recent_pair_ = 0;
@@ -64,8 +64,8 @@ Status Link::start(const std::vector<Port>& ports, wire::Address& self) {
   Status status = commons_.start(ports);
   if (status) status = connector_.start(self);
   if (!status) return status;
-  first_queue_ = commons_.rails.front().queue(0);
-  has_other_queues_ = commons_.rails.size() > 1;
+  first_rail_ = &commons_.rails.front();
+  first_queue_ = first_rail_->queue(0);
   shares_receives_ = commons_.shared_receives.queue() != nullptr;
   return keep(clock_, Watch::every(kKeepAlivePeriod, [this] {
                 connector_.look();
@@ -84,7 +84,7 @@ Result<link::Channel*> Link::connect(const wire::Address& peer, link::Listener& 
 bool Link::poll() {
   try {
     bool active = poll_queue(first_queue_);
-    if (has_other_queues_) [[unlikely]] {
+    if (first_rail_->queue_count() > 1 || !commons_.transfers.empty()) [[unlikely]] {
       active |= poll_other_queues();
     }
     if (!commons_.attention.load(std::memory_order_relaxed)) [[likely]] {
@@ -120,7 +120,7 @@ bool Link::poll() {
 [[gnu::noinline]] bool Link::poll_other_queues() {
   bool active = false;
   for (const Rail& rail : commons_.rails) {
-    const bool first = &rail == &commons_.rails.front();
+    const bool first = &rail == first_rail_;
     if (!first && commons_.transfers.empty()) break;  // Nothing else goes over the other rails.
     for (size_t index = first ? 1 : 0; index < rail.queue_count(); ++index) {
       active |= poll_queue(rail.queue(index));
@@ -182,7 +182,6 @@ void Link::read_news() {
     Channel& channel = *news.channel;
     if (news.kind == Kind::made) {
       channels_.emplace(channel.queue_pair(), &channel);
-      has_other_queues_ = has_other_queues_ || commons_.rails.front().queue_count() > 1;
     } else if (news.kind == Kind::opened) {
       channel.open();
       announce(channel);
@@ -246,7 +245,7 @@ void Link::wait_for_goodbyes() {
   const auto is_waited_for = [](const auto& entry) {
     return entry.second->is_open() && entry.second->unsaid_goodbye() != Refusal::none;
   };
-  const Rail& rail = commons_.rails.front();
+  const Rail& rail = *first_rail_;
   const auto deadline = Clock::now() + kGoodbyePatience;
   while (std::any_of(channels_.begin(), channels_.end(), is_waited_for) &&
          Clock::now() < deadline) {

@@ -67,13 +67,26 @@ Result<Region> register_host(Registrar& nic, const gpu::Span& memory, Access acc
   return region;
 }
 
+// Where the gate is shut, every device message asks again; so a refusal stands for a second.
+Status pass_gate(Registrar& nic, const gpu::Device* device) {
+  thread_local struct {
+    const Registrar* nic = nullptr;
+    const gpu::Device* device = nullptr;
+    Clock::time_point until;
+    std::string cause;
+  } refusal;
+  if (refusal.nic != &nic || refusal.device != device || Clock::now() >= refusal.until) {
+    const auto problem =
+        check_device_registration(nic, device != nullptr ? device->info().pci_address : "");
+    if (!problem) return {};
+    refusal = {&nic, device, Clock::now() + std::chrono::seconds(1), problem->cause};
+  }
+  return Failure(Error{FI_EOPNOTSUPP, refusal.cause});
+}
+
 // The registration is itself the trial: nothing short of it shows that this NIC reaches this GPU.
 Result<std::shared_ptr<void>> register_backing(Registrar& nic, gpu::Backing& backing) {
-  const gpu::Device* device = backing.device();
-  if (const auto problem =
-          check_device_registration(nic, device != nullptr ? device->info().pci_address : "")) {
-    return fail(FI_EOPNOTSUPP, "{}", problem->cause);
-  }
+  if (const Status passed = pass_gate(nic, backing.device()); !passed) return fail(passed);
   const auto fd = backing.dmabuf();
   if (!fd) return fail(fd);
   const auto attempt = [&] {
