@@ -8,14 +8,37 @@
 
 #define SHIM_HIDDEN __attribute__((visibility("hidden")))
 
-#define SHIM_COUNTERS(X)                                                                        \
-  X(ibv_get_device_list)                                                                        \
-  X(ibv_open_device) X(ibv_query_device) X(ibv_alloc_pd) X(ibv_reg_mr) X(ibv_reg_dmabuf_mr)     \
-      X(ibv_dereg_mr) X(ibv_create_comp_channel) X(ibv_create_cq) X(ibv_create_srq)             \
-          X(ibv_create_qp) X(ibv_modify_qp) X(ibv_create_ah) X(ibv_post_send) X(ibv_post_recv)  \
-              X(ibv_post_srq_recv) X(ibv_poll_cq) X(ibv_req_notify_cq) X(failures)              \
-                  X(remote_write_keys) X(datagrams) X(sends) X(inline_sends) X(signalled_sends) \
-                      X(reads) X(loopback_reads) X(read_bytes_0) X(read_bytes_1)
+/* clang-format off */
+#define SHIM_COUNTERS(X) \
+  X(ibv_get_device_list) /* Calls, by verb. */ \
+  X(ibv_open_device) \
+  X(ibv_query_device) \
+  X(ibv_alloc_pd) \
+  X(ibv_reg_mr) \
+  X(ibv_reg_dmabuf_mr) \
+  X(ibv_dereg_mr) \
+  X(ibv_create_comp_channel) \
+  X(ibv_create_cq) \
+  X(ibv_create_srq) \
+  X(ibv_create_qp) \
+  X(ibv_modify_qp) \
+  X(ibv_create_ah) \
+  X(ibv_post_send) \
+  X(ibv_post_recv) \
+  X(ibv_post_srq_recv) \
+  X(ibv_poll_cq) \
+  X(ibv_req_notify_cq) \
+  X(failures) /* Planned ones that came about. */ \
+  X(remote_write_keys) \
+  X(datagrams) /* Work requests, by kind. */ \
+  X(sends) \
+  X(inline_sends) \
+  X(signalled_sends) \
+  X(reads) \
+  X(loopback_reads) \
+  X(read_bytes_0) /* By device. */ \
+  X(read_bytes_1)
+/* clang-format on */
 
 enum counter {
 #define SHIM_ENUMERATOR(name) COUNT_##name,

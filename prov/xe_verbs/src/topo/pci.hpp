@@ -29,6 +29,7 @@ struct Distance {
   Shared shared = Shared::unknown;
   size_t bridges = 0;  // Under one switch: how many the GPU's traffic climbs through.
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 sees a zero in the generated body.
   auto operator<=>(const Distance&) const = default;
 };
 
