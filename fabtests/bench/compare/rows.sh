@@ -4,7 +4,7 @@
 declare -A row_sets=(
   [local]="latency rate bandwidth instructions mpi-pingpong host-collectives device-small
     device-large device-fabric device-pingpong device-allreduce memory matching"
-  [verbs]="verbs-instructions verbs-memory"
+  [verbs]="verbs-memory verbs-instructions"
   [gpu]="gpu-pingpong gpu-allreduce"
 )
 
