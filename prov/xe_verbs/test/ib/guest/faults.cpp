@@ -128,6 +128,7 @@ SCENARIO(killed_peers) {
   const auto node = Node::open();
   servers[0].signal(SIGSTOP);
   std::vector<Contact*> contacts;
+  contacts.reserve(servers.size());
   for (const Server& server : servers) contacts.push_back(&node->contact(server.address));
   for (size_t i = 1; i < servers.size(); ++i) send(*contacts[i], 8);
   until([&] { return node->link->drained(); });
