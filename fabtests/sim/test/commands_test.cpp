@@ -148,10 +148,10 @@ Test(commands, two_threads_cannot_use_one_list) {
 
 Test(commands, each_misuse_is_a_violation, .init = held) {
   const Gpu gpu;
+  Bytes host(200);  // Outlives the copy that is left pending.
   Async async(gpu);
   auto memory = gpu.alloc(100);
   uint8_t* address = memory.get();
-  Bytes host(200);
   uint64_t expected = 0;
   const auto one_more = [&] { return counts().violations == ++expected; };
 

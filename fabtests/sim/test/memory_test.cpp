@@ -21,6 +21,13 @@ void* map_dmabuf(int fd, size_t size) {
   return mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 }
 
+void need_preloading() {
+#ifdef __SANITIZE_THREAD__
+  cr_skip_test("the driver cannot be preloaded ahead of TSan");
+#endif
+  cr_assert(sim().sees_mappings());
+}
+
 bool system_call_can_read(const void* pointer) {
   const int fd = memfd_create("sink", 0);
   const bool can = write(fd, pointer, 1) == 1;
@@ -171,10 +178,10 @@ Test(memory, a_split_allocation_exports_its_first_half) {
 }
 
 Test(memory, touches_of_a_cpu_mapping_are_counted) {
+  need_preloading();
   need_host_backing();
   const Gpu gpu;
   const auto memory = gpu.alloc(kMiB);
-  cr_assert(sim().sees_mappings());
   auto* mapped = static_cast<uint8_t*>(map_dmabuf(export_fd(gpu, memory.get()), kMiB));
   cr_assert(counts().mappings == 1 && counts().mapped_bytes == 0);
   std::memset(mapped, 7, kMiB / 2);
@@ -197,6 +204,7 @@ Test(memory, touches_of_the_drivers_mapping_are_counted, .init = on_battlemage) 
 }
 
 Test(memory, mappings_can_be_refused_except_to_the_nic, .init = on_battlemage) {
+  need_preloading();
   need_host_backing();
   const Gpu gpu;
   const auto memory = filled(gpu, kMiB, 1, Kind::exportable);
@@ -231,6 +239,7 @@ Test(memory, a_pool_has_one_free_callback_which_a_deferred_free_skips, .init = o
 }
 
 Test(memory, a_read_sync_is_a_violation) {
+  need_preloading();
   const Gpu gpu;
   const auto memory = gpu.alloc(64);
   dma_buf_sync sync{DMA_BUF_SYNC_START | DMA_BUF_SYNC_READ};
