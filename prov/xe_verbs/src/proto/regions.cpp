@@ -13,10 +13,9 @@ bool holds(size_t region_size, uint64_t offset, size_t size) {
 
 Regions::Regions() : gpu_present_(gpu::present()) {}
 
-bool Regions::add(uint64_t key, std::shared_ptr<Region> region) {
-  const bool is_dmabuf = region->dmabuf.backing != nullptr;
-  if (!by_key_.try_emplace(key, std::move(region)).second) return false;
-  dmabufs_ += is_dmabuf;
+bool Regions::add(uint64_t key, const std::shared_ptr<Region>& region) {
+  if (!by_key_.try_emplace(key, region).second) return false;
+  dmabufs_ += region->dmabuf.backing != nullptr;
   return true;
 }
 

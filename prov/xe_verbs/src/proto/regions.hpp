@@ -33,7 +33,7 @@ class Regions {
   Regions();
 
   // False if the key is taken.
-  bool add(uint64_t key, std::shared_ptr<Region> region);
+  bool add(uint64_t key, const std::shared_ptr<Region>& region);
   void remove(uint64_t key);
 
   // `rights` are FI_REMOTE_READ and FI_REMOTE_WRITE.
