@@ -19,11 +19,11 @@ device.device_allocate.argtypes = [ctypes.c_size_t]
 device.device_copy.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
 
 
-def values(rank):
+def values(rank: int) -> "array.array[float]":
     return array.array("d", range(rank, rank + COUNT))
 
 
-def download(buffer):
+def download(buffer: MPI.buffer) -> "array.array[float]":
     host = values(0)
     device.device_copy(host.buffer_info()[0], buffer.address, BYTES)
     return host

@@ -204,7 +204,7 @@ class Collective {
     step_.note(count);
     std::vector<Count> counts(peers_, count);
     for (int i = 0; call == 5 && i < peers_; ++i) counts[i] = count * ((i + 1) % 3);
-    const int total = call < 4 ? count : std::accumulate(counts.begin(), counts.end(), 0);
+    const int total = call < 4 ? count : std::accumulate(counts.begin(), counts.end(), Count{0});
     void* out = step_.buffer(total, type);
     void* in = step_.buffer(total, type);
     const bool in_place = in_place_ && (call != 0 || is_root_) && call < 4;

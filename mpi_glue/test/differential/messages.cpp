@@ -97,7 +97,11 @@ class AttachedBuffer {
 void exchange_messages(Step& step) {
   enum Form { kBlocking, kImmediate, kPersistent, kProbed };
   const auto form = Form(step.below(4));
-  const int mode = step.below(form == kProbed ? 3 : 4);
+  int mode = step.below(form == kProbed ? 3 : 4);
+  // Over libfabric, Open MPI 4.1 never acknowledges a synchronous send that a matched probe takes.
+  if (!kMpich && form == kProbed && mode == 1) mode = 0;
+  // Stock Open MPI 4.1 sends wrong data when a buffered request starts again.
+  if (!kMpich && form == kPersistent && mode == 2) mode = 0;
   step.describe("messages");
   step.note(form);
   step.note(mode);
@@ -239,7 +243,9 @@ void provoke_errors(Step& step) {
   MPI_Irecv(small, 2, type.handle, ring.source, 2, comm, requests.data());
   MPI_Barrier(comm);  // Stock MPICH may overlook the truncation of a message that came first.
   MPI_Isend(out, 3, type.handle, ring.to, 2, comm, &requests[1]);
-  step.note(class_of(MPI_Wait(requests.data(), &status)));
+  const int truncated = class_of(MPI_Wait(requests.data(), &status));
+  // Stock Open MPI overlooks it within a process.
+  if (kMpich || ring.to != rank_in(comm)) step.note(truncated);
   MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
 
   // A freed send still arrives, and no failed one has left anything behind.

@@ -6,11 +6,7 @@
 namespace test {
 namespace {
 
-#ifdef MPICH
-constexpr bool kDeviceWindows = true;
-#else
-constexpr bool kDeviceWindows = false;
-#endif
+constexpr bool kDeviceWindows = kMpich;
 
 // Each rank is the target of one other, or of itself.
 class Epoch {

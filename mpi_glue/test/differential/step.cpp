@@ -101,7 +101,8 @@ Type Step::derived(int depth) {
       MPI_Type_vector(a, b, b + gap, part.handle, &type);
       break;
     case 2:
-      MPI_Type_create_hvector(a, b, -(b + gap) * unit, part.handle, &type);
+      // Stock Open MPI mistakes some backward strides that have no gaps.
+      MPI_Type_create_hvector(a, b, -(b + gap + (kMpich ? 0 : 1)) * unit, part.handle, &type);
       break;
     case 3:
       MPI_Type_indexed(2, lengths.data(), places.data(), part.handle, &type);

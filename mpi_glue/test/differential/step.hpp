@@ -11,6 +11,12 @@
 
 namespace test {
 
+#ifdef MPICH
+constexpr bool kMpich = true;
+#else
+constexpr bool kMpich = false;
+#endif
+
 enum class Basic { i8, i16, i32, i64, f32, f64 };
 MPI_Datatype type_of(Basic basic);
 
