@@ -10,6 +10,12 @@
 
 namespace xe::glue {
 
+#ifdef MPICH
+constexpr bool kMpich = true;
+#else
+constexpr bool kMpich = false;
+#endif
+
 // The next definition after the glue's own, or null.
 void* library_symbol(const char* name);
 

@@ -13,11 +13,13 @@ struct Packed {
   Scratch scratch;
 };
 
-// Turns a device buffer into plain bytes. Returns their place if that is not the buffer itself.
+// The usual case costs no driver query: the provider makes the only one.
+bool passes_as_it_is(const Buffer& buffer) {
+  return (is_plain(buffer.type) && direct_path()) || !buffer.on_device();
+}
+
+// Turns a buffer into plain bytes. Returns their place if that is not the buffer itself.
 std::optional<Packed> make_contiguous(Call& call, const Buffer& buffer) {
-  // The usual case costs no driver query: the provider makes the only one.
-  if (is_plain(buffer.type) && direct_path()) return std::nullopt;
-  if (!buffer.on_device()) return std::nullopt;
   const Data data = buffer.data();
   if (data.contiguous()) {
     buffer.become_bytes(call, data.begin(), data.bytes());
@@ -31,12 +33,17 @@ std::optional<Packed> make_contiguous(Call& call, const Buffer& buffer) {
 }  // namespace
 
 void send_directly(Call& call, const Buffer& buffer) {
+  if (passes_as_it_is(buffer)) return;
   if (auto packed = make_contiguous(call, buffer)) {
     call.before([packed = *packed] { pack(packed.data, packed.scratch.get()); });
   }
 }
 
 void receive_directly(Call& call, const Buffer& buffer, Arrival arrival) {
+  if (!passes_as_it_is(buffer)) receive_as_bytes(call, buffer, arrival);
+}
+
+void receive_as_bytes(Call& call, const Buffer& buffer, Arrival arrival) {
   if (auto packed = make_contiguous(call, buffer)) {
     call.operation().receives = true;
     call.after([packed = *packed, arrival](const MPI_Status& status) {

@@ -10,5 +10,7 @@ void send_directly(Call& call, const Buffer& buffer);
 
 enum class Arrival { as_in_status, whole };
 void receive_directly(Call& call, const Buffer& buffer, Arrival arrival);
+// The same for any kind of memory.
+void receive_as_bytes(Call& call, const Buffer& buffer, Arrival arrival);
 
 }  // namespace xe::glue

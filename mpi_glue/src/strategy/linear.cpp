@@ -8,11 +8,7 @@
 namespace xe::glue {
 namespace {
 
-#ifdef MPICH
-constexpr bool kKnownToBeLinear = true;
-#else
-constexpr bool kKnownToBeLinear = false;
-#endif
+constexpr bool kKnownToBeLinear = kMpich;
 
 class Route {
  public:

@@ -71,9 +71,12 @@ void receive(Call& call, const Buffer& buffer, int peer, int tag, MPI_Comm comm)
 
 void receive_matched(Call& call, const Buffer& buffer, const MPI_Message* message) {
   if (message == nullptr || *message == MPI_MESSAGE_NO_PROC || !buffer.plausible()) return;
-  receive_matched_from_self(call, buffer, *message)
-      ? buffer.count.set(0)
-      : receive_directly(call, buffer, Arrival::as_in_status);
+  if (receive_matched_from_self(call, buffer, *message)) return buffer.count.set(0);
+  // Over libfabric, Open MPI 4.1 never unpacks a matched message, even into host memory.
+  if (!kMpich && !is_plain(buffer.type) && !buffer.on_device()) {
+    return receive_as_bytes(call, buffer, Arrival::as_in_status);
+  }
+  receive_directly(call, buffer, Arrival::as_in_status);
 }
 
 void send_and_receive(Call& call, const Message& out, const Message& in, MPI_Comm comm) {

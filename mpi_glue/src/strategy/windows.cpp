@@ -10,11 +10,7 @@
 namespace xe::glue {
 namespace {
 
-#ifdef MPICH
-constexpr bool kUsesProvider = true;
-#else
-constexpr bool kUsesProvider = false;
-#endif
+constexpr bool kUsesProvider = kMpich;
 
 constexpr const char* kOneSided = "a one-sided operation that MPI runs on the CPU";
 
