@@ -180,6 +180,12 @@ Result<uint32_t> negotiate_inline_size(Rail& rail, ibv_srq* shared_receives) {
 
 Error explain_completion(const Lane& lane, ibv_wc_status status) {
   const std::string port = lane.rail().port().name();
+  // A port that goes down can fail its queue pairs at once, with any status.
+  ibv_port_attr now{};
+  if (ibv_query_port(lane.rail().nic().context(), lane.rail().port().number, &now) == 0 &&
+      now.state != IBV_PORT_ACTIVE) {
+    return {FI_EHOSTUNREACH, fmt::format("the link is down at our own port {}", port)};
+  }
   if (status == IBV_WC_RETRY_EXC_ERR) {
     return {FI_EHOSTUNREACH,
             fmt::format("the peer no longer answers on {}: it has died or the link is down", port)};
