@@ -45,6 +45,19 @@ int class_of(const Error& error) {
   }
 }
 
+// MPICH 4.0 takes an added code of a predefined class for one of its own, and shows another text.
+bool add_code(Code& code) {
+  int version = 0;
+  int subversion = 0;
+  PMPI_Get_version(&version, &subversion);
+  int error_class = code.error_class;
+  if (kMpich && version * 10 + subversion < 41 &&
+      PMPI_Add_error_class(&error_class) != MPI_SUCCESS) {
+    return false;
+  }
+  return PMPI_Add_error_code(error_class, &code.value) == MPI_SUCCESS;
+}
+
 // Errors of no object belong to MPI_COMM_SELF since MPI 4, and to MPI_COMM_WORLD before.
 void call_default_handler(int code) {
   int initialized = 0;
@@ -78,7 +91,7 @@ int error_code(const char* call, const Error& error) {
   if (codes.added.size() >= kMaxCodes && oldest != codes.added.end()) {
     code.value = oldest->value;
     codes.added.erase(oldest);
-  } else if (PMPI_Add_error_code(code.error_class, &code.value) != MPI_SUCCESS) {
+  } else if (!add_code(code)) {
     return code.error_class;
   }
   PMPI_Add_error_string(code.value, code.text.c_str());
