@@ -4,7 +4,7 @@
 declare -A packages=(
   [build]="autoconf autoconf-archive automake libtool make g++ pkg-config
     libfabric-dev libfabric-bin libibverbs-dev ibverbs-providers libze-dev libze1
-    libboost1.81-dev libcli11-dev libcriterion-dev libexpected-dev libfmt-dev libhwloc-dev
+    libboost1.81-dev libcli11-dev libcriterion-dev libexpected-dev libfmt-dev
     libxxhash-dev nlohmann-json3-dev clang-14 llvm-14 llvm-spirv-14 spirv-tools"
   [openmpi]="libopenmpi-dev openmpi-bin"
   [bench]="gnuplot-nox jq librdmacm-dev valgrind"
