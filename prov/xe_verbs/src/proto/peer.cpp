@@ -26,7 +26,8 @@ Peer::Peer(Workshop& shop, Receiver& receiver, const wire::Address& address)
 void Peer::attach(link::Channel& channel, bool local) {
   channel_ = &channel;
   local_ = local;
-  host_eager_limit_ = channel.payload_limit() - (wire::kLeastPayloadLimit - wire::kEagerLimit);
+  if (local)
+    host_eager_limit_ = channel.payload_limit() - (wire::kLeastPayloadLimit - wire::kEagerLimit);
   review();
 }
 
