@@ -96,9 +96,9 @@ bool Domain::has_waited() {
 }
 
 bool Domain::prepare_to_sleep(WaitObject& wait) {
-  if (!wait.listen()) return false;
-  for (proto::Engine* engine : engines) engine->arm();
-  return !progress() &&
+  const bool listens = wait.listen();
+  if (listens) std::for_each(engines.begin(), engines.end(), std::mem_fn(&proto::Engine::arm));
+  return !progress() && listens &&
          std::all_of(engines.begin(), engines.end(), std::mem_fn(&proto::Engine::can_sleep));
 }
 

@@ -190,6 +190,20 @@ Test(objects, sleeps_until_a_message_a_signal_or_the_timeout) {
   peer.join();
 }
 
+Test(objects, keeps_polling_in_a_long_wait_with_nothing_to_sleep_on) {
+  Node node({.wait = FI_WAIT_YIELD});
+  char byte = 0;
+  node.receive(&byte, 1);
+  const std::jthread late([name = node.name()] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    Node sender;
+    sender.send("x", 1, sender.insert(name));
+    sender.success();
+  });
+  fi_cq_tagged_entry entry{};
+  cr_expect(fi_cq_sread(node.cq.get(), &entry, 1, nullptr, 60000) == 1 && byte == 'x');
+}
+
 Test(objects, progresses_by_itself_when_asked_to) {
   Data target = pattern(300 * kKi, 1);
   Name name{};
