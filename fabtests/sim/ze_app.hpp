@@ -149,6 +149,25 @@ class Gpu {
   ze_command_list_handle_t list_ = nullptr;
 };
 
+// `next` is an extension for the driver to fill too.
+inline ze_memory_allocation_properties_t properties_of(const Gpu& gpu, const void* pointer,
+                                                       void* next = nullptr) {
+  auto found =
+      described<ze_memory_allocation_properties_t>(ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES);
+  found.pNext = next;
+  ZE_APP_CALL(zeMemGetAllocProperties, gpu.context(), pointer, &found, nullptr);
+  return found;
+}
+
+// The dma-buf behind an allocation. The descriptor stays the driver's, unless that is an old one.
+inline int export_fd(const Gpu& gpu, const void* pointer) {
+  auto exported =
+      described<ze_external_memory_export_fd_t>(ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_FD);
+  exported.flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
+  properties_of(gpu, pointer, &exported);
+  return exported.fd;
+}
+
 // Bytes that differ by seed and by position, so that a misplaced or stale one shows.
 inline std::vector<uint8_t> pattern(size_t size, uint32_t seed) {
   std::vector<uint8_t> bytes(size);

@@ -28,18 +28,6 @@ auto when_ready(const Attempt& attempt) {
   }
 }
 
-// The descriptor stays the driver's.
-int export_buffer(const ze_app::Gpu& gpu, const void* buffer) {
-  auto exported = ze_app::described<ze_external_memory_export_fd_t>(
-      ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_FD);
-  exported.flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
-  auto properties = ze_app::described<ze_memory_allocation_properties_t>(
-      ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES);
-  properties.pNext = &exported;
-  ZE_APP_CALL(zeMemGetAllocProperties, gpu.context(), buffer, &properties, nullptr);
-  return exported.fd;
-}
-
 // Some drivers close the descriptor and some do not, so it is given up either way.
 ze_app::Memory import_buffer(const ze_app::Gpu& gpu, UniqueFd descriptor, size_t size) {
   auto imported = ze_app::described<ze_external_memory_import_fd_t>(
@@ -69,7 +57,7 @@ class CopyPort final : public Port {
 
   void connect(const std::string& address) override {
     const LocalConnection out = or_throw(connect_local(std::stoull(address)));
-    const std::array descriptors{segment_.get(), export_buffer(gpu_, setup_.send_buffer)};
+    const std::array descriptors{segment_.get(), ze_app::export_fd(gpu_, setup_.send_buffer)};
     or_throw(send_datagram(out.socket.get(), bytes_of(name_), descriptors));
 
     const LocalConnection in = when_ready([&] { return accept_local(listener_.get()); });

@@ -28,23 +28,6 @@ inline void need_host_backing() {
 inline void on_battlemage() { with("XE_SIM_PROFILE", "battlemage"); }
 inline void change(const char* name, const char* value) { cr_assert_eq(sim().set(name, value), 0); }
 
-inline ze_memory_allocation_properties_t properties_of(const Gpu& gpu, const void* pointer,
-                                                       void* next = nullptr) {
-  auto found =
-      described<ze_memory_allocation_properties_t>(ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES);
-  found.pNext = next;
-  ZE_APP_CALL(zeMemGetAllocProperties, gpu.context(), pointer, &found, nullptr);
-  return found;
-}
-
-inline int export_fd(const Gpu& gpu, const void* pointer) {
-  auto exported =
-      described<ze_external_memory_export_fd_t>(ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_FD);
-  exported.flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
-  properties_of(gpu, pointer, &exported);
-  return exported.fd;
-}
-
 inline size_t size_of_dmabuf(int fd) { return lseek(fd, 0, SEEK_END); }
 
 // What a NIC would read.

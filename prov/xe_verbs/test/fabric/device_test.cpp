@@ -259,19 +259,12 @@ Test(device, sends_a_region_given_as_a_dmabuf) {
   Buffer to(&gpu, Buffer::device, 32 * kKi);
   const Data data = pattern(from.size(), 3);
   from.write(data);
-  auto exported = ze_app::described<ze_external_memory_export_fd_t>(
-      ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_FD);
-  exported.flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
-  auto properties = ze_app::described<ze_memory_allocation_properties_t>(
-      ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES);
-  properties.pNext = &exported;
-  ZE_APP_CALL(zeMemGetAllocProperties, gpu.context(), from.get(), &properties, nullptr);
   const struct {
     int fd;
     uint64_t offset;
     size_t len;
     void* base_addr;
-  } dmabuf{exported.fd, 4096, to.size(), from.get()};
+  } dmabuf{ze_app::export_fd(gpu, from.get()), 4096, to.size(), from.get()};
   const fi_mr_attr attr{reinterpret_cast<const iovec*>(&dmabuf),
                         1,
                         FI_SEND,
