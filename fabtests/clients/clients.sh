@@ -8,17 +8,6 @@ clients=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 export FI_PROVIDER=xe_verbs FI_XE_VERBS_STATS=1
 output=$XE_SCRATCH/output
 
-# usage: need VARIABLE NAME
-# Inside a check: sets VARIABLE to the prefix of a conda-forge environment, or skips.
-need() {
-  if ! conda_program >/dev/null; then
-    echo "$2 needs micromamba, mamba or conda"
-    exit 77
-  fi
-  printf -v "$1" %s "$(external "$2")"
-  [[ ${!1} ]]
-}
-
 # usage: expect KEY OPERATOR NUMBER
 # Compares a counter of the last run's, summed over its processes.
 expect() {

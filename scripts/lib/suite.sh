@@ -103,6 +103,17 @@ finish() {
   exit $((suite_failed > 0))
 }
 
+# usage: need VARIABLE NAME
+# Inside a check: sets VARIABLE to the prefix of a conda-forge environment, or skips.
+need() {
+  if ! conda_program >/dev/null; then
+    echo "$2 needs micromamba, mamba or conda"
+    exit 77
+  fi
+  printf -v "$1" %s "$(external "$2")"
+  [[ ${!1} ]]
+}
+
 # usage: use_simulator PROFILE
 # The simulated driver without the MPI glue, which `xe-run --sim` would add.
 use_simulator() {
