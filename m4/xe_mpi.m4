@@ -3,6 +3,7 @@
 AC_DEFUN([XE_MPI], [
   AC_ARG_WITH([mpi], [AS_HELP_STRING([--with-mpi=DIR],
     [build the MPI glue for the MPI under DIR @<:@default: that of the mpicc on PATH, if any@:>@])])
+  AC_ARG_VAR([MPICC], [full path of the mpicc to ask, where --with-mpi names no DIR])
   AS_CASE([$with_mpi],
     [no], [MPICC=],
     [yes|""], [AC_PATH_PROG([MPICC], [mpicc])],
@@ -35,7 +36,6 @@ AC_DEFUN([XE_MPI], [
     [yes:*], [],
     [no:no|no:], [AC_MSG_NOTICE([no MPI: building the provider without the MPI glue])],
     [AC_MSG_ERROR([--with-mpi: no working ${MPICC:-mpicc}; see config.log])])
-  AC_SUBST([MPICC])
   AC_SUBST([MPI_CPPFLAGS])
   AC_SUBST([MPI_LIBS])
   AM_CONDITIONAL([HAVE_MPI], [test "$have_mpi" = yes])

@@ -36,7 +36,7 @@ find %{buildroot} -name '*.la' -delete
 
 %files
 %license LICENSE
-%doc README.md docs/*.md
+%doc README.md docs
 %{_bindir}/xe-*
 %{_includedir}/rdma/fi_ext_xe_verbs.h
 %{_includedir}/xe_mpi_glue.h

@@ -5,13 +5,14 @@ declare -A packages=(
   [build]="autoconf autoconf-archive automake libtool make g++ pkg-config
     libfabric-dev libfabric-bin libibverbs-dev ibverbs-providers libze-dev libze1
     libboost1.81-dev libcli11-dev libcriterion-dev libexpected-dev libfmt-dev
-    libxxhash-dev nlohmann-json3-dev clang-14 llvm-14 llvm-spirv-14 spirv-tools"
+    libxxhash-dev nlohmann-json3-dev clang-14 llvm-14 llvm-spirv-14"
   [openmpi]="libopenmpi-dev openmpi-bin"
   [bench]="gnuplot-nox jq librdmacm-dev valgrind"
   [guest]="busybox-static iproute2 kmod qemu-system-x86 xz-utils zstd"
   # intel-opencl-icd holds ocloc. It also installs Intel's GPU driver for Level Zero and OpenCL.
   [tests]="clang-format clang-tidy flake8 mandoc man-db mypy shellcheck
-    debhelper dpkg-dev gfortran hpcc ibverbs-utils intel-opencl-icd patchelf strace"
+    ccache debhelper dpkg-dev gfortran hpcc ibverbs-utils intel-opencl-icd patchelf
+    spirv-tools strace"
 )
 
 # usage: install_packages GROUP...
