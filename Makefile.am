@@ -12,11 +12,10 @@ lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_PROGRAMS =
 check_LTLIBRARIES =
-dist_man_MANS =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = .clang-format .clang-tidy LICENSE autogen.sh
+EXTRA_DIST = .clang-format .clang-tidy LICENSE autogen.sh docs
 
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_xe_verbs.h

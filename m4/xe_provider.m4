@@ -31,6 +31,6 @@ AC_DEFUN([XE_PROVIDER], [
   AX_RESTORE_FLAGS([provider])
   PKG_CHECK_MODULES([VERBS], [libibverbs >= 1.12])
   PKG_CHECK_MODULES([FMT], [fmt >= 8])
-  PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes],
+  PKG_CHECK_MODULES([CRITERION], [criterion], [],
     [AC_MSG_WARN([Criterion is missing (Debian: libcriterion-dev): make check will not build])])
 ])
