@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "run/environment.hpp"
 #include "run/placement.hpp"
 #include "support/command_line.hpp"
+#include "support/environment.hpp"
 #include "support/launcher.hpp"
 
 namespace xe::run {
@@ -62,9 +62,10 @@ Status place(const Request& request) {
 
 Status prepare(const Request& request) {
   const tools::Installation installation = tools::find_installation();
-  Status status = use_provider(installation);
-  if (status && !request.profile.empty()) status = use_simulator(installation, request.profile);
-  if (status && !request.no_glue) status = use_glue(installation);
+  Status status = tools::use_provider(installation);
+  if (status && !request.profile.empty())
+    status = tools::use_simulator(installation, request.profile);
+  if (status && !request.no_glue) status = tools::use_glue(installation);
   return status ? place(request) : status;
 }
 

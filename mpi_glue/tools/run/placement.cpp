@@ -4,10 +4,13 @@
 #include <sstream>
 
 #include "base/values.hpp"
-#include "run/environment.hpp"
+#include "support/environment.hpp"
 
 namespace xe::run {
 namespace {
+
+using tools::set_variable;
+using tools::variable;
 
 constexpr const char* kMask = "ZE_AFFINITY_MASK";
 constexpr const char* kNics = "FI_XE_VERBS_DEVICE";

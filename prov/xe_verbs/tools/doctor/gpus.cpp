@@ -61,7 +61,8 @@ topo::Problem no_gpu(size_t render_nodes) {
   const std::string cause = "no GPU: " + gpu::absence_reason();
   if (render_nodes == 0 && !intel_gpu_on_the_bus()) {
     return {"no GPU: there is no Intel GPU on this machine's PCI bus",
-            "run on a node that has one; to try xe_verbs without, use xe-run --sim=max"};
+            "run on a node that has one; to try xe_verbs without one, put xe-run --sim=max before "
+            "the command"};
   }
   if (render_nodes == 0) {
     return {cause,

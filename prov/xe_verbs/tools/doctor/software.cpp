@@ -10,8 +10,9 @@
 #include "base/values.hpp"
 #include "doctor/checks.hpp"
 #include "doctor/program.hpp"
-#include "run/environment.hpp"
+#include "support/environment.hpp"
 #include "support/installation.hpp"
+#include "topo/sysfs.hpp"
 
 namespace xe::doctor {
 namespace {
@@ -34,7 +35,7 @@ bool libfabric_offers_provider() {
 bool check_provider(Report& report, const tools::Installation& installation) {
   const std::string libfabric =
       fmt::format("libfabric {}.{}", FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
-  const std::string chosen = run::variable("FI_PROVIDER");
+  const std::string chosen = tools::variable("FI_PROVIDER");
   if (!chosen.empty() && chosen != kProviderName) {
     report.add(Verdict::failure, "provider",
                {fmt::format("FI_PROVIDER={} lets programs choose another", chosen),
@@ -57,19 +58,20 @@ bool check_provider(Report& report, const tools::Installation& installation) {
   return true;
 }
 
-// With its final slash; empty if PATH has no such program.
-std::string folder_of(const char* program) {
-  std::istringstream path(run::variable("PATH"));
+// Empty if PATH has no such program.
+std::string find_on_path(const char* program) {
+  std::istringstream path(tools::variable("PATH"));
   for (std::string folder; std::getline(path, folder, ':');) {
-    folder += folder.empty() ? "./" : "/";
-    if (::access((folder + program).c_str(), X_OK) == 0) return folder;
+    std::string candidate = fmt::format("{}/{}", folder.empty() ? "." : folder, program);
+    if (::access(candidate.c_str(), X_OK) == 0) return candidate;
   }
   return {};
 }
 
 // Not with the glue, which may belong to another MPI.
-Outcome ask(const std::string& program, const std::string& argument) {
-  return run_program({"-u", "LD_PRELOAD", program, argument});
+Outcome ask(std::vector<std::string> command) {
+  command.insert(command.begin(), {"-u", "LD_PRELOAD"});
+  return run_program(command);
 }
 
 std::string field(const Outcome& answer, const std::string& label) {
@@ -78,30 +80,35 @@ std::string field(const Outcome& answer, const std::string& label) {
 }
 
 Mpi check_mpich(Report& report, const std::string& folder) {
-  const Outcome answer = run_program({"-u", "LD_PRELOAD", folder + "mpichversion"});
+  const Outcome answer = ask({folder + "mpichversion"});
   const std::string device = field(answer, "MPICH Device:");
-  const std::string found =
-      fmt::format("MPICH {} in {}, built as {}", field(answer, "MPICH Version:"), folder, device);
+  const std::string found = fmt::format("MPICH {} in {}", field(answer, "MPICH Version:"), folder);
   if (device.empty()) {
     report.add(Verdict::warning, "MPI",
                {folder + "mpichversion does not tell how this MPICH was built",
                 "make sure that it was configured with --with-device=ch4:ofi"});
   } else if (!device.starts_with("ch4") || device.find("ofi") == std::string::npos) {
     report.add(Verdict::failure, "MPI",
-               {found + ", cannot use a libfabric provider",
+               {fmt::format("{}, built as {}, cannot use a libfabric provider", found, device),
                 "put an MPICH configured with --with-device=ch4:ofi first on PATH (conda-forge's "
                 "is one), or Open MPI with the OFI MTL, and build xe_verbs --with-mpi for it"});
     return Mpi::unusable;
   } else {
-    report.ok("MPI", found);
+    report.ok("MPI", found + ", with ch4:ofi");
   }
   return Mpi::mpich;
 }
 
 Mpi check_open_mpi(Report& report, const std::string& folder) {
-  const Outcome answer = ask(folder + "ompi_info", "--parsable");
+  const Outcome answer = ask({folder + "ompi_info", "--parsable"});
   const std::string found =
       fmt::format("Open MPI {} in {}", field(answer, "ompi:version:full:"), folder);
+  if (answer.status != 0) {
+    report.add(Verdict::warning, "MPI",
+               {folder + "ompi_info does not tell how this Open MPI was built",
+                "make sure that it was configured with --with-ofi"});
+    return Mpi::open_mpi;
+  }
   if (answer.line_with("mca:mtl:ofi:").empty()) {
     report.add(Verdict::failure, "MPI",
                {found + " lacks the OFI MTL", "use an Open MPI configured with --with-ofi"});
@@ -112,13 +119,16 @@ Mpi check_open_mpi(Report& report, const std::string& folder) {
 }
 
 Mpi check_mpi(Report& report) {
-  const std::string folder = folder_of("mpiexec");
-  if (folder.empty()) {
+  const std::string mpiexec = find_on_path("mpiexec");
+  if (mpiexec.empty()) {
     report.add(Verdict::warning, "MPI",
                {"there is no mpiexec on PATH", "load your MPI's module, if you use MPI"});
     return Mpi::unusable;
   }
-  const Outcome version = ask(folder + "mpiexec", "--version");
+  // The MPI's other programs lie beside the launcher itself, not beside a link to it.
+  const std::string launcher = topo::resolve(mpiexec);
+  const std::string folder = launcher.substr(0, launcher.rfind('/') + 1);
+  const Outcome version = ask({mpiexec, "--version"});
   const auto says = [&](const char* text) { return !version.line_with(text).empty(); };
   if (says("Intel(R) MPI")) {
     report.ok("MPI", fmt::format("Intel MPI in {}; it needs I_MPI_FABRICS=ofi I_MPI_OFFLOAD=1 "
@@ -136,7 +146,7 @@ void check_glue(Report& report, const tools::Installation& installation, Mpi mpi
   if (::access(installation.glue.c_str(), R_OK) != 0) {
     return report.add(Verdict::failure, "glue", {installation.glue + " is missing", rebuild});
   }
-  const Outcome needs = ask("ldd", installation.glue);
+  const Outcome needs = ask({"ldd", installation.glue});
   const bool for_open_mpi = !needs.line_with("libopen-pal").empty();
   topo::Check problem;
   if (const std::string lacking = needs.line_with("not found"); !lacking.empty()) {

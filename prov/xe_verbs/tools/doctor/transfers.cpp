@@ -6,7 +6,7 @@
 #include "doctor/program.hpp"
 #include "doctor/trial.hpp"
 #include "gpu/locate.hpp"
-#include "run/environment.hpp"
+#include "support/environment.hpp"
 #include "topo/sysfs.hpp"
 
 namespace xe::doctor {
@@ -106,7 +106,7 @@ void try_link(Report& report, const std::string& link, std::vector<std::string> 
 
 void check_transfers(Report& report, const std::vector<ib::Port>& ports, bool network) {
   report.begin("Transfers");
-  if (const Status found = run::use_provider(tools::find_installation()); !found) {
+  if (const Status found = tools::use_provider(tools::find_installation()); !found) {
     return report.add(Verdict::failure, "provider", {found.error().cause, "install it elsewhere"});
   }
   const size_t gpus = gpu::devices().size();

@@ -6,15 +6,15 @@
 #include "base/error.hpp"
 #include "support/installation.hpp"
 
-namespace xe::run {
+namespace xe::tools {
 
 // Empty if unset.
 std::string variable(const char* name);
 void set_variable(const char* name, const std::string& value);
 
-Status use_provider(const tools::Installation& installation);
+Status use_provider(const Installation& installation);
 // Does nothing in an installation built without an MPI.
-Status use_glue(const tools::Installation& installation);
-Status use_simulator(const tools::Installation& installation, const std::string& profile);
+Status use_glue(const Installation& installation);
+Status use_simulator(const Installation& installation, const std::string& profile);
 
-}  // namespace xe::run
+}  // namespace xe::tools

@@ -1,10 +1,10 @@
-#include "run/environment.hpp"
+#include "support/environment.hpp"
 
 #include <unistd.h>
 
 #include <cstdlib>
 
-namespace xe::run {
+namespace xe::tools {
 namespace {
 
 bool exists(const std::string& path) { return ::access(path.c_str(), R_OK) == 0; }
@@ -42,7 +42,7 @@ std::string variable(const char* name) {
 
 void set_variable(const char* name, const std::string& value) { ::setenv(name, value.c_str(), 1); }
 
-Status use_provider(const tools::Installation& installation) {
+Status use_provider(const Installation& installation) {
   if (variable("FI_PROVIDER").empty()) set_variable("FI_PROVIDER", "xe_verbs");
   if (variable("FI_PROVIDER") == "xe_verbs" && variable("FI_PROVIDER_PATH").empty() &&
       !exists(installation.provider)) {
@@ -51,11 +51,11 @@ Status use_provider(const tools::Installation& installation) {
   return append_to("FI_PROVIDER_PATH", installation.provider_directory);
 }
 
-Status use_glue(const tools::Installation& installation) {
+Status use_glue(const Installation& installation) {
   return exists(installation.glue) ? preload(installation.glue) : Status{};
 }
 
-Status use_simulator(const tools::Installation& installation, const std::string& profile) {
+Status use_simulator(const Installation& installation, const std::string& profile) {
   const std::string& driver = installation.simulated_driver;
   if (!exists(driver)) return fail(FI_ENOENT, "--sim needs {}, which is not installed", driver);
   if (auto listable = check_listable("ZE_ENABLE_ALT_DRIVERS", driver, ","); !listable) {
@@ -66,4 +66,4 @@ Status use_simulator(const tools::Installation& installation, const std::string&
   return preload(driver);  // So that it sees CPU mappings of its memory.
 }
 
-}  // namespace xe::run
+}  // namespace xe::tools
