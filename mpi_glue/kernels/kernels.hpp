@@ -68,13 +68,19 @@ constexpr bool is_defined(Reduction reduction) {
 
 constexpr size_t kMaxInputs = 16;
 
-// result[i] = inputs[0][i] op inputs[1][i] op ..., from the left, for 1 to kMaxInputs inputs.
-// `result` may be one of the inputs. Pointers are aligned to the type. fp16 and bfloat16 accumulate
-// in fp32 and round once, to nearest even. Fails with FI_EOPNOTSUPP for f64 on a device without it.
-Result<Work*> reduce(const Ops& ops, Device* device, Reduction reduction,
-                     std::span<const void* const> inputs, void* result, uint64_t count);
+inline bool is_aligned(const void* address, Type type) {
+  return reinterpret_cast<uintptr_t>(address) % size_of(type) == 0;
+}
 
-// The same on host memory, for any number of inputs.
+// Each result[i] = inputs[0][i] op inputs[1][i] op ..., from the left, for 1 to kMaxInputs inputs
+// and results. A result may be one of the inputs. Pointers are aligned to the type. fp16 and
+// bfloat16 accumulate in fp32 and round once, to nearest even. Fails with FI_EOPNOTSUPP for f64 on
+// a device without it.
+Result<Work*> reduce(const Ops& ops, Device* device, Reduction reduction,
+                     std::span<const void* const> inputs, std::span<void* const> results,
+                     uint64_t count);
+
+// The same on host memory, for any number of inputs at any alignment, and one result.
 void reduce_on_host(Reduction reduction, std::span<const void* const> inputs, void* result,
                     uint64_t count);
 

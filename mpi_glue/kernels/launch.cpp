@@ -12,29 +12,50 @@ constexpr uint64_t kMaxGroups = uint64_t{1} << 23;
 constexpr uint32_t kPack[] = {
 #include "mpi_glue/kernels/pack.words"
 };
-constexpr uint32_t kInteger[] = {
-#include "mpi_glue/kernels/integer.words"
+constexpr uint32_t kInteger2[] = {
+#include "mpi_glue/kernels/integer_2.words"
 };
-constexpr uint32_t kSingle[] = {
-#include "mpi_glue/kernels/single.words"
+constexpr uint32_t kInteger4[] = {
+#include "mpi_glue/kernels/integer_4.words"
 };
-constexpr uint32_t kDouble[] = {
-#include "mpi_glue/kernels/double.words"
+constexpr uint32_t kInteger16[] = {
+#include "mpi_glue/kernels/integer_16.words"
+};
+constexpr uint32_t kSingle2[] = {
+#include "mpi_glue/kernels/single_2.words"
+};
+constexpr uint32_t kSingle4[] = {
+#include "mpi_glue/kernels/single_4.words"
+};
+constexpr uint32_t kSingle16[] = {
+#include "mpi_glue/kernels/single_16.words"
+};
+constexpr uint32_t kDouble2[] = {
+#include "mpi_glue/kernels/double_2.words"
+};
+constexpr uint32_t kDouble4[] = {
+#include "mpi_glue/kernels/double_4.words"
+};
+constexpr uint32_t kDouble16[] = {
+#include "mpi_glue/kernels/double_16.words"
 };
 
 }  // namespace
 
-std::span<const uint32_t> spirv_of(Module module) {
-  constexpr std::span<const uint32_t> kModules[] = {kPack, kInteger, kSingle, kDouble};
-  return kModules[static_cast<int>(module)];
+Module pack_module() { return kPack; }
+
+Module reduction_module(Family family, size_t variant) {
+  static constexpr Module kModules[][kWidths.size()] = {{kInteger2, kInteger4, kInteger16},
+                                                        {kSingle2, kSingle4, kSingle16},
+                                                        {kDouble2, kDouble4, kDouble16}};
+  return kModules[static_cast<int>(family)][variant];
 }
 
 Result<Work*> launch(const Ops& ops, Device* device, Module module, const char* kernel,
                      std::span<const fi_xe_verbs_kernel_arg> arguments, uint64_t items) {
-  const auto spirv = spirv_of(module);
   const uint64_t groups = std::min((items + kGroupSize - 1) / kGroupSize, kMaxGroups);
-  const fi_xe_verbs_launch request{spirv.data(),
-                                   spirv.size_bytes(),
+  const fi_xe_verbs_launch request{module.data(),
+                                   module.size_bytes(),
                                    kernel,
                                    arguments.data(),
                                    static_cast<uint32_t>(arguments.size()),

@@ -1,13 +1,20 @@
 // The embedded modules, and how a kernel of one is started.
 #pragma once
 
+#include <array>
+
 #include "kernels/kernels.hpp"
 
 namespace xe::glue::kernels {
 
-enum class Module { pack, integer, single, double_precision };
+using Module = std::span<const uint32_t>;
 
-std::span<const uint32_t> spirv_of(Module module);
+enum class Family { integer, single, double_precision };
+// How many inputs and results the reduction kernels of each variant take.
+constexpr std::array<size_t, 3> kWidths{2, 4, kMaxInputs};
+
+Module pack_module();
+Module reduction_module(Family family, size_t variant);
 
 // `value` must live until the launch returns.
 template <class T>

@@ -90,7 +90,7 @@ Result<Work*> Layout::State::move(Device* device, const void* packed, const void
       argument(packed),       argument(first), argument(units),      argument(unpack),
       argument(device_table), argument(runs),  argument(run_length), argument(stride),
       argument(element_size), argument(extent)};
-  return launch(ops, device, Module::pack, kKernelByWidth[width], arguments, units);
+  return launch(ops, device, pack_module(), kKernelByWidth[width], arguments, units);
 }
 
 Layout::Layout(const Ops& ops, std::span<const Run> given, int64_t extent)

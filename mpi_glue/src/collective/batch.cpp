@@ -10,20 +10,30 @@ void Batch::start_copy(Buffer to, Buffer from, size_t size) {
 }
 
 void Batch::reduce(kernels::Reduction reduction, const Inputs& inputs, Buffer result, size_t size) {
+  if (result.device != nullptr)
+    return reduce(reduction, inputs, result.device, {result.data}, size);
   if (error_ || size == 0) return;
-  const size_t count = size / kernels::size_of(reduction.type);
-  if (result.device == nullptr)
-    return kernels::reduce_on_host(reduction, {inputs.data(), inputs.size()}, result.data, count);
+  kernels::reduce_on_host(reduction, {inputs.data(), inputs.size()}, result.data,
+                          size / kernels::size_of(reduction.type));
+}
 
+void Batch::reduce(kernels::Reduction reduction, const Inputs& inputs, Device* device,
+                   const Outputs& results, size_t size) {
+  if (error_ || size == 0) return;
+  // What one kernel cannot take goes on from the first result.
   const size_t taken = std::min(inputs.size(), kernels::kMaxInputs);
-  const auto work =
-      kernels::reduce(ops(), result.device, reduction, {inputs.data(), taken}, result.data, count);
+  const size_t written = taken < inputs.size() ? 1 : std::min(results.size(), kernels::kMaxInputs);
+  const auto work = kernels::reduce(ops(), device, reduction, {inputs.data(), taken},
+                                    {results.data(), written}, size / size_of(reduction.type));
   if (check(work)) work_.push_back(*work);
-  if (taken == inputs.size()) return;
+  if (taken == inputs.size() && written == results.size()) return;
   wait();
   Inputs rest(inputs.begin() + taken - 1, inputs.end());
-  rest.front() = result.data;
-  reduce(reduction, rest, result, size);
+  rest.front() = results.front();
+  if (rest.size() > 1) return reduce(reduction, rest, device, results, size);
+  for (size_t i = written; i < results.size(); i++) {
+    copy({static_cast<char*>(results[i]), device}, {static_cast<char*>(results[0]), device}, size);
+  }
 }
 
 void Batch::wait_for_work() {

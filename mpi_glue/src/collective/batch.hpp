@@ -12,6 +12,7 @@
 namespace xe::glue::collective {
 
 using Inputs = boost::container::small_vector<const void*, kernels::kMaxInputs>;
+using Outputs = boost::container::small_vector<void*, kernels::kMaxInputs>;
 
 class Batch {
  public:
@@ -30,6 +31,9 @@ class Batch {
   // Runs where `result` lies, which must be able to reach the inputs. With more inputs than one
   // kernel takes, only the first kernel's may be `result` itself.
   void reduce(kernels::Reduction reduction, const Inputs& inputs, Buffer result, size_t size);
+  // The same with the result in several places, all of which `device` must be able to reach.
+  void reduce(kernels::Reduction reduction, const Inputs& inputs, Device* device,
+              const Outputs& results, size_t size);
 
   void wait() {
     if (!work_.empty()) wait_for_work();

@@ -1,13 +1,9 @@
 #include "collective/board.hpp"
 
-#include <fcntl.h>
 #include <sched.h>
-#include <unistd.h>
 
-#include <chrono>
 #include <cstdio>
 
-#include "base/unique_fd.hpp"
 #include "runtime/progress.hpp"
 
 namespace xe::glue::collective {
@@ -15,7 +11,6 @@ namespace {
 
 // About a microsecond, in which a peer that runs on a core of its own usually arrives.
 constexpr int kSpins = 64;
-constexpr auto kLivenessInterval = std::chrono::milliseconds(200);
 constexpr size_t kMaxCause = 400;
 
 void relax() {
@@ -23,36 +18,6 @@ void relax() {
   __builtin_ia32_pause();
 #endif
 }
-
-// When a process started, which tells it from a later one with its pid. Zero if it has ended, and
-// nothing if that cannot be told. Unlike a pidfd this holds no descriptor, and containers allow it.
-std::optional<uint64_t> start_time_of(int64_t pid) {
-  const UniqueFd file(::open(fmt::format("/proc/{}/stat", pid).c_str(), O_RDONLY | O_CLOEXEC));
-  char text[1024] = {};
-  if (!file || ::read(file.get(), text, sizeof text - 1) < 0)
-    return errno == ENOENT || errno == ESRCH ? std::optional<uint64_t>(0) : std::nullopt;
-  // The state follows the name, which may hold anything; the start is 19 fields later.
-  const char* field = std::strrchr(text, ')');
-  if (field == nullptr) return std::nullopt;
-  if (field[2] == 'Z' || field[2] == 'X') return 0;
-  for (int i = 0; i < 20 && field != nullptr; i++) field = std::strchr(field + 1, ' ');
-  if (field == nullptr) return std::nullopt;
-  return std::strtoull(field, nullptr, 10);
-}
-
-// Says when it is time to look at a peer's process again.
-class LivenessTimer {
- public:
-  bool is_due() {
-    const auto now = std::chrono::steady_clock::now();
-    if (now - last_ < kLivenessInterval) return false;
-    last_ = now;
-    return true;
-  }
-
- private:
-  std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
-};
 
 }  // namespace
 
@@ -64,8 +29,7 @@ Board::Board(void* segment, Hold hold, std::vector<int> members, int rank)
       rank_(rank),
       shared_(static_cast<Member*>(segment)),
       breakage_(reinterpret_cast<std::atomic<Breakage>*>(shared_ + size())) {
-  shared_[rank_].pid = ::getpid();
-  shared_[rank_].start_time = start_time_of(::getpid()).value_or(0);
+  shared_[rank_].process = Process::own();
 }
 
 void Board::begin_step(Batch& batch) {
@@ -125,11 +89,6 @@ bool Board::await_step(Batch& batch, int peer, uint64_t step) {
   return true;
 }
 
-bool Board::is_dead(int peer) const {
-  const uint64_t known = shared_[peer].start_time;
-  return known != 0 && start_time_of(shared_[peer].pid).value_or(known) != known;
-}
-
 void Board::break_off(Batch& batch, int culprit, int error) {
   Breakage none{};
   breakage_->compare_exchange_strong(none, {culprit + 1, error});
@@ -146,8 +105,25 @@ bool Board::notice_breakage(Batch& batch) const {
                            ? fmt::format("ranks disagree with rank {} on a collective or its size",
                                          members_[culprit])
                            : fmt::format("rank {} (process {}) has died", members_[culprit],
-                                         shared_[culprit].pid)});
+                                         shared_[culprit].process.pid)});
   return true;
+}
+
+// Sequentially consistent: either this rank sees the breakage, or await_visitors sees this rank.
+void Board::enter_buffers(Batch& batch) {
+  shared_[rank_].in_buffers.store(true);
+  notice_breakage(batch);
+}
+
+void Board::leave_buffers() { shared_[rank_].in_buffers.store(false, std::memory_order_release); }
+
+void Board::await_visitors() const {
+  // While the ranks are in step, a visitor has left before it posts.
+  if (breakage_->load().culprit == 0) return;
+  for (int peer = 0; peer < size(); peer++) {
+    for (LivenessTimer timer; shared_[peer].in_buffers.load(); sched_yield())
+      if (timer.is_due() && is_dead(peer)) break;
+  }
 }
 
 void Board::leave_scratch() { shared_[rank_].left_scratch.store(step_, std::memory_order_release); }

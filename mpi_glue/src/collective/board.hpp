@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "collective/batch.hpp"
+#include "collective/liveness.hpp"
 #include "runtime/provider.hpp"
 
 namespace xe::glue::collective {
@@ -46,6 +47,13 @@ class Board {
   char* slot(int peer) const { return post_of(peer, step_).slot; }
   uint8_t note(int peer) const { return post_of(peer, step_).note; }
 
+  // These enclose this rank's work on its peers' own buffers. If the ranks are out of step already,
+  // the batch fails instead.
+  void enter_buffers(Batch& batch);
+  void leave_buffers();
+  // Before a failed call gives offered buffers back: waits until no living peer works on them.
+  void await_visitors() const;
+
   // Says that this rank has finished reading its peers' device scratch, up to this step.
   void leave_scratch();
   // Waits until the peers have said so too, or never will. They need nothing from MPI to get there.
@@ -63,8 +71,8 @@ class Board {
 
   struct Member {
     Post posts[2];
-    int64_t pid;
-    uint64_t start_time;
+    Process process;
+    std::atomic<bool> in_buffers;
     std::atomic<uint64_t> left_scratch;
   };
 
@@ -76,7 +84,7 @@ class Board {
 
   Post& post_of(int peer, uint64_t step) const { return shared_[peer].posts[step % 2]; }
   bool await_step(Batch& batch, int peer, uint64_t step);
-  bool is_dead(int peer) const;
+  bool is_dead(int peer) const { return shared_[peer].process.has_ended(); }
   void break_off(Batch& batch, int culprit, int error);
   bool notice_breakage(Batch& batch) const;
 

@@ -5,8 +5,8 @@
 #include "collective/collective.hpp"
 
 #include "collective/operand.hpp"
-#include "collective/reduction.hpp"
 #include "collective/team.hpp"
+#include "data/reduction.hpp"
 #include "runtime/errors.hpp"
 
 namespace xe::glue::collective {

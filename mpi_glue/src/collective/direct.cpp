@@ -3,8 +3,7 @@
 namespace xe::glue::collective {
 
 bool Direct::offer() {
-  const bool shares_output =
-      task_.pattern == Pattern::allreduce || task_.pattern == Pattern::reduce;
+  const bool shares_output = task_.gives_whole_result();
   const bool has_output = task_.output.data != nullptr;
   if (task_.input.device != device_) return false;
   if (task_.reduces() && (!task_.usable_on(device_, task_.input) ||
@@ -22,7 +21,10 @@ bool Direct::offer() {
 }
 
 void Direct::run() {
+  board_.enter_buffers(batch_);
   transfer();
+  batch_.wait();
+  board_.leave_buffers();
   board_.begin_step(batch_);
   board_.post(batch_);
   board_.await_all(batch_);
@@ -48,23 +50,24 @@ void Direct::transfer() {
       }
       return;
     case Pattern::reduce_scatter:
-      return reduce(task_.block(rank), task_.output);
+      return reduce(task_.block(rank), {task_.output.data});
     case Pattern::reduce:
-      return reduce(share, output_of(task_.root) + share.offset);
-    case Pattern::allreduce:
-      reduce(share, task_.output + share.offset);
-      batch_.wait();
-      for (int turn = 1; turn < ranks; turn++)
-        batch_.copy(output_of((rank + turn) % ranks) + share.offset, task_.output + share.offset,
-                    share.size);
+      return reduce(share, {(output_of(task_.root) + share.offset).data});
+    case Pattern::allreduce: {
+      // The kernel that reduces a share also hands it out, so a call costs one launch.
+      Outputs results;
+      for (int turn = 0; turn < ranks; turn++)
+        results.push_back((output_of((rank + turn) % ranks) + share.offset).data);
+      return reduce(share, results);
+    }
   }
 }
 
-void Direct::reduce(Range range, Buffer result) {
+void Direct::reduce(Range range, const Outputs& results) {
   Inputs inputs;
   for (int peer = 0; peer < board_.size(); peer++)
     inputs.push_back((input_of(peer) + range.offset).data);
-  batch_.reduce(task_.reduction, inputs, result, range.size);
+  batch_.reduce(task_.reduction, inputs, device_, results, range.size);
 }
 
 Buffer Direct::input_of(int rank) {

@@ -27,7 +27,7 @@ class Direct {
   Buffer input_of(int rank);
   Buffer output_of(int rank);
   Buffer open(const fi_xe_verbs_handle& handle, size_t size);
-  void reduce(Range range, Buffer result);
+  void reduce(Range range, const Outputs& results);
   void transfer();
 
   Board& board_;

@@ -1,8 +1,6 @@
 // Memory that collectives own or borrow.
 #pragma once
 
-#include <sched.h>
-
 #include <vector>
 
 #include "collective/batch.hpp"
@@ -36,16 +34,5 @@ class Loans {
  private:
   std::vector<Hold> holds_;
 };
-
-// Repeats a call of the provider's for as long as a descriptor is on its way.
-template <class Call>
-Status when_descriptor_arrives(Call call) {
-  int code = 0;
-  while ((code = call()) == -FI_EAGAIN) {
-    progress();
-    sched_yield();
-  }
-  return checked(code);
-}
 
 }  // namespace xe::glue::collective

@@ -1,5 +1,7 @@
 #include "collective/messages.hpp"
 
+#include "runtime/errors.hpp"
+
 namespace xe::glue::collective {
 namespace {
 
@@ -31,9 +33,8 @@ void Messages::wait() {
     int code = message.started;
     if (code == MPI_SUCCESS) code = PMPI_Wait(&message.request, &status);
     if (code != MPI_SUCCESS) {
-      char cause[MPI_MAX_ERROR_STRING] = {};
-      PMPI_Error_string(code, cause, &count);
-      batch_.check<void>(fail(FI_EIO, "a message with rank {} failed: {}", message.rank, cause));
+      batch_.check<void>(
+          fail(FI_EIO, "a message with rank {} failed: {}", message.rank, error_text(code)));
     } else if (message.expected >= 0) {
       PMPI_Get_count(&status, MPI_BYTE, &count);
       if (count != message.expected) batch_.adopt(remote_failure(message.rank));

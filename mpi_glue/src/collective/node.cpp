@@ -16,7 +16,12 @@ bool Node::try_route(Batch& batch, const Task& task) {
   board_.begin_step(batch);
   const Offer own = prepare(batch, task, direct);
   board_.post(batch, own);
+  const bool done = follow_route(batch, task, direct, own);
+  if (own == kDirect && batch.error()) board_.await_visitors();
+  return done;
+}
 
+bool Node::follow_route(Batch& batch, const Task& task, Direct& direct, Offer own) {
   // Any rank can take a broadcast from host memory, so its root need not hear the others' offers.
   unsigned offers = 0;
   if (task.pattern == Pattern::spread) {
@@ -62,8 +67,8 @@ Node::Offer Node::prepare(Batch& batch, const Task& task, Direct& direct) {
     return from_host ? kHost : kStaged;
   }
   if (unready) return kUnready;
-  const bool one_step = (task.pattern == Pattern::allreduce || task.pattern == Pattern::reduce) &&
-                        !takes_two_steps(task, board_.size(), true, settings_.algorithm);
+  // The direct route takes one launch, where the scratch takes a copy and then a launch.
+  const bool one_step = task.gives_whole_result() && settings_.algorithm == Algorithm::one_step;
   if (!one_step && !batch.error() && direct.offer()) return kDirect;
   Rounds(board_, &scratch_, host_spare_, batch, task, settings_.algorithm).fill(0);
   return kScratch;

@@ -32,6 +32,7 @@ class Node {
   };
 
   bool try_route(Batch& batch, const Task& task);
+  bool follow_route(Batch& batch, const Task& task, Direct& direct, Offer own);
   Offer prepare(Batch& batch, const Task& task, Direct& direct);
   const char* staging_reason(const Task& task) const;
   void count_staging(Batch& batch, const Task& task) const;

@@ -8,13 +8,14 @@ namespace {
 constexpr size_t kHostOneStepLimit = 32 * kKiB;
 constexpr size_t kDeviceOneStepLimit = 512 * kKiB;
 
-}  // namespace
-
+// Whether a reduction goes by reduce-scatter and gather, rather than each rank reducing everything.
 bool takes_two_steps(const Task& task, int ranks, bool on_device, Algorithm algorithm) {
-  if (task.pattern != Pattern::allreduce && task.pattern != Pattern::reduce) return false;
+  if (!task.gives_whole_result()) return false;
   if (algorithm != Algorithm::automatic) return algorithm == Algorithm::two_step;
   return task.size * ranks > (on_device ? kDeviceOneStepLimit : kHostOneStepLimit);
 }
+
+}  // namespace
 
 Rounds::Rounds(Board& board, const Scratch* scratch, Workspace& host_spare, Batch& batch,
                const Task& task, Algorithm algorithm)

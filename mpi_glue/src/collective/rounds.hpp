@@ -7,9 +7,6 @@
 
 namespace xe::glue::collective {
 
-// Whether a reduction goes by reduce-scatter and gather, rather than each rank reducing everything.
-bool takes_two_steps(const Task& task, int ranks, bool on_device, Algorithm algorithm);
-
 class Rounds {
  public:
   // With a null `scratch` the slots are the board's, and `host_spare` holds results on their way

@@ -65,6 +65,9 @@ struct Task {
   kernels::Reduction reduction{};
 
   bool reduces() const { return pattern >= Pattern::allreduce; }
+  bool gives_whole_result() const {
+    return pattern == Pattern::allreduce || pattern == Pattern::reduce;
+  }
   bool needs_fp64() const { return reduces() && reduction.type == kernels::Type::f64; }
   bool in_place() const { return input.data == output.data; }
   Device* device() const { return input.device != nullptr ? input.device : output.device; }
@@ -85,9 +88,8 @@ struct Task {
 
   // Whether a kernel on `device`, or with null the CPU, can use `buffer` for this reduction.
   bool usable_on(Device* device, Buffer buffer) const {
-    const auto address = reinterpret_cast<uintptr_t>(buffer.data);
     return buffer.device == device &&
-           (device == nullptr || address % kernels::size_of(reduction.type) == 0);
+           (device == nullptr || kernels::is_aligned(buffer.data, reduction.type));
   }
 };
 

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "runtime/lifetime.hpp"
+#include "runtime/settings.hpp"
 
 namespace xe::glue::collective {
 namespace {

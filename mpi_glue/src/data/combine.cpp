@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "collective/reduction.hpp"
 #include "data/data.hpp"
+#include "data/reduction.hpp"
 #include "data/scratch.hpp"
 #include "runtime/half_types.hpp"
 #include "runtime/progress.hpp"
@@ -12,7 +12,7 @@
 namespace xe::glue {
 
 bool has_kernel(fi_xe_verbs_device* device, MPI_Op op, MPI_Datatype element) {
-  const auto reduction = collective::reduction_of(op, element);
+  const auto reduction = reduction_of(op, element);
   return reduction && (reduction->type != kernels::Type::f64 || ops().device_has_fp64(device) != 0);
 }
 
@@ -20,10 +20,11 @@ void combine(fi_xe_verbs_device* device, MPI_Op op, MPI_Datatype element, const 
              void* in_out, size_t bytes) {
   const auto shape = shape_of(element);
   const MPI_Count count = bytes / shape->size;
-  const auto reduction = collective::reduction_of(op, element);
+  const auto reduction = reduction_of(op, element);
   if (device != nullptr && reduction) {
     const std::array<const void*, 2> inputs{in, in_out};
-    require(wait_work(require(kernels::reduce(ops(), device, *reduction, inputs, in_out, count))));
+    require(wait_work(
+        require(kernels::reduce(ops(), device, *reduction, inputs, {&in_out, 1}, count))));
     return;
   }
   const auto reduce = [&](const void* left, void* right) {

@@ -98,6 +98,14 @@ int error_code(const char* call, const Error& error) {
   return codes.added.emplace_back(std::move(code)).value;
 }
 
+std::string error_text(int code) {
+  std::string text(MPI_MAX_ERROR_STRING, '\0');
+  int length = 0;
+  PMPI_Error_string(code, text.data(), &length);
+  text.resize(length);
+  return text;
+}
+
 void Owner::call_handler(int code) const {
   switch (kind_) {
     case Kind::none:

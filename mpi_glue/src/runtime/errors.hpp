@@ -20,6 +20,8 @@ inline Status mpi_status(int code) {
 // An MPI error code whose string is "call: cause".
 int error_code(const char* call, const Error& error);
 
+std::string error_text(int code);
+
 // The communicator, window or file whose error handler answers for a call.
 class Owner {
  public:

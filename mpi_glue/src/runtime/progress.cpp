@@ -1,7 +1,5 @@
 #include "runtime/progress.hpp"
 
-#include "runtime/provider.hpp"
-
 namespace xe::glue {
 
 MPI_Request idle_request() {

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <rdma/fi_ext_xe_verbs.h>
+#include <sched.h>
 
 #include "runtime/errors.hpp"
+#include "runtime/provider.hpp"
 
 namespace xe::glue {
 
@@ -12,6 +14,17 @@ void progress();
 
 // Waits for a copy or kernel; null is one that is done.
 Status wait_work(fi_xe_verbs_work* work);
+
+// Repeats a call of the provider's for as long as a descriptor is on its way.
+template <class Call>
+Status when_descriptor_arrives(Call call) {
+  int code = 0;
+  while ((code = call()) == -FI_EAGAIN) {
+    progress();
+    sched_yield();
+  }
+  return checked(code);
+}
 
 // A request that MPI knows and never completes, and its end.
 MPI_Request idle_request();

@@ -8,6 +8,7 @@
 
 #include "base/bytes.hpp"
 #include "runtime/provider.hpp"
+#include "runtime/settings.hpp"
 
 namespace xe::glue {
 namespace {

@@ -10,7 +10,6 @@ namespace xe::glue {
 namespace {
 
 constexpr const char* kCollective = "a collective that MPI runs on the CPU";
-constexpr const char* kReduction = "a reduction that MPI runs on the CPU";
 
 // This rank's view of a communicator. A null one has no peers, and MPI reports it.
 struct Group {
@@ -106,9 +105,10 @@ struct Neighbours {
 // Stages the first `inputs` blocks of what is reduced, and the result.
 void stage_reduction(Call& call, const Blocks& out, const Blocks& in, size_t inputs,
                      const Piece& result, Access access) {
-  if (out.in_place()) return stage(call, in.address, in.pieces(inputs), Access::both, kReduction);
-  stage(call, out.address, out.pieces(inputs), Access::read, kReduction);
-  stage(call, in.address, {{0, result.count, result.type}}, access, kReduction);
+  if (out.in_place())
+    return stage(call, in.address, in.pieces(inputs), Access::both, kReductionOnCpu);
+  stage(call, out.address, out.pieces(inputs), Access::read, kReductionOnCpu);
+  stage(call, in.address, {{0, result.count, result.type}}, access, kReductionOnCpu);
 }
 
 }  // namespace
@@ -163,10 +163,10 @@ void neighbour_alltoall(Call& call, const Blocks& out, const Blocks& in, MPI_Com
 
 void reduce(Call& call, const Blocks& out, const Blocks& in, int root, MPI_Comm comm) {
   const Group group(comm);
-  if (group.is_member(root)) stage(call, out.address, out.pieces(1), Access::read, kReduction);
+  if (group.is_member(root)) stage(call, out.address, out.pieces(1), Access::read, kReductionOnCpu);
   if (group.is_root(root)) {
     stage(call, in.address, in.pieces(1), out.in_place() ? Access::both : Access::write,
-          kReduction);
+          kReductionOnCpu);
   }
 }
 

@@ -1,7 +1,6 @@
 #include "strategy/device_window.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
 #include "base/bytes.hpp"
@@ -15,11 +14,7 @@ namespace {
 
 // The twin returns its errors, which the application's window has yet to hear of.
 void require_twin(int code) {
-  if (code == MPI_SUCCESS) return;
-  std::array<char, MPI_MAX_ERROR_STRING> text{};
-  int length = 0;
-  PMPI_Error_string(code, text.data(), &length);
-  refuse(FI_EIO, "{}", text.data());
+  if (code != MPI_SUCCESS) refuse(FI_EIO, "{}", error_text(code));
 }
 
 fi_xe_verbs_device* device_of(const std::optional<Data>& data) {

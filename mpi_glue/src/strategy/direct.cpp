@@ -4,6 +4,7 @@
 
 #include "data/scratch.hpp"
 #include "runtime/provider.hpp"
+#include "runtime/settings.hpp"
 
 namespace xe::glue {
 namespace {

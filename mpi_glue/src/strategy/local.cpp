@@ -7,6 +7,7 @@
 #include "runtime/half_types.hpp"
 #include "runtime/info.hpp"
 #include "runtime/provider.hpp"
+#include "runtime/settings.hpp"
 
 namespace xe::glue {
 namespace {
@@ -22,6 +23,11 @@ bool involves_device(const Buffer& buffer, const PackedBuffer& packed) {
   if (!buffer.plausible() || packed.position[0] < 0 || packed.address.get() == nullptr)
     return false;
   return buffer.on_device() || on_device(packed.address.get(), {{0, packed.size, MPI_BYTE}});
+}
+
+// A CPU takes elements at any address, and a kernel does not. The type is a predefined one.
+bool is_aligned(const Buffer& buffer) {
+  return reinterpret_cast<uintptr_t>(buffer.address.get()) % shape_of(buffer.type)->size == 0;
 }
 
 fi_xe_verbs_device* chosen_device(MPI_Info info) {
@@ -41,15 +47,15 @@ void reduce_local(Call& call, const Buffer& in, const Buffer& in_out, MPI_Op& op
   if (in.on_device() && in_out.on_device() && in.address.get() != in_out.address.get()) {
     fi_xe_verbs_device* device = device_at(in.address.get());
     if (device != nullptr && device == device_at(in_out.address.get()) &&
-        has_kernel(device, op, in.type)) {
+        has_kernel(device, op, in.type) && is_aligned(in) && is_aligned(in_out)) {
       combine(device, op, in.type, in.address.get(), offset_by(in_out.address.get(), 0),
               in.data().bytes());
       in.count.set(0);
     }
   }
   op = host_op(op, in.type);
-  stage(call, in, Access::read, "a reduction that MPI runs on the CPU");
-  stage(call, in_out, Access::both, "a reduction that MPI runs on the CPU");
+  stage(call, in, Access::read, kReductionOnCpu);
+  stage(call, in_out, Access::both, kReductionOnCpu);
 }
 
 // MPI's packed form is the bytes themselves. It is left to check the rest and to pack nothing.

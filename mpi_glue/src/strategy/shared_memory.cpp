@@ -53,12 +53,13 @@ void* map_segment(size_t size, MPI_Comm comm, Hold& segment) {
   segment.reset(hold);
   agree(created);
   require(PMPI_Bcast(&handle, sizeof handle, MPI_BYTE, 0, comm));
-  int result = 0;
+  Status opened;
   if (!creates) {
-    while ((result = ops().open_segment(&handle, size, &address, &hold)) == -FI_EAGAIN) progress();
+    opened =
+        when_descriptor_arrives([&] { return ops().open_segment(&handle, size, &address, &hold); });
     segment.reset(hold);
   }
-  agree(checked(result));
+  agree(opened);
   return address;
 }
 

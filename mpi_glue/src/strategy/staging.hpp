@@ -9,6 +9,8 @@ namespace xe::glue {
 // What MPI does to a buffer.
 enum class Access { read, write, both };
 
+constexpr const char* kReductionOnCpu = "a reduction that MPI runs on the CPU";
+
 // Counts the bytes, or throws under FI_XE_VERBS_STAGING=never. What fits an eager packet is free.
 void admit_staging(size_t bytes, const char* reason);
 

@@ -3,6 +3,7 @@
 #include "request/deferred.hpp"
 #include "runtime/lifetime.hpp"
 #include "runtime/nodes.hpp"
+#include "runtime/settings.hpp"
 #include "strategy/device_window.hpp"
 #include "strategy/direct.hpp"
 #include "strategy/staging.hpp"

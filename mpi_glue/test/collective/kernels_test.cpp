@@ -53,8 +53,9 @@ Bytes reduce_on_both(const ze_app::Gpu& gpu, Reduction reduction,
   Bytes host = joined_with_guard(inputs);
   const auto memory = gpu.alloc(host.size());
   gpu.upload(memory.get(), host);
+  void* const result = memory.get() + last;
   finish(reduce(process_ops(), device_of(gpu), reduction, starts(memory.get(), inputs),
-                memory.get() + last, count));
+                {&result, 1}, count));
   reduce_on_host(reduction, starts(host.data(), inputs), &host[last], count);
   cr_assert(gpu.download(memory.get(), host.size()) == host, "operation %d, type %d",
             static_cast<int>(reduction.operation), static_cast<int>(reduction.type));
@@ -89,6 +90,32 @@ Test(kernels, every_operation_on_every_type_matches_the_reference) {
         cr_assert(reduce_on_both(gpu, reduction, inputs) == reference::reduce(reduction, inputs),
                   "operation %d, type %d, %d inputs", operation, type, input_count);
       }
+    }
+  }
+}
+
+Test(kernels, any_number_of_inputs_reach_any_number_of_results) {
+  const ze_app::Gpu gpu;
+  const Reduction sum{Operation::sum, Type::i32};
+  constexpr size_t kCount = 21;
+  constexpr size_t kSize = kCount * sizeof(int32_t);
+  const auto operands = gpu.alloc(kMaxInputs * kSize + kGuard);
+  const auto room = gpu.alloc(kMaxInputs * kSize);
+  std::vector<Bytes> inputs;
+  while (inputs.size() < kMaxInputs) {
+    inputs.push_back(reference::values(sum.type, kCount, inputs.size()));
+    gpu.upload(operands.get(), joined_with_guard(inputs));
+    const Bytes result = reference::reduce(sum, inputs);
+    Bytes wanted(kMaxInputs * kSize);
+    gpu.upload(room.get(), wanted);
+    std::vector<void*> results;
+    for (size_t at = 0; at < wanted.size(); at += kSize) {
+      results.push_back(room.get() + at);
+      std::copy(result.begin(), result.end(), &wanted[at]);
+      finish(reduce(process_ops(), device_of(gpu), sum, starts(operands.get(), inputs), results,
+                    kCount));
+      cr_assert(gpu.download(room.get(), wanted.size()) == wanted, "%zu inputs, %zu results",
+                inputs.size(), results.size());
     }
   }
 }
@@ -130,9 +157,13 @@ Test(kernels, halves_accumulate_in_fp32) {
 Test(kernels, undefined_reductions_are_refused) {
   const std::vector<const void*> inputs(kMaxInputs + 1);
   const std::span<const void* const> all(inputs);
-  cr_assert(
-      !reduce(process_ops(), nullptr, {Operation::band, Type::f32}, all.first(2), nullptr, 1));
-  cr_assert(!reduce(process_ops(), nullptr, {Operation::sum, Type::f32}, all, nullptr, 1));
+  const std::vector<void*> results(kMaxInputs + 1);
+  const auto one = std::span(results).first(1);
+  const Reduction sum{Operation::sum, Type::f32};
+  cr_assert(!reduce(process_ops(), nullptr, {Operation::band, Type::f32}, all.first(2), one, 1));
+  cr_assert(!reduce(process_ops(), nullptr, sum, all, one, 1));
+  cr_assert(!reduce(process_ops(), nullptr, sum, all.first(2), results, 1));
+  cr_assert(!reduce(process_ops(), nullptr, sum, all.first(2), {}, 1));
 }
 
 Test(kernels, random_layouts_pack_and_unpack) {

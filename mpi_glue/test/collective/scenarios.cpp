@@ -2,9 +2,11 @@
 // Says what went wrong and aborts, or exits with 0.
 #include <dirent.h>
 #include <fmt/core.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <cstring>
 #include <map>
 #include <thread>
 
@@ -127,6 +129,30 @@ void resident(const Arguments& arguments) {
                           collective, counts.imports, counts.exports, counts.allocations));
     }
     prepared.verify();
+  }
+}
+
+// launches ARGUMENTS: at any size past the eager limit a warm reduction is one kernel, with so many
+// arguments, and no copy.
+void launches(const Arguments& arguments) {
+  const uint64_t kernel_arguments = std::stoul(arguments.at(0));
+  for (const Collective collective : {Collective::allreduce, Collective::reduce}) {
+    for (const size_t count : {size_t{513}, kMiB / 16, kMiB / 2}) {
+      const Prepared prepared({.collective = collective, .count = count});
+      require(prepared.call() == MPI_SUCCESS, "a collective failed");
+      ze_app::sim().reset();
+      require(prepared.call() == MPI_SUCCESS, "a collective failed");
+      const xe_sim_counts counts = ze_app::counts();
+      const uint64_t set = ze_app::sim().calls("zeKernelSetArgumentValue");
+      // The rest set the group size, launch, and reset the event.
+      const uint64_t rest =
+          counts.calls - set - counts.queries - ze_app::sim().calls("zeEventQueryStatus");
+      require(counts.kernels == 1 && counts.copies == 0 && counts.queries <= 4 &&
+                  set == kernel_arguments && rest <= 3,
+              fmt::format("{} elements: {} kernels, {} copies, {} queries, {} arguments, {} others",
+                          count, counts.kernels, counts.copies, counts.queries, set, rest));
+      prepared.verify();
+    }
   }
 }
 
@@ -263,19 +289,30 @@ void mismatched(const Arguments&) {
                 "disagree");
 }
 
-// Rank 1 is killed while it waits for its device, with its handles posted. The survivors cannot
-// finalize, so each reports for itself.
+// Rank 1 is killed while it waits for its device, and rank 2's device is late. It must not write to
+// a buffer that rank 0 has been given back. The survivors cannot finalize, so each reports itself.
 void killed(const Arguments&) {
-  const Prepared prepared({.count = kMiB});
-  require(prepared.call() == MPI_SUCCESS, "a collective failed");
-  if (rank_in() == 1) {
+  const Buffer buffer(Kind::device, reference::values(Type::u32, kMiB, rank_in()));
+  const auto call = [&] {
+    return MPI_Allreduce(MPI_IN_PLACE, buffer.data(), kMiB, MPI_UNSIGNED, MPI_SUM, MPI_COMM_WORLD);
+  };
+  require(call() == MPI_SUCCESS, "a collective failed");
+  if (rank_in() != 0) {
     ze_app::sim().set("XE_SIM_COMPLETION", "held");
-    std::thread([] {
+    std::thread([dies = rank_in() == 1] {
       while (ze_app::counts().pending == 0) usleep(1000);
-      raise(SIGKILL);
+      if (dies) raise(SIGKILL);
+      sleep(1);
+      ze_app::sim().set("XE_SIM_COMPLETION", "late");
+      ze_app::sim().drain();
     }).detach();
   }
-  for (int attempt = 0; attempt < 2; attempt++) require_error(prepared.call(), "rank 1 (process");
+  for (int attempt = 0; attempt < 2; attempt++) require_error(call(), "rank 1 (process");
+  if (rank_in() == 0) {
+    const Bytes returned = buffer.read();
+    usleep(1500000);
+    require(buffer.read() == returned, "a peer wrote to the buffer after the call");
+  }
   fmt::print("survived\n");
   std::fflush(stdout);
   _exit(0);
@@ -297,6 +334,22 @@ void stopped(const Arguments&) {
   run({.count = kMiB / 16});
 }
 
+// Nor is one whose first thread has ended, though /proc calls it a zombie.
+void first_thread_ends(const Arguments&) {
+  const Trial trial{.count = 4, .send_kind = Kind::host, .receive_kind = Kind::host};
+  run(trial);
+  const auto rest = [trial, late = rank_in() == 1] {
+    if (late) sleep(1);
+    run(trial);
+    fmt::print("survived\n");
+    std::fflush(stdout);
+    _exit(0);
+  };
+  if (rank_in() != 1) rest();
+  std::thread(rest).detach();
+  syscall(SYS_exit, 0);
+}
+
 // lost COUNT: rank 1's device is lost. Every rank gets an error, and host collectives go on.
 void lost(const Arguments& arguments) {
   const Prepared prepared({.count = std::stoul(arguments.at(0))});
@@ -310,7 +363,7 @@ void lost(const Arguments& arguments) {
 
 int main(int argc, char** argv) {
   int provided = 0;
-  const bool threaded = argc > 1 && std::string_view(argv[1]) == "threads";
+  const bool threaded = argc > 1 && std::strstr(argv[1], "thread") != nullptr;
   MPI_Init_thread(&argc, &argv, threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED, &provided);
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   try {
@@ -318,6 +371,7 @@ int main(int argc, char** argv) {
         {"random", random_trials},
         {"every_type", every_type},
         {"resident", resident},
+        {"launches", launches},
         {"staged", staged},
         {"refused", refused},
         {"refused_by_one", refused_by_one},
@@ -329,6 +383,7 @@ int main(int argc, char** argv) {
         {"mismatched", mismatched},
         {"killed", killed},
         {"stopped", stopped},
+        {"first_thread_ends", first_thread_ends},
         {"lost", lost}};
     require(argc > 1, "name a scenario");
     scenarios.at(argv[1])({argv + 2, argv + argc});

@@ -1,11 +1,11 @@
-#include "collective/reduction.hpp"
+#include "data/reduction.hpp"
 
 #include <bit>
 
 #include "runtime/half_types.hpp"
 #include "runtime/library.hpp"
 
-namespace xe::glue::collective {
+namespace xe::glue {
 namespace {
 
 using kernels::Operation;
@@ -87,4 +87,4 @@ std::optional<kernels::Reduction> reduction_of(MPI_Op op, MPI_Datatype type) {
   return std::nullopt;
 }
 
-}  // namespace xe::glue::collective
+}  // namespace xe::glue

@@ -7,9 +7,9 @@
 
 #include "kernels/kernels.hpp"
 
-namespace xe::glue::collective {
+namespace xe::glue {
 
 // Nothing unless both are predefined, the standard allows the pair, and a kernel covers it.
 std::optional<kernels::Reduction> reduction_of(MPI_Op op, MPI_Datatype type);
 
-}  // namespace xe::glue::collective
+}  // namespace xe::glue
