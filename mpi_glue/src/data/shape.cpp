@@ -1,7 +1,6 @@
 #include "data/shape.hpp"
 
 #include <algorithm>
-#include <array>
 #include <span>
 
 #include "runtime/half_types.hpp"
@@ -251,15 +250,12 @@ std::shared_ptr<const Shape> shape_of(MPI_Datatype type) {
 }
 
 bool is_plain(MPI_Datatype type) {
-  // Predefined handles never change their meaning, so a few are simply remembered.
-  static constinit std::array<std::atomic<MPI_Datatype>, 61> known{};
+  if (known_to_be_plain(type)) return true;
   if (type == MPI_DATATYPE_NULL || type == MPI_Datatype{}) return false;
-  auto& slot = known[(uintptr_t)type % known.size()];
-  if (slot.load(std::memory_order_relaxed) == type) return true;
   if (Envelope(type).combiner != MPI_COMBINER_NAMED) return false;
   const auto shape = shape_of(type);
   if (shape->size != shape->extent) return false;
-  slot.store(type, std::memory_order_relaxed);
+  plain_slot_of(type).store(type, std::memory_order_relaxed);
   return true;
 }
 

@@ -1,6 +1,8 @@
 // A datatype flattened into the contiguous runs of one element. Failures are thrown.
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -37,5 +39,15 @@ std::shared_ptr<const Shape> shape_of(MPI_Datatype type);
 // Whether the type is predefined and has no gaps: MPI sends arrays of those without looking at
 // them.
 bool is_plain(MPI_Datatype type);
+
+// Predefined handles never change their meaning, so is_plain remembers some. Zero is none.
+inline std::atomic<MPI_Datatype>& plain_slot_of(MPI_Datatype type) {
+  static constinit std::array<std::atomic<MPI_Datatype>, 61> known{};
+  return known[(uint32_t)(uintptr_t)type % uint32_t{known.size()}];
+}
+
+inline bool known_to_be_plain(MPI_Datatype type) {
+  return plain_slot_of(type).load(std::memory_order_relaxed) == type && type != MPI_Datatype{};
+}
 
 }  // namespace xe::glue

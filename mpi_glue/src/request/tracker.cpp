@@ -18,8 +18,6 @@ struct Tracker {
   Operations detached;
 };
 
-constinit std::atomic<size_t> detached_count = 0;
-
 // Forgets each detached operation for which `finished` is true.
 template <class Finished>
 void sweep(Finished&& finished) {
@@ -84,7 +82,7 @@ void detach(std::shared_ptr<Operation> operation) {
 }
 
 void poll_detached() {
-  if (detached_count.load(std::memory_order_relaxed) == 0) return;
+  if (!any_detached()) return;
   // Sends only hold memory, and mostly finish in order: those behind a pending one can wait.
   bool send_pending = false;
   sweep([&](Operation& operation) {

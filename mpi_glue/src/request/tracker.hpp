@@ -32,6 +32,9 @@ std::vector<Tracked> operations_of(std::span<const MPI_Request> handles);
 void detach(std::shared_ptr<Operation> operation);
 void poll_detached();
 
+inline constinit std::atomic<size_t> detached_count = 0;
+inline bool any_detached() { return detached_count.load(std::memory_order_relaxed) != 0; }
+
 enum class Unmatched { keep, cancel };
 // Waits for the chosen detached sends. Receives are left, or cancelled.
 void drain_detached(FunctionRef<bool(const Operation&)> chosen, Unmatched receives);

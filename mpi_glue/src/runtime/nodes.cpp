@@ -25,6 +25,13 @@ std::shared_ptr<Nodes> find_nodes(MPI_Comm comm) {
 
 }  // namespace
 
+bool ask_if_own_rank(int rank, MPI_Comm comm) {
+  int own = 0;
+  if (comm == MPI_COMM_NULL || PMPI_Comm_rank(comm, &own) != MPI_SUCCESS) return true;
+  if (comm == MPI_COMM_WORLD) world_rank.store(own, std::memory_order_relaxed);
+  return rank == own;
+}
+
 Result<const Nodes*> nodes_of(MPI_Comm comm) {
   return attempt([&]() -> const Nodes* {
     auto nodes = CommAttribute<Nodes>::find(comm);

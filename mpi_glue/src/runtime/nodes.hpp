@@ -1,6 +1,8 @@
-// Which ranks truly share a node. Under MPIR_CVAR_NOLOCAL, MPI believes that none do.
+// A communicator's ranks, and which truly share a node. Under MPIR_CVAR_NOLOCAL, MPI believes that
+// none do.
 #pragma once
 
+#include <atomic>
 #include <vector>
 
 #include "runtime/errors.hpp"
@@ -11,6 +13,16 @@ inline int rank_in(MPI_Comm comm) {
   int rank = 0;
   require(PMPI_Comm_rank(comm, &rank));
   return rank;
+}
+
+// Negative until it has been asked for.
+inline constinit std::atomic<int> world_rank = -1;
+// True also where MPI cannot tell.
+bool ask_if_own_rank(int rank, MPI_Comm comm);
+
+inline bool may_be_own_rank(int rank, MPI_Comm comm) {
+  const int known = comm == MPI_COMM_WORLD ? world_rank.load(std::memory_order_relaxed) : -1;
+  return known >= 0 ? rank == known : ask_if_own_rank(rank, comm);
 }
 
 inline int ranks_in(MPI_Comm comm) {

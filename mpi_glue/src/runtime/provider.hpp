@@ -38,9 +38,6 @@ inline bool gpus_present() {
 // Host memory wherever there is no provider or no GPU.
 fi_xe_verbs_pointer classify(const void* address);
 
-// Succeeds if MPI hands device pointers to xe_verbs; else names the setting that prevents it.
-Status direct_path();
-
 struct ReleaseHold {
   void operator()(fi_xe_verbs_hold* hold) const { ops().release(hold); }
 };

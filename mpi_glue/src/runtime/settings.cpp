@@ -161,15 +161,14 @@ void prepare_settings() { process_wide<Verdict>(); }
 bool nodes_hidden() { return nolocal; }
 
 Status direct_path() {
-  static constinit std::atomic<bool> confirmed = false;
-  if (confirmed.load(std::memory_order_relaxed)) return {};
+  if (direct_path_confirmed()) return {};
   if (const Status& verdict = process_wide<Verdict>().status; !verdict) return verdict;
   if (ops().endpoint_count() == 0) {
     return fail(FI_EOPNOTSUPP,
                 "MPI did not choose the xe_verbs provider, which device buffers need; "
                 "FI_LOG_LEVEL=info shows why");
   }
-  confirmed = true;
+  path_confirmed = true;
   return {};
 }
 

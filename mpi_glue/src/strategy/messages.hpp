@@ -1,9 +1,23 @@
 // Plans for point-to-point calls.
 #pragma once
 
+#include "request/tracker.hpp"
+#include "runtime/nodes.hpp"
+#include "runtime/settings.hpp"
 #include "strategy/arguments.hpp"
 
 namespace xe::glue {
+
+// Whether earlier calls have shown that MPI can take a message of this type in any kind of memory,
+// and have left nothing to poll.
+inline bool passes_unplanned(MPI_Datatype type) {
+  return known_to_be_plain(type) && direct_path_confirmed() && !any_detached();
+}
+
+// False for the commonest message, to or from another rank, for which a plan would change nothing.
+inline bool needs_plan(MPI_Datatype type, int peer, MPI_Comm comm) {
+  return peer < 0 || !passes_unplanned(type) || may_be_own_rank(peer, comm);
+}
 
 void send(Call& call, const Buffer& buffer, int peer, int tag, MPI_Comm comm);
 void send_buffered(Call& call, const Buffer& buffer, int& peer, int tag, MPI_Comm comm);

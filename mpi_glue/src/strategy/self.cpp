@@ -26,7 +26,7 @@ struct Mailbox {
     std::weak_ptr<Operation> operation;
   };
 
-  // `receiver` is null for a probe. Null if the message went round the glue.
+  // `receiver` is null for a call that blocks. Null if the message went round the glue.
   ParcelPointer find(int tag, const Operation* receiver) {
     std::vector<std::shared_ptr<Operation>> earlier;
     for (const Posted& one : posted) {
@@ -141,6 +141,26 @@ void receive_from_self(Call& call, const Data& data, int tag, MPI_Comm comm) {
     if (!parcel) return;
     mailbox->remove(parcel);
     deliver(*parcel, data, operation.status);
+  });
+}
+
+int receive_from_anyone(const char* name, const Buffer& buffer, MPI_Comm comm, MPI_Status*& status,
+                        LibraryStep library) {
+  MPI_Status own{};
+  MPI_Status* const result = status != MPI_STATUS_IGNORE ? status : &own;
+  MPI_Status* const given = std::exchange(status, result);
+  const int code = library();
+  status = given;
+  if (code != MPI_SUCCESS || !may_be_own_rank(result->MPI_SOURCE, comm)) return code;
+  return guarded({name, Owner::of_comm(comm)}, [&] {
+    if (!is_self(result->MPI_SOURCE, comm)) return MPI_SUCCESS;
+    const auto mailbox = mailbox_of(comm);
+    const std::lock_guard lock(mailbox->mutex);
+    if (const auto parcel = mailbox->find(result->MPI_TAG, nullptr)) {
+      mailbox->remove(parcel);
+      deliver(*parcel, buffer.data(), *result);
+    }
+    return MPI_SUCCESS;
   });
 }
 
