@@ -216,6 +216,7 @@ void Link::close_ending() {
 
 [[gnu::cold, gnu::noinline]] void Link::end_all(const Error& why) {
   for (const auto& [pair, channel] : channels_) channel->end(why);
+  commons_.transfers.give_up_flushes(why);
 }
 
 void Link::arm() {

@@ -45,6 +45,11 @@ class Transfers final : private LaneOwner {
   // The NIC has done with the piece. The last one ends the transfer, so only from inside poll.
   void settle(const Piece& piece, const Status& status);
 
+  // For a NIC on which nothing will complete. Only from inside poll.
+  void give_up_flushes(const Error& why) {
+    for (Flusher& flusher : flushers_) fail_flushes(flusher, why);
+  }
+
  private:
   struct Flusher {
     Lane* lane = nullptr;
