@@ -38,7 +38,11 @@ Result<Offer> Channel::prepare(size_t earlier) {
     status = keep(own_receives_, ReceiveBuffers::allocate(rail.nic(), shape.receives, kPacketSize));
     if (status) status = post_receives(first_.pair(), own_receives_.chain());
   }
-  if (!status) return fail(status);
+  if (!status) {
+    first_.close();
+    own_receives_ = {};
+    return fail(status);
+  }
   queue_pair_ = first_.pair()->qp_num;
 
   Offer offer{.beacon = reinterpret_cast<uintptr_t>(rail.nic().beacon().addr),

@@ -16,6 +16,7 @@ class Channel final : public link::Channel, private LaneOwner {
   const wire::Address& peer() const { return peer_; }
 
   // For the connector, until it has ended the handshake. `earlier` counts the endpoint's channels.
+  // A channel that could not be prepared holds nothing, and may be tried again.
   Result<Offer> prepare(size_t earlier);
   Status join(const Offer& own, const Offer& peer);
   uint32_t queue_pair() const { return queue_pair_; }

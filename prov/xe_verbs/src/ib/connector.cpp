@@ -89,14 +89,32 @@ void Connector::send_last_words() {
 Result<Connector::Peer*> Connector::add_peer(const wire::Address& address) {
   std::unique_ptr<Peer> peer(
       new Peer{{commons_, address}, {Clock::now(), settings().connect_timeout, random_id()}});
-  Status status = keep(peer->offer, peer->channel.prepare(peers_.size()));
-  if (status && under_way_.empty())
-    status = keep(clock_, Watch::every(10ms, [this] { keep_time(); }));
-  if (!status) return fail(status);
-  Peer* added = peers_.emplace(address.endpoint, std::move(peer)).first->second.get();
+  if (under_way_.empty()) {
+    const Status started = keep(clock_, Watch::every(10ms, [this] { keep_time(); }));
+    if (!started) return fail(started);
+  }
+  const auto place = peers_.emplace(address.endpoint, std::move(peer)).first;
+  Peer* added = place->second.get();
+  // Transfers give their locked memory back, so then each turn of the handshake tries again.
+  if (const Status status = prepare(*added);
+      !status && (status.error().code != FI_ENOMEM || !mem::holds_host_registrations())) {
+    peers_.erase(place);
+    return fail(status);
+  }
   under_way_.push_back(added);
-  report({News::Kind::made, &added->channel});
   return added;
+}
+
+Status Connector::prepare(Peer& peer) {
+  if (peer.is_prepared()) return {};
+  Status status = keep(peer.offer, peer.channel.prepare(prepared_));
+  if (!status) {
+    peer.obstacle = status.error().cause;
+    return status;
+  }
+  ++prepared_;
+  report({News::Kind::made, &peer.channel});
+  return {};
 }
 
 void Connector::receive(const Datagrams::Arrival& arrival) {
@@ -132,6 +150,8 @@ void Connector::turn_away(const Datagrams::Arrival& arrival, const Envelope& env
 }
 
 void Connector::advance(Peer& peer, const Greeting& greeting) {
+  const bool needs_queues = greeting.envelope.stage != Stage::refusal && peer.handshake.under_way();
+  if (needs_queues && !prepare(peer)) return;  // As if it had been lost.
   const auto step = peer.handshake.on_greeting(greeting.envelope.stage, Clock::now());
   if (step.ended) {
     return report({News::Kind::ended, &peer.channel, explain_refusal(greeting.envelope)});
@@ -152,6 +172,7 @@ void Connector::follow(Peer& peer, const Handshake::Step& step) {
     count(Counter::connections);
     report({News::Kind::opened, &peer.channel});
   }
+  if (step.ended && !peer.is_prepared()) tell_user("cannot set up a connection: " + peer.obstacle);
   if (step.ended) report({News::Kind::ended, &peer.channel, timed_out(peer.obstacle)});
   if (!peer.handshake.under_way()) peer.destination = {};
 }
@@ -160,6 +181,7 @@ void Connector::send(Peer& peer, Stage stage, Refusal why) {
   const wire::Address& address = peer.channel.peer();
   Greeting greeting = make_refusal(identity(address), identity(self_), why);
   if (stage != Stage::refusal) {
+    if (!prepare(peer)) return;
     greeting = {
         {.stage = stage, .to = identity(address), .from = identity(self_)}, self_, peer.offer};
   }

@@ -15,7 +15,7 @@ namespace xe::ib {
 // Its state is touched only on the service thread or between callbacks; the news has its own lock.
 class Connector {
  public:
-  // For the polling thread. A channel's first news is that it was made.
+  // For the polling thread. `made` tells that a channel has its queue pairs.
   struct News {
     enum class Kind { made, opened, ended };
     Kind kind;
@@ -52,12 +52,15 @@ class Connector {
   struct Peer {
     Channel channel;
     Handshake handshake;
-    Offer offer{};
+    Offer offer{};              // Of no rails until the channel is prepared.
     Destination destination{};  // Kept only while the handshake is under way.
     std::string obstacle{};     // Why the last greeting was not sent.
+
+    bool is_prepared() const { return offer.rail_count > 0; }
   };
 
   Result<Peer*> add_peer(const wire::Address& address);
+  Status prepare(Peer& peer);
   void receive(const Datagrams::Arrival& arrival);
   void turn_away(const Datagrams::Arrival& arrival, const Envelope& envelope, Refusal why);
   void advance(Peer& peer, const Greeting& greeting);
@@ -69,6 +72,7 @@ class Connector {
   Commons& commons_;
   wire::Address self_;
   std::map<uint64_t, std::unique_ptr<Peer>> peers_;
+  size_t prepared_ = 0;
   std::deque<Peer*> under_way_;
   std::mutex news_mutex_;
   std::vector<News> news_;

@@ -110,12 +110,25 @@ void HostCache::release(Entry& entry) {
 }
 
 Result<Region> HostCache::register_range(Registrar& nic, const Range& range, Access access) {
-  auto region = nic.register_host(range, access);
+  auto region = register_within_limit(nic, range, access);
   if (!region && is_out_of_locked_memory(region.error().code) &&
       drop_idle(Clock::time_point::max())) {
-    return nic.register_host(range, access);
+    return register_within_limit(nic, range, access);
   }
   return region;
+}
+
+Result<Region> HostCache::register_within_limit(Registrar& nic, const Range& range, Access access) {
+  const size_t size = range.size();
+  if (size > limits_.locked - locked_) return fail(ENOMEM, "the limit on registered memory");
+  return nic.register_host(range, access).map([&](Region region) {
+    locked_ += size;
+    const Keys* keys = region.get();
+    return Region(keys, [this, size, region = std::move(region)](const Keys*) mutable {
+      region.reset();
+      locked_ -= size;
+    });
+  });
 }
 
 }  // namespace xe::mem

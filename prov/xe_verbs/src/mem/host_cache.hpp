@@ -16,10 +16,10 @@ namespace xe::mem {
 // Any thread may call it. It outlives the regions that it gives out.
 class HostCache {
  public:
-  // On what is kept while not in use.
   struct Limits {
-    uint64_t bytes = 0;
+    uint64_t bytes = 0;  // These two are on what is kept while not in use.
     uint64_t entries = 0;
+    uint64_t locked = UINT64_MAX;  // On all that is registered, cached or not.
   };
 
   // With no watcher, nothing is kept.
@@ -33,6 +33,8 @@ class HostCache {
   // was anything.
   bool expire(Clock::time_point time);
   bool shed() { return expire(Clock::time_point::max()); }
+
+  uint64_t locked_bytes() const { return locked_; }
 
   // Nothing cached so far is given out again. Takes no lock.
   void distrust() { distrusted_ = true; }
@@ -60,10 +62,12 @@ class HostCache {
   Result<Region> use(const EntryRef& entry, Registrar& nic);
   void release(Entry& entry);
   Result<Region> register_range(Registrar& nic, const Range& range, Access access);
+  Result<Region> register_within_limit(Registrar& nic, const Range& range, Access access);
 
   const Limits limits_;
   const std::unique_ptr<Watcher> watcher_;
   std::atomic<bool> distrusted_{false};
+  std::atomic<uint64_t> locked_{0};
   std::recursive_mutex mutex_;  // A lease that cannot be allocated is released on the spot.
   // By start. No entry contains another, so the ends are in order too.
   Index index_;

@@ -29,8 +29,15 @@ std::unique_ptr<Watcher> start_watcher() {
   return nullptr;
 }
 
+// A transfer can do without a registration, and a connection cannot do without its queues. So
+// transfers get half of a limit on locked memory.
+HostCache::Limits host_limits() {
+  return {settings().host_cache_size, settings().cache_entries,
+          topo::locked_memory_is_limited() ? topo::locked_memory_limit() / 2 : UINT64_MAX};
+}
+
 struct ProcessCache {
-  HostCache cache{{settings().host_cache_size, settings().cache_entries}, start_watcher()};
+  HostCache cache{host_limits(), start_watcher()};
   // Often enough that pages which were unmapped while registered are soon given back.
   Result<Watch> expiry =
       Watch::every(std::min(settings().cache_idle, std::chrono::milliseconds(1000)),
@@ -132,6 +139,11 @@ topo::Check check_device_registration(Registrar& nic, const std::string& gpu_add
 bool shed_idle_registrations() {
   ProcessCache* current = process_cache;
   return current != nullptr && current->cache.shed();
+}
+
+bool holds_host_registrations() {
+  ProcessCache* current = process_cache;
+  return current != nullptr && current->cache.locked_bytes() > 0;
 }
 
 Failure out_of_locked_memory() {

@@ -21,6 +21,9 @@ topo::Check check_device_registration(Registrar& nic, const std::string& gpu_add
 // there were any.
 bool shed_idle_registrations();
 
+// Whether any locked memory will come back as transfers end.
+bool holds_host_registrations();
+
 // The failure that names the limit to raise.
 Failure out_of_locked_memory();
 

@@ -1,6 +1,7 @@
 #include "topo/limits.hpp"
 
 #include <fmt/core.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "base/bytes.hpp"
@@ -18,6 +19,18 @@ uint64_t locked_memory_limit() {
   rlimit limit{};
   ::getrlimit(RLIMIT_MEMLOCK, &limit);
   return limit.rlim_cur;
+}
+
+// By trial, since a user namespace shows capabilities that do not count here. No page is touched.
+bool locked_memory_is_limited() {
+  const uint64_t limit = locked_memory_limit();
+  if (limit == RLIM_INFINITY) return false;
+  const size_t excess = limit + kMiB;
+  void* trial = ::mmap(nullptr, excess, PROT_NONE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_LOCKED, -1, 0);
+  if (trial == MAP_FAILED) return true;
+  ::munmap(trial, excess);
+  return false;
 }
 
 Check check_locked_memory() {

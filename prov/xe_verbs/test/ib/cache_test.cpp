@@ -96,7 +96,9 @@ void run_model(unsigned seed) {
   std::array<FakeNic, 2> nics{FakeNic(machine), FakeNic(machine)};
   auto* watcher = new FakeWatcher;
   watcher->unwatchable = pages(40, 3);
-  const HostCache::Limits limits{(random() % 40) * kPage, random() % 8};
+  const HostCache::Limits limits{(random() % 40) * kPage, random() % 8,
+                                 seed % 3 == 0 ? 30 * kPage : UINT64_MAX};
+  const size_t lockable = std::min(machine.lockable, limits.locked);
   HostCache cache(limits, std::unique_ptr<Watcher>(watcher));
   std::vector<Region> held;
 
@@ -110,7 +112,7 @@ void run_model(unsigned seed) {
       const auto region = cache.acquire(nic, range, access);
       if (!region) {
         const bool forbidden = access == Access::write && range.overlaps(machine.read_only);
-        cr_assert(forbidden || machine.locked + range.size() > machine.lockable, "seed %u", seed);
+        cr_assert(forbidden || machine.locked + range.size() > lockable, "seed %u", seed);
         cr_assert(forbidden || !held.empty(), "seed %u: idle entries were not shed", seed);
         continue;
       }
@@ -131,6 +133,7 @@ void run_model(unsigned seed) {
       }
     }
     for (const Region& region : held) cr_assert(machine.pins.contains(&pin_of(region)));
+    cr_assert(machine.locked <= lockable && machine.locked == cache.locked_bytes());
     if (held.empty()) {
       cr_assert_leq(machine.locked, nics.size() * limits.bytes);
       cr_assert_leq(machine.pins.size(), nics.size() * limits.entries);

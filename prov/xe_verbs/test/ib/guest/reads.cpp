@@ -8,6 +8,8 @@
 #include "base/mapping.hpp"
 #include "gpu/locate.hpp"
 #include "harness.hpp"
+#include "ib/nic.hpp"
+#include "ib/ports.hpp"
 #include "ze_app.hpp"
 
 namespace xe::scenario {
@@ -149,6 +151,48 @@ SCENARIO(locked_memory) {
   REQUIRE(!nodes.empty());
 }
 
+// Run as an ordinary user with 8 MiB of locked memory, on a NIC whose connections lock some.
+SCENARIO(connections_beside_transfers) {
+  constexpr size_t kEach = 16 * kKiB;
+  Pair pair;
+  const auto first = Node::open();
+  const auto second = Node::open();
+  const auto connected = [](Node& from, Node& to) {
+    send(from.contact(to), 8);
+    until([&] { return to.contact(from).received == 1; });
+  };
+  connected(*pair.owner, *pair.reader);
+  const Mapping memory = must(Mapping::anonymous(8 * kMiB));
+  std::vector<link::Exposure> transfers;
+  while (auto exposure = pair.to_reader.channel->expose(
+             span_of(memory).part(transfers.size() * kEach, kEach))) {
+    transfers.push_back(*exposure);
+  }
+  REQUIRE(transfers.size() * kEach == memory.size() / 2);
+  connected(*first, *pair.owner);
+
+  // With the other half gone too, both the caller and the called wait for the transfers to end.
+  ib::Nic& nic = *must(ib::Nic::open(must(ib::choose_ports()).front().device));
+  std::vector<ib::PinnedMemory> rest;
+  Child caller([&](Child& parent) {
+    const auto node = Node::open();
+    parent.tell('.');
+    send(node->contact(parent.hear<wire::Address>()), 8);
+    parent.hear<char>();
+  });
+  caller.hear<char>();
+  while (auto pinned = nic.allocate(kEach)) rest.push_back(std::move(*pinned));
+  caller.tell(first->address);
+  Contact& waiting = second->contact(*pair.owner);
+  poll_for(500ms);
+  REQUIRE(!waiting.loss && !waiting.try_send(8) && first->contacts.size() == 1);
+  transfers.clear();
+  connected(*second, *pair.owner);
+  until([&] { return first->contacts.size() == 2; });
+  caller.tell('.');
+  caller.join();
+}
+
 // Run with two NICs.
 SCENARIO(rails) {
   Pair pair;
@@ -221,6 +265,17 @@ SCENARIO(device) {
   shim_fail("ibv_post_send:2");
   until([&] { return !pair.move(into.part(0, 1), from); });
   must(pair.move(into.part(0, 1), from));
+
+  // Nor does a read wait for ever for the flush of a NIC that has failed.
+  const auto exposure = must(pair.to_reader.channel->expose(from));
+  const uint64_t flushes = shim_count("loopback_reads");
+  Outcome unflushed;
+  pair.to_owner.channel->read(exposure.window, 0, into.part(0, 1), unflushed);
+  until([&] { return shim_count("loopback_reads") > flushes; });
+  shim_fail("ibv_poll_cq:1+");
+  until([&] { return unflushed.status.has_value(); });
+  REQUIRE(mentions(unflushed.status->error(), "ibv_poll_cq"));
+  shim_fail("");
 }
 
 // Prints, after each command among its arguments, whether a fresh device allocation can be exposed.
