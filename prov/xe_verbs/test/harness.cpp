@@ -29,6 +29,11 @@ void use_machine(const std::string& variables) {
       variables);
 }
 
+bool is_full_run() {
+  const char* level = std::getenv("XE_LEVEL");
+  return level != nullptr && std::string_view(level) == "full";
+}
+
 void expect_phrase(const std::string& text, const char* phrase) {
   cr_expect(text.find(phrase) != std::string::npos, "\"%s\" lacks \"%s\"", text.c_str(), phrase);
 }
@@ -65,9 +70,11 @@ bool Line::receive_bytes(void* bytes, size_t size) {
 
 Child::Child(const std::function<void(Line&)>& body) {
   std::array<int, 2> ends{};
-  cr_assert_eq(::socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()), 0);
+  if (::socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) != 0) {
+    throw std::runtime_error("socketpair");
+  }
   process_ = ::fork();
-  cr_assert_geq(process_, 0);
+  if (process_ < 0) throw std::runtime_error("fork");
   ::close(ends[process_ == 0 ? 0 : 1]);
   line = Line(ends[process_ == 0 ? 1 : 0]);
   if (process_ != 0) return;

@@ -17,6 +17,9 @@ void set_variables(const std::string& variables);
 // Chooses the simulated driver, and sets `variables`.
 void use_machine(const std::string& variables = "");
 
+// Whether scripts/test was given --full.
+bool is_full_run();
+
 void expect_phrase(const std::string& text, const char* phrase);
 
 size_t open_descriptors();

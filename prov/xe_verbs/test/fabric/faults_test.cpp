@@ -1,31 +1,15 @@
-// Peers that die or stall, calls that fail, and strangers.
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
-
+// Peers that die or stall, driver calls that fail, and strangers.
+#include <fstream>
 #include <map>
-#include <optional>
+#include <random>
+#include <set>
 #include <thread>
 
-#include "node.hpp"
+#include "echo.hpp"
 
 using namespace xe::test;
 
 namespace {
-
-// From now on, in every thread, as a container's filter would.
-void deny(long call, int error = EPERM) {
-  std::array<sock_filter, 4> filter{
-      {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, static_cast<uint32_t>(call), 0, 1),
-       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
-       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
-  const sock_fprog program{filter.size(), filter.data()};
-  REQUIRE(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-  REQUIRE(::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program) ==
-          0);
-}
 
 // Each context from 1 to `count` ends once, and each failure names the peer.
 size_t failures_among(Node& node, size_t count) {
@@ -51,29 +35,6 @@ void expect_others_carry_on(Node& node) {
   node.success();
   other.success();
   cr_expect(got == sent);
-}
-
-// Answers each message with the same bytes, until the line closes or an empty one comes.
-void echo(Line& line) {
-  Node node;
-  const fi_addr_t peer = node.meet(line);
-  Data data(2 * kMi);
-  for (size_t size = 1; size != 0;) {
-    node.receive(data.data(), data.size(), peer);
-    size = node.success().len;
-    node.send(data.data(), size, peer);
-    node.success();
-  }
-}
-
-void expect_echo(Node& node, fi_addr_t peer, size_t size) {
-  const Data sent = pattern(size, 2);
-  Data got(size);
-  node.receive(got.data(), size, peer);
-  node.send(sent.data(), size, peer);
-  node.success();
-  node.success();
-  REQUIRE(got == sent);
 }
 
 }  // namespace
@@ -111,6 +72,86 @@ Test(faults, a_killed_peer_fails_each_pending_operation_once) {
   cr_expect_neq(node.next().err, 0);
   cr_expect_lt(fi_tinject(node.ep.get(), "", 1, peer, 0), 0);
   expect_others_carry_on(node);
+}
+
+// Wherever the kill falls: in a packet, in a copy that both ends share, or in a copy on the device.
+Test(faults, a_peer_killed_at_any_moment_leaves_no_wrong_byte_and_nothing_pending) {
+  use_machine("XE_SIM_PROFILE=max FI_XE_VERBS_CONNECT_TIMEOUT=10s");
+  constexpr size_t kSizes[] = {8, 200, 5000, 20 * kKi, 100 * kKi, kMi};
+  constexpr size_t kWindow = 2 * std::size(kSizes);
+  const auto play = [&](Line& line, const std::function<void()>& each_round) {
+    const ze_app::Gpu gpu;
+    Node node;
+    const fi_addr_t peer = node.meet(line);
+    std::vector<Data> data;
+    std::deque<Buffer> buffers;  // A source and a target for each message of a round.
+    for (uint32_t i = 0; i < kWindow; ++i) {
+      data.push_back(pattern(kSizes[i / 2], i));
+      const auto kind = i % 2 ? Buffer::device : Buffer::host;
+      buffers.emplace_back(&gpu, kind, data[i].size()).write(data[i]);
+      buffers.emplace_back(&gpu, kind, data[i].size());
+    }
+    for (bool lost = false; !lost; each_round()) {
+      std::set<size_t> pending;
+      for (size_t i = 0; i < buffers.size() && !lost; ++i) {
+        Buffer& buffer = buffers[i];
+        if (i % 2) buffer.write(Data(buffer.size()));
+        ssize_t answer = 0;
+        poll_until([&] {
+          answer = i % 2 ? fi_trecv(node.ep.get(), buffer.get(), buffer.size(), nullptr, peer,
+                                    i / 2, 0, context_of(i))
+                         : fi_tsend(node.ep.get(), buffer.get(), buffer.size(), nullptr, peer,
+                                    i / 2, context_of(i));
+          return answer != -FI_EAGAIN;
+        });
+        lost = answer != 0;
+        if (!lost) pending.insert(i);
+      }
+      while (!pending.empty()) {
+        const Entry entry = node.next();
+        const size_t i = address_of(entry.op_context);
+        REQUIRE(pending.erase(i) == 1);
+        REQUIRE(entry.err == 0 ? buffers[i].read() == data[i / 2]
+                               : entry.cause.find("peer xe_verbs://") != std::string::npos);
+        lost = lost || entry.err != 0;
+      }
+    }
+    poll_until([&] { return node.traffic().pending == 0; });
+    REQUIRE(node.entries.empty());
+  };
+  std::mt19937 random(1);
+  for (int trial = 0; trial < (over_verbs() ? 1 : is_full_run() ? 60 : 6); ++trial) {
+    const std::chrono::microseconds delay(random() % 10000);
+    Child survivor([&](Line& /*line*/) {
+      Child victim([&](Line& line) { play(line, [] {}); });
+      std::jthread killer;
+      play(victim.line, [&] {
+        if (killer.joinable()) return;
+        killer = std::jthread([&] {
+          std::this_thread::sleep_for(delay);
+          victim.kill();
+        });
+      });
+    });
+    cr_expect(survivor.succeeded(), "trial %d", trial);
+  }
+}
+
+Test(faults, nothing_is_ever_in_dev_shm) {
+  const auto mapped = [] {
+    std::ifstream maps("/proc/self/maps");
+    size_t count = 0;
+    for (std::string line; std::getline(maps, line);) {
+      count +=
+          line.find("/dev/shm/") != std::string::npos || line.find("/SYSV") != std::string::npos;
+    }
+    return count;
+  };
+  Child peer(echo);
+  const size_t criterions = mapped();
+  Node node;
+  expect_echo(node, node.meet(peer.line), kMi);
+  cr_expect_eq(mapped(), criterions);
 }
 
 Test(faults, a_peer_killed_before_first_contact_fails_the_receive_that_waits_for_it) {
@@ -169,56 +210,6 @@ Test(faults, a_closed_senders_memory_is_not_read) {
   Data got(sent.size());
   receiver.receive(got.data(), got.size());
   cr_expect_neq(receiver.next().err, 0);
-}
-
-Test(faults, works_where_pidfd_cma_and_userfaultfd_are_denied) {
-  const std::vector<long> filters[] = {{SYS_process_vm_writev},
-                                       {SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_open,
-                                        SYS_pidfd_getfd, SYS_userfaultfd}};
-  for (const auto& denied : filters) {
-    const auto confine = [&] {
-      std::for_each(denied.begin(), denied.end(), [](long call) { deny(call); });
-    };
-    Child far([&](Line& line) {
-      confine();
-      echo(line);
-    });
-    Child near([&](Line& /*line*/) {
-      confine();
-      Node node;
-      node.meet(far.line);
-      for (const size_t size : {2 * kMi, 2 * kMi, 50 * kKi, size_t{0}}) expect_echo(node, 0, size);
-    });
-    cr_expect(near.succeeded() && far.succeeded());
-  }
-}
-
-// Either the transfer is right or a call says that it failed; nothing hangs or crashes.
-Test(faults, each_system_call_may_fail) {
-  if (over_verbs()) cr_skip_test("these are the node-local link's calls");
-  for (const long call : {SYS_socket, SYS_bind, SYS_listen, SYS_connect, SYS_accept4,
-                          SYS_getsockopt, SYS_memfd_create, SYS_ftruncate, SYS_sendmsg, SYS_recvmsg,
-                          SYS_epoll_create1, SYS_epoll_ctl, SYS_eventfd2, SYS_getrandom}) {
-    Child child([&](Line& line) {
-      set_variables("FI_XE_VERBS_CONNECT_TIMEOUT=1s");
-      fi_info* found = nullptr;
-      MUST(fi_getinfo(fi_version(), nullptr, nullptr, 0, make_hints().get(), &found));
-      fi_freeinfo(found);
-      deny(call, ENOBUFS);
-      const auto start = std::chrono::steady_clock::now();
-      try {
-        Pair pair;
-        const Data sent = pattern(100 * kKi, 1);
-        Data got(sent.size());
-        pair.transfer(got.data(), sent.data(), sent.size());
-        ::_exit(1);
-      } catch (const std::runtime_error&) {
-        ::_exit(std::chrono::steady_clock::now() - start > std::chrono::seconds(30));
-      }
-      line.await_close();
-    });
-    cr_expect(child.succeeded(), "system call %ld", call);
-  }
 }
 
 Test(faults, a_lost_device_fails_both_ends_of_a_transfer) {

@@ -14,11 +14,6 @@ size_t heap_in_use() {
   return usage.uordblks + usage.hblkhd;
 }
 
-bool is_full_run() {
-  const char* level = std::getenv("XE_LEVEL");
-  return level != nullptr && std::strcmp(level, "full") == 0;
-}
-
 }  // namespace
 
 Test(overload, a_million_unexpected_messages_are_received_in_reverse) {

@@ -15,6 +15,11 @@ namespace {
 constexpr uint32_t kThreads = 2;
 constexpr size_t kWindow = 16;
 
+// What this process has been through.
+struct Tally {
+  std::atomic<uint64_t> messages, on_device, bytes, frees, faults, stops;
+} tally;
+
 uint64_t number_from(const char* variable, uint64_t fallback) {
   const char* text = std::getenv(variable);
   return text != nullptr ? std::stoull(text) : fallback;
@@ -40,9 +45,15 @@ class Worker {
   void run() {
     for (size_t i = 0; i < slots_.size(); ++i) start(i);
     while (ended_ < 2 * count_) {
-      const auto index = address_of(node_.success().op_context);
+      const Entry entry = node_.success();
+      const auto index = address_of(entry.op_context);
       Slot& slot = slots_[index];
-      if (index >= kWindow) REQUIRE(slot.buffer->read(slot.data.size()) == slot.data);
+      if (index >= kWindow) {
+        REQUIRE(entry.len == slot.data.size() && slot.buffer->read(entry.len) == slot.data);
+        ++tally.messages;
+        tally.on_device += slot.kind >= Buffer::shared_usm;
+        tally.bytes += entry.len;
+      }
       ++ended_;
       start(index);
     }
@@ -51,6 +62,7 @@ class Worker {
  private:
   struct Slot {
     std::optional<Buffer> buffer;
+    Buffer::Kind kind = Buffer::host;
     Data data;
   };
 
@@ -74,13 +86,14 @@ class Worker {
   }
 
   void reallocate(Slot& slot) {
-    const auto kind = static_cast<Buffer::Kind>(random_() % 8 == 0 ? random_() % 5 : 0);
+    slot.kind = static_cast<Buffer::Kind>(random_() % 8 == 0 ? random_() % 5 : 0);
     const size_t size = slot.data.size() + random_() % 300;
+    tally.frees += slot.buffer.has_value();
     slot.buffer.reset();
     // The injected faults fail the application's own allocations too.
     for (int tries = 0; !slot.buffer; ++tries) {
       try {
-        slot.buffer.emplace(&gpu_, kind, size);
+        slot.buffer.emplace(&gpu_, slot.kind, size);
       } catch (const std::runtime_error&) {
         if (tries == 100) throw;
       }
@@ -107,6 +120,8 @@ void inject_faults(const std::atomic<uint32_t>& running, uint64_t seed, const Ch
               ((random() % 2 ? "zeMemAllocDevice:" : "zeMemGetIpcHandle:") + nth).c_str());
     sim().set("XE_SIM_MAPPINGS", random() % 4 == 0 ? "refuse" : "allow");
     const bool stops = other != nullptr && random() % 16 == 0;
+    ++tally.faults;
+    tally.stops += stops;
     if (stops) other->stop();
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     if (stops) other->resume();
@@ -143,6 +158,13 @@ void play(Line& line, uint64_t side, const Child* other) {
     REQUIRE(node->traffic().sent == count && node->traffic().received == count &&
             node->entries.empty());
   }
+  std::printf(
+      "soak: verified=%lu on_device=%lu bytes=%lu frees=%lu faults_set=%lu stops=%lu "
+      "imports=%lu registrations=%lu staged_bytes=%lu\n",
+      tally.messages.load(), tally.on_device.load(), tally.bytes.load(), tally.frees.load(),
+      tally.faults.load(), tally.stops.load(), nodes[0]->counted("imports"),
+      nodes[0]->counted("registrations"), nodes[0]->counted("staged_bytes"));
+  std::fflush(stdout);
   line.send(true);
   line.receive<bool>();
 }
