@@ -142,7 +142,7 @@ void check_gpus(Report& report) {
     report.ok(name, fmt::format("{} at {}, {} MiB", info.name, info.pci_address,
                                 info.memory_size / kMiB));
     check_export(report, name, device);
-    if (!pretended) check_bar(report, name, info);
+    if (!pretended || info.bar_size != 0) check_bar(report, name, info);
   }
 }
 
