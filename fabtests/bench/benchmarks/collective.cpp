@@ -146,7 +146,7 @@ void benchmark(const Options& options, Team& team) {
             figure("time_us", slowest * 1e6, 2),
             figure("bus_gb_per_s", collective->bus_bytes(count) / slowest / 1e9, 3)};
     // With --verify the counts would include the checker's own copies.
-    if (!options.verify) timing.tally.append_to(row, collective->memory().gpu() != nullptr);
+    if (!options.verify) timing.append_to(row, collective->memory().gpu() != nullptr);
     row.push_back({"verified", true, "yes"});
     Cell& ranks = row.emplace_back(Cell{"rank_time_us", tools::Json::array(), " "});
     for (const double seconds : timing.seconds) {

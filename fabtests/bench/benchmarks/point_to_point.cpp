@@ -67,25 +67,33 @@ class Exchange {
   Port& port() { return *station_->port; }
   const Memory& memory() const { return station_->memory; }
 
-  // The time and the counts of one message. What arrived is checked.
-  std::pair<double, Tally> measure(size_t size) {
+  // The time and the counts of one message. What arrived is checked, and then new bytes are sent
+  // down the warm path and checked too.
+  Timing measure(size_t size) {
     const bool streaming = use_ == PortSetup::stream;
     const size_t window = std::clamp(kMostBytesInWindow / std::max<size_t>(size, 1), size_t{1},
                                      static_cast<size_t>(options_.window));
-    seed_ += 2;
-    memory().write(station_->outgoing.get(), ze_app::pattern(size, seed_ + team_.rank));
-    const Timing timing = time_loop(options_, team_, memory(), [&](uint64_t iterations) {
+    const auto loop = [&](uint64_t iterations) {
       const Stopwatch watch;
       streaming ? stream(port(), team_.rank, size, window, iterations)
                 : ping_pong(port(), team_.rank, size, iterations);
       return watch.seconds();
-    });
-    team_.together([&] {
-      if (streaming && team_.rank == 0) return;
-      memory().expect(station_->incoming.get(), ze_app::pattern(size, seed_ + 1 - team_.rank));
-    });
+    };
+    const auto checked = [&](const auto& send) {
+      seed_ += 2;
+      memory().write(station_->outgoing.get(), ze_app::pattern(size, seed_ + team_.rank));
+      team_.barrier();
+      send();
+      team_.together([&] {
+        if (streaming && team_.rank == 0) return;
+        memory().expect(station_->incoming.get(), ze_app::pattern(size, seed_ + 1 - team_.rank));
+      });
+    };
+    Timing timing{};
+    checked([&] { timing = time_loop(options_, team_, memory(), loop); });
+    checked([&] { loop(1); });
     const double share = 1.0 / (streaming ? window : 2);
-    return {timing.seconds[0] * share, Tally().add(timing.tally, share)};
+    return {{timing.seconds[0] * share}, timing.line_ns, Tally().add(timing.tally, share)};
   }
 
  private:
@@ -148,9 +156,10 @@ void demonstrate(const Options& options, Team& team) {
   say(fmt::format(kLine, "size", "path", "one way, us", "MB/s", "bytes staged", "data"));
   for (const uint64_t size : options.sizes) {
     const Tally before = Tally::now(memory);
-    const auto [seconds, message] = exchange.measure(size);
+    const Timing message = exchange.measure(size);
+    const double seconds = message.seconds[0];
     const double staged = Tally::now(memory).add(before, -1).summed_over(team)["staged_bytes"];
-    say(fmt::format(kLine, in_units(size), path_taken(message),
+    say(fmt::format(kLine, in_units(size), path_taken(message.tally),
                     fmt::format("{:.2f}", seconds * 1e6),
                     fmt::format("{:.2f}", size / seconds / 1e6),
                     std::isnan(staged) ? "unknown" : fmt::format("{:.0f}", staged), "verified"));
@@ -164,10 +173,11 @@ void benchmark(const Options& options, Team& team) {
   describe_memory(facts, options, exchange.memory());
   Report report(options, team.rank, facts);
   for (const uint64_t size : options.sizes) {
-    const auto [seconds, message] = exchange.measure(size);
+    const Timing message = exchange.measure(size);
+    const double seconds = message.seconds[0];
     Row row{whole("bytes", size),
             latency ? figure("latency_us", seconds * 1e6, 3)
-                    : figure("million_per_s", 1e-6 / seconds, 3),
+                    : figure("million_per_s", 1e-6 / seconds, 6),
             figure("gb_per_s", size / seconds / 1e9, 3)};
     message.append_to(row, exchange.memory().gpu() != nullptr);
     report.add(row);

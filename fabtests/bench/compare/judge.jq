@@ -2,19 +2,23 @@
 
 # `ours` and `peers` are patterns for contenders. With peers, the limit is on the ratio to the best
 # of them; without, on our own figure. Where several series qualify, the worst one is judged.
+# A target is not met while one of the peers that it `needs` has no reading beside ours.
 def targets: [
   {row: "latency", measure: "Node-local tagged latency, 8 B",
    where: {bytes: 8}, peers: "ucx.*", at_most: 0.9},
   {row: "rate", measure: "Node-local message rate, 8 B", peers: "ucx.*", at_least: 1.25},
   {row: "latency", measure: "Node-local latency, 16 KiB",
-   where: {bytes: 16384}, peers: "ucx.*|shm.*", at_most: 0.8},
+   where: {bytes: 16384}, peers: "ucx.*|shm.*", needs: ["ucx", "ucx-eager", "shm"],
+   at_most: 0.8},
   {row: "bandwidth", measure: "Node-local bandwidth, 1 MiB",
-   where: {bytes: 1048576}, peers: "ucx.*|shm.*", at_least: 1.3},
+   where: {bytes: 1048576}, peers: "ucx.*|shm.*", needs: ["ucx", "ucx-eager", "shm"],
+   at_least: 1.3},
   {row: "instructions", measure: "Instructions a message, 8 B, node-local",
    beside: "ucx|shm", at_most: 400},
   {row: "verbs-instructions", measure: "Instructions a message, 8 B, over verbs",
    beside: "ucx.*|rxm", at_most: 750},
-  {row: "mpi-pingpong", measure: "MPI ping-pong, 8 B, glue loaded", peers: "mpich.*", at_most: 1},
+  {row: "mpi-pingpong", measure: "MPI ping-pong, 8 B, glue loaded",
+   peers: "mpich.*", needs: ["mpich-ucx"], at_most: 1},
   {row: "host-collectives", measure: "Host allreduce, glue loaded",
    where: {benchmark: "allreduce"}, peers: "mpich.*", at_most: 1.05},
   {row: "host-collectives", measure: "Host broadcast, glue loaded",
@@ -55,7 +59,12 @@ def main_figure: {
   memory: "bytes_per_peer", matching: "match_ns"
 }[.benchmark] // "time_us";
 
-def case: {benchmark, ranks, bytes, state, peers, waiting, order, depth} | del(.[] | nulls);
+# Cores that share a cache pass a line several times faster than others, so times are compared only
+# within one placement.
+def placement: .line_ns | if . == null then null elif . < 80 then "near" else "far" end;
+
+def case:
+  {benchmark, ranks, bytes, state, peers, waiting, order, depth, placement: placement} | del(.[] | nulls);
 
 def statistics:
   sort | ((.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2) as $median
@@ -70,7 +79,7 @@ def series:
             elif .link == "node-local" then "host memory" else .link end),
        figures: ((keys_unsorted - (case | keys) | map(select($readings[0][.] | numbers))) as $names
                  | reduce $names[] as $name ({}; .[$name] = ($readings | map(.[$name]) | statistics)))})
-  | sort_by([.row, .case.benchmark, .case.ranks, .case.bytes]);
+  | sort_by([.row, .case.benchmark, .case.ranks, .case.placement, .case.bytes]);
 
 def judge($all):
   . as $target
@@ -81,17 +90,19 @@ def judge($all):
       | ($target.figure // .main_figure) as $figure | select(.figures[$figure])
       | {contender, case, on, smoke, $figure} + .figures[$figure];
     [readings(.ours // "xe_verbs|xe_verbs-verbs|glue") as $ours
-     | ([readings(.peers // .beside // "") | select(.case == $ours.case)] | min_by($worse * .median))
-       as $peer
-     | {$ours, $peer, ratio: (if $peer then $ours.median / $peer.median else null end)}
+     | [readings(.peers // .beside // "") | select(.case == $ours.case)] as $peers
+     | ($peers | min_by($worse * .median)) as $peer
+     | {$ours, $peer, missing: ((.needs // []) - [$peers[].contender]),
+        ratio: (if $peer then $ours.median / $peer.median else null end)}
      | . + {judged: (if $target.peers then .ratio else $ours.median end)} | select(.judged)]
-    as $cases
-  | ($cases | max_by($worse * .judged)) as $worst
+  | (if $target.peers then group_by(.ours.case.placement)[] // [] else . end) as $cases
+  | $target | ($cases | max_by($worse * .judged)) as $worst
   | {row, measure, at_most, at_least, relative: has("peers"), cases: ($cases | length)} + $worst
   | .verdict = if $worst == null then "not measured"
                elif $worst.ours.smoke == "yes" then "smoke run"
-               elif $worse * ($worst.judged - (.at_most // .at_least)) <= 1e-9 then "met"
-               else "missed" end;
+               elif $worse * ($worst.judged - (.at_most // .at_least)) > 1e-9 then "missed"
+               elif $worst.missing != [] then "not measured"
+               else "met" end;
 
 series as $all
 | {targets: [targets[] | select(IN(.row; $all[].row)) | judge($all)], series: $all}

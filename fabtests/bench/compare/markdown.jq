@@ -16,12 +16,13 @@ def unit: {
 
 def reading($figure):
   "\(.median | rounded)\($figure | unit)"
-  + if .rounds > 1 and .spread > 0 then " ±\(.spread * 50 | round)%" else "" end;
+  + if .rounds > 1 and .spread > 0 then " ±\(.spread * 50 | round)% of \(.rounds)" else "" end;
 
 def case_name: [
   (.ranks | values | select(. != 2) | "\(.) ranks"), (.bytes | values | size),
   (.state | values), (.peers | values | "\(.) peers"),
-  (.depth | values), (.waiting | values), (.order | values | "\(.) order")
+  (.depth | values), (.waiting | values), (.order | values | "\(.) order"),
+  (.placement | values)
 ] | map(tostring) | join(", ");
 
 def table($heads):
@@ -40,6 +41,7 @@ def table($heads):
 "",
 (.targets | map([
     .measure + (if .cases > 1 then " (worst: \(.ours.case | case_name))"
+                elif .ours.case.placement then " (\(.ours.case.placement))"
                 elif .ours.case.peers then " (\(.ours.case.peers) peers)" else "" end),
     (.ours | if . then reading(.figure) else "" end),
     (.peer | if . then "\(.contender) \(reading(.figure))" else "" end),

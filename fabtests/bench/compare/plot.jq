@@ -4,7 +4,7 @@ def axis: {latency_us: "one-way latency (µs)", time_us: "time (µs)", gb_per_s:
 
 def panel:
   group_by(.contender) as $lines
-  | "set title \("\(.[0].row): \(map(.on) | max)" | @json)",
+  | "set title \([.[0].row, (map(.on) | max), (.[0].case.placement | values | "\(.) cores")] | join(", ") | @json)",
     "set ylabel \(.[0].main_figure | axis | @json)",
     "plot " + ($lines | map("'-' with yerrorlines linewidth "
                             + (if .[0].contender | IN("xe_verbs", "glue") then "3 linecolor 'black'" else "1" end)
@@ -14,7 +14,7 @@ def panel:
 
 .series
 | map(select(.row | IN("latency", "bandwidth", "device-fabric", "device-pingpong", "device-allreduce")))
-| group_by([(.row | startswith("device")), .row != "latency", .row])
+| group_by([(.row | startswith("device")), .row != "latency", .row, .case.placement])
 | select(length > 0)
 | ((length + 1) / 2 | floor) as $rows
 | "set terminal svg size 1200,\(420 * $rows) noenhanced background 'white'",

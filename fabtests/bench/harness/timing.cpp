@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/line_probe.hpp"
+
 namespace xe::bench {
 namespace {
 
@@ -19,6 +21,10 @@ constexpr std::array<std::string_view, 4> kShown{"staged_bytes", "driver_calls",
 
 // Two, so that both halves of anything double-buffered are set up.
 constexpr uint64_t kWarmUp = 2;
+
+// A sample is taken again if the ranks' cores were moved apart or together meanwhile.
+constexpr double kLargestDrift = 1.5;
+constexpr uint64_t kMostTries = 4;
 
 // Null unless this process has an xe_verbs endpoint open.
 const fi_xe_verbs_process_ops* provider_in_use() {
@@ -97,15 +103,31 @@ Timing time_loop(const Options& options, Team& team, const Memory& memory,
   const uint64_t iterations =
       options.iterations != 0 ? options.iterations : fit_iterations(target, team, loop);
 
-  std::vector<double> seconds;
+  LineProbe probe(options, team);
+  std::vector<Timing> samples;
   Tally counted;
-  for (uint64_t sample = 0; sample < options.samples; ++sample) {
+  uint64_t taken = 0;
+  for (double line_before = probe.nanoseconds(); samples.size() < options.samples; ++taken) {
     counted.add(Tally::now(memory), -1);
-    seconds.push_back(loop(iterations) / iterations);
+    const double seconds = loop(iterations) / iterations;
     counted.add(Tally::now(memory));
+    const double line = probe.nanoseconds();
+    const bool moved = std::max(line, line_before) > kLargestDrift * std::min(line, line_before);
+    if (!moved || taken >= kMostTries * options.samples) {
+      samples.push_back({team.gather_values(seconds), (line + line_before) / 2, {}});
+    }
+    line_before = line;
   }
-  return {team.gather_values(median(seconds)),
-          Tally().add(counted.summed_over(team), 1.0 / (iterations * options.samples))};
+  const auto slowest = [](const Timing& sample) { return std::ranges::max(sample.seconds); };
+  std::ranges::sort(samples, {}, slowest);
+  Timing timing = samples[samples.size() / 2];
+  timing.tally.add(counted.summed_over(team), 1.0 / (iterations * taken));
+  return timing;
+}
+
+void Timing::append_to(Row& row, bool on_gpu) const {
+  if (!std::isnan(line_ns)) row.push_back(figure("line_ns", line_ns, 0));
+  tally.append_to(row, on_gpu);
 }
 
 }  // namespace xe::bench

@@ -43,7 +43,11 @@ double median(std::vector<double> values);
 
 // For one iteration.
 struct Timing {
-  std::vector<double> seconds;  // Each rank's median over the samples.
+  // Adds the counts, and the cost of a cache line where it is known.
+  void append_to(Row& row, bool on_gpu) const;
+
+  std::vector<double> seconds;  // Each rank's, in the median sample.
+  double line_ns;               // Around that sample; see LineProbe.
   Tally tally;                  // All ranks together.
 };
 
