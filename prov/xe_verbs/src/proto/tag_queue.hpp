@@ -1,10 +1,11 @@
 // A queue in arrival order that is searched by tag.
 #pragma once
 
+#include <bit>
 #include <boost/intrusive/list.hpp>
-#include <boost/unordered/unordered_flat_map.hpp>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 namespace xe::proto {
 
@@ -13,7 +14,7 @@ using PlainLink = boost::intrusive::link_mode<boost::intrusive::normal_link>;
 // A node's place in one TagQueue. `Which` tells a node's several places apart.
 template <class Which>
 struct TagHook : boost::intrusive::list_base_hook<boost::intrusive::tag<Which>, PlainLink> {
-  void* next_alike;  // While indexed: the next node with the same key, in a circle.
+  void* next_alike;  // While indexed: the next node of its bucket, in a circle.
 };
 
 // Nearly always the first node matches, and a list is all it takes. Once searches have wasted more
@@ -25,13 +26,13 @@ class TagQueue {
   // By the count, which takes fewer instructions than by the links.
   bool empty() const { return nodes_.size() == 0; }
   bool is_indexed() const { return index_ != nullptr; }
-  Node& front() { return nodes_.front(); }
+  Node& front() { return *nodes_.begin(); }
   auto begin() { return nodes_.begin(); }
   auto end() { return nodes_.end(); }
 
-  void push(Node& node) {
+  [[gnu::always_inline]] void push(Node& node) {
     if (index_) [[unlikely]]
-      add_to_index(node);
+      index_new(node);
     nodes_.push_back(node);
   }
 
@@ -47,7 +48,7 @@ class TagQueue {
   // The first node whose tag equals `tag` outside the bits of `ignore`.
   Node* find(uint64_t tag, uint64_t ignore) {
     if (empty()) return nullptr;
-    if (((front().tag() ^ tag) & ~ignore) == 0) [[likely]]
+    if (!index_ && is_alike(front(), tag, ignore)) [[likely]]
       return &front();
     return search(tag, ignore);
   }
@@ -55,39 +56,57 @@ class TagQueue {
  private:
   using Hook = TagHook<Which>;
 
+  // A bucket points to the last of its nodes, which are in arrival order.
   struct Index {
+    Node*& bucket(uint64_t tag) {
+      constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+      return buckets[(tag & ~ignore) * kGoldenRatio >> shift];
+    }
+
     uint64_t ignore;
-    boost::unordered_flat_map<uint64_t, Node*> last_by_key;
+    int shift;
+    std::vector<Node*> buckets;
   };
 
+  static bool is_alike(const Node& node, uint64_t tag, uint64_t ignore) {
+    return ((node.tag() ^ tag) & ~ignore) == 0;
+  }
   static void*& next_alike(Node& node) { return static_cast<Hook&>(node).next_alike; }
   static Node* after(Node& node) { return static_cast<Node*>(next_alike(node)); }
 
   [[gnu::noinline]] Node* search(uint64_t tag, uint64_t ignore) {
     if (index_ && index_->ignore == ignore) {
-      const auto found = index_->last_by_key.find(tag & ~ignore);
-      return found == index_->last_by_key.end() ? nullptr : after(*found->second);
+      Node* const last = index_->bucket(tag);
+      for (Node* node = last; node != nullptr; node = node == last ? nullptr : node) {
+        node = after(*node);
+        if (is_alike(*node, tag, ignore)) return node;
+      }
+      return nullptr;
     }
     constexpr size_t kFreeSteps = 8;
     size_t steps = 0;
     auto node = nodes_.begin();
-    for (; node != nodes_.end() && ((node->tag() ^ tag) & ~ignore) != 0; ++node) ++steps;
+    for (; node != nodes_.end() && !is_alike(*node, tag, ignore); ++node) ++steps;
     if (steps > kFreeSteps) wasted_ += steps;
     if (wasted_ > 2 * nodes_.size()) build_index(ignore);
     return node == nodes_.end() ? nullptr : &*node;
   }
 
   void build_index(uint64_t ignore) {
+    const size_t buckets = std::bit_ceil(2 * nodes_.size());
+    index_ = std::make_unique<Index>(
+        Index{ignore, std::countl_zero(uint64_t{buckets - 1}), std::vector<Node*>(buckets)});
     wasted_ = 0;
-    index_.reset();
-    auto index = std::make_unique<Index>(Index{ignore, {}});
-    index->last_by_key.reserve(nodes_.size());
-    index_ = std::move(index);
     for (Node& node : nodes_) add_to_index(node);
   }
 
-  [[gnu::noinline]] void add_to_index(Node& node) {
-    Node*& last = index_->last_by_key[node.tag() & ~index_->ignore];
+  [[gnu::noinline]] void index_new(Node& node) {
+    if (nodes_.size() >= index_->buckets.size()) build_index(index_->ignore);
+    add_to_index(node);
+  }
+
+  void add_to_index(Node& node) {
+    Node*& last = index_->bucket(node.tag());
     next_alike(node) = last ? next_alike(*last) : &node;
     if (last) next_alike(*last) = &node;
     last = &node;
@@ -95,15 +114,11 @@ class TagQueue {
 
   [[gnu::noinline]] void remove_from_index(Node& node) {
     if (empty()) return index_.reset();
-    const auto entry = index_->last_by_key.find(node.tag() & ~index_->ignore);
-    Node* before = entry->second;
+    Node*& last = index_->bucket(node.tag());
+    Node* before = last;
     while (after(*before) != &node) before = after(*before);
     next_alike(*before) = next_alike(node);
-    if (before == &node) {
-      index_->last_by_key.erase(entry);
-    } else if (entry->second == &node) {
-      entry->second = before;
-    }
+    if (last == &node) last = before == &node ? nullptr : before;
   }
 
   boost::intrusive::list<Node, boost::intrusive::base_hook<Hook>> nodes_;
