@@ -36,6 +36,7 @@ int close(fid* handle) {
     const Domain::Lock lock(*domain);
     const std::unique_ptr<Endpoint> owner(&endpoint);
     endpoint.engine.shop().outlets = {};
+    endpoint.engine.shop().plain_receives = nullptr;
     if (endpoint.enabled) guard([&] { return drain(endpoint); });
     std::erase(domain->engines, &endpoint.engine);
   }
@@ -123,7 +124,9 @@ int enable(Endpoint& endpoint) {
   }
   endpoint.domain->engines.push_back(&endpoint.engine);
   endpoint.enabled = true;
-  endpoint.engine.shop().is_plain =
+  proto::Workshop& shop = endpoint.engine.shop();
+  if (shop.outlets.receive.tally == nullptr) shop.plain_receives = shop.outlets.receive.queue;
+  shop.is_plain =
       !endpoint.domain->is_locked() && !endpoint.domain->commons.regions.needs_locating();
   endpoint.domain->commons.bell.ring();
   return 0;

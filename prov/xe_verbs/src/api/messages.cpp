@@ -24,8 +24,9 @@ struct Calls {
   static ssize_t recv(fid_ep* handle, void* buffer, size_t size, void* descriptor, fi_addr_t source,
                       Tag... tag, Tag... ignore, void* context) noexcept {
     const proto::Selector selector{nullptr, kTagged, (tag | ... | 0), (ignore | ... | 0)};
-    if (receive_plainly(endpoint_of(handle), buffer, size, source, selector, context,
-                        receive_flags<kTagged>(handle))) {
+    const uint64_t flags = receive_flags<kTagged>(handle);
+    if (!(flags & FI_MULTI_RECV) &&
+        receive_plainly(endpoint_of(handle), buffer, size, source, selector, context, flags)) {
       return 0;
     }
     return recv_otherwise(handle, buffer, size, descriptor, source, tag..., ignore..., context);
@@ -34,6 +35,14 @@ struct Calls {
   [[gnu::noinline]] static ssize_t recv_otherwise(fid_ep* handle, void* buffer, size_t size,
                                                   void* descriptor, fi_addr_t source, Tag... tag,
                                                   Tag... ignore, void* context) noexcept {
+    const uint64_t flags = receive_flags<kTagged>(handle);
+    if (!(flags & FI_MULTI_RECV)) {
+      return guard([&] {
+        return post_single_receive(endpoint_of(handle), buffer, size, descriptor, source,
+                                   {nullptr, kTagged, (tag | ... | 0), (ignore | ... | 0)}, context,
+                                   flags);
+      });
+    }
     const iovec range{buffer, size};
     return kGuarded<recvv>(handle, &range, &descriptor, 1, source, tag..., ignore..., context);
   }
@@ -85,9 +94,16 @@ ssize_t sendmsg(fid_ep* handle, const Message* message, uint64_t flags) {
   uint64_t tag = 0;
   if constexpr (kTagged) tag = message->tag;
   Endpoint& endpoint = endpoint_of(handle);
+  const wire::Header header =
+      message_header(kTagged, tag, message->data, flags & FI_REMOTE_CQ_DATA);
+  flags |= endpoint.transmit.always;
+  if (message->iov_count == 1) {
+    return send_one(handle, message->msg_iov->iov_base, message->msg_iov->iov_len,
+                    endpoint.domain->commons.regions.descriptor(message->desc, 0), message->addr,
+                    header, message->context, flags);
+  }
   return post_push(endpoint, {{message->msg_iov, message->iov_count}, message->desc}, message->addr,
-                   message_header(kTagged, tag, message->data, flags & FI_REMOTE_CQ_DATA),
-                   std::nullopt, message->context, flags | endpoint.transmit.always);
+                   header, std::nullopt, message->context, flags);
 }
 
 template <class Message>

@@ -9,61 +9,81 @@ namespace {
 using proto::Memory;
 using proto::Peer;
 
-Result<bool> push(Endpoint& endpoint, Buffers buffers, fi_addr_t destination,
-                  const wire::Header& header, std::optional<wire::Target> target, void* context,
-                  uint64_t flags) {
-  const auto peer = ready_peer(endpoint, destination);
-  if (!peer) return fail(peer);
-  auto memory = endpoint.domain->commons.regions.locate(buffers.ranges, buffers.descriptors);
-  if (!memory) return fail(memory);
-  const size_t size = memory->size();
+using Gathered = std::array<std::byte, gpu::kLargestMappedRead>;
+static_assert(sizeof(Gathered) >= wire::kInjectLimit);
+
+Result<bool> push(Peer& peer, Memory&& memory, const wire::Header& header,
+                  std::optional<wire::Target> target, void* context, uint64_t flags) {
+  const size_t size = memory.size();
   if (target && target->size < size) {
     return fail(FI_EINVAL, "a write of {} bytes does not fit its target of {}", size, target->size);
   }
 
   // Small payloads on a device, or in several parts, are brought together here.
-  std::array<std::byte, gpu::kLargestMappedRead> gathered;
-  static_assert(gathered.size() >= wire::kInjectLimit);
-  const bool is_contiguous = memory->on_host() && memory->segments().size() == 1;
-  const std::byte* contiguous = is_contiguous ? memory->segments()[0].address : nullptr;
+  Gathered gathered;
+  const bool is_contiguous = memory.on_host() && memory.segments().size() == 1;
+  const std::byte* contiguous = is_contiguous ? memory.segments()[0].address : nullptr;
   if (flags & FI_INJECT) {
     if (size > wire::kInjectLimit) {
       return fail(FI_EMSGSIZE, "an inject of {} bytes is past the limit of {}", size,
                   wire::kInjectLimit);
     }
     if (!is_contiguous) {
-      if (const auto copied = memory->gather_now(gathered.data()); !copied) return fail(copied);
+      if (const auto copied = memory.gather_now(gathered.data()); !copied) return fail(copied);
       contiguous = gathered.data();
-      *memory = Memory(gpu::host_span(contiguous, size));
+      memory = Memory(gpu::host_span(contiguous, size));
     }
   } else if (!target && !is_contiguous && size <= gathered.size() &&
-             (*peer)->sends_plainly(flags | FI_SEND) && memory->gather(gathered.data())) {
+             peer.sends_plainly(flags | FI_SEND) && memory.gather(gathered.data())) {
     contiguous = gathered.data();
   }
-  if (!target && contiguous && send_plainly(**peer, {contiguous, size}, header, context, flags)) {
+  if (!target && contiguous && send_plainly(peer, {contiguous, size}, header, context, flags)) {
     return true;
   }
 
-  const proto::Outlets& outlets = endpoint.engine.shop().outlets;
+  const proto::Outlets& outlets = peer.shop().outlets;
   proto::Ticket ticket{&outlets.send, context, FI_SEND | interface_of(header.flags & wire::kTagged),
                        flags};
   if (target) {
     target->size = size;
     ticket = {&outlets.write, context, FI_RMA | FI_WRITE, flags};
   }
-  return proto::start_push(**peer, ticket, header, target, std::move(*memory));
+  return proto::start_push(peer, ticket, header, target, std::move(memory));
+}
+
+// What send_one does, for a buffer that first had to be located.
+bool send_located(Peer& peer, const gpu::Span& span, const SingleSend& send, uint64_t flags) {
+  if (!peer.sends_plainly(flags | FI_SEND)) return false;
+  Gathered gathered;
+  if (!span.on_host() && !proto::read_by_cpu(gathered.data(), span)) return false;
+  const Bytes payload(span.on_host() ? span.address : gathered.data(), span.size);
+  return send_plainly(peer, payload, send.header, send.context, flags);
+}
+
+// A thread that sleeps in the domain may be the one to move the operation on.
+ssize_t accept_post(Endpoint& endpoint) {
+  endpoint.domain->commons.bell.ring();
+  return 0;
+}
+
+// Fills in the selector's source, if the endpoint heeds one.
+[[gnu::always_inline]] inline Status direct(Endpoint& endpoint, fi_addr_t source,
+                                            proto::Selector& selector) {
+  if (!endpoint.enabled) return fail(FI_EOPBADSTATE, "the endpoint is not enabled");
+  if (source == FI_ADDR_UNSPEC || !endpoint.directs_receives) return {};
+  selector.source = endpoint.engine.known_peer(source);
+  if (selector.source != nullptr) return {};
+  return endpoint.engine.peer_at(source).map([&](Peer* peer) { selector.source = peer; });
 }
 
 Result<bool> receive(Endpoint& endpoint, Buffers buffers, fi_addr_t source,
                      proto::Selector selector, void* context, uint64_t flags) {
-  if (!endpoint.enabled) return fail(FI_EOPBADSTATE, "the endpoint is not enabled");
-  proto::Receiver& receiver = endpoint.engine.receiver();
   const bool claims = (flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM;
-  if (!claims && source != FI_ADDR_UNSPEC && endpoint.directs_receives) {
-    const auto peer = endpoint.engine.peer_at(source);
-    if (!peer) return fail(peer);
-    selector.source = *peer;
+  if (const auto directed = direct(endpoint, claims ? FI_ADDR_UNSPEC : source, selector);
+      !directed) {
+    return fail(directed);
   }
+  proto::Receiver& receiver = endpoint.engine.receiver();
   if (flags & FI_PEEK) {
     endpoint.domain->progress();
     receiver.peek(selector, context, flags);
@@ -81,11 +101,6 @@ Result<bool> receive(Endpoint& endpoint, Buffers buffers, fi_addr_t source,
   }
 
   flags = (flags & (FI_COMPLETION | FI_MULTI_RECV)) | interface_of(selector.tagged);
-  if (endpoint.engine.shop().is_plain && buffers.ranges.size() == 1 && !claims) {
-    const iovec& range = buffers.ranges[0];
-    receiver.post(receiver.make(range.iov_base, range.iov_len, context, flags), selector);
-    return true;
-  }
   // MPICH's claim passes a descriptor where an array of them belongs.
   auto memory = endpoint.domain->commons.regions.locate(buffers.ranges,
                                                         claims ? nullptr : buffers.descriptors);
@@ -112,11 +127,7 @@ Result<Peer*> ready_peer(Endpoint& endpoint, fi_addr_t number) {
 }
 
 ssize_t conclude_post(Endpoint& endpoint, const Result<bool>& taken) {
-  if (taken && *taken) {
-    // A thread that sleeps in the domain may be the one to move this operation on.
-    endpoint.domain->commons.bell.ring();
-    return 0;
-  }
+  if (taken && *taken) return accept_post(endpoint);
   if (!taken && taken.error().code != FI_EAGAIN) return refuse(taken.error());
   endpoint.domain->progress();
   return -FI_EAGAIN;
@@ -126,14 +137,41 @@ ssize_t post_push(Endpoint& endpoint, Buffers buffers, fi_addr_t destination,
                   const wire::Header& header, std::optional<wire::Target> target, void* context,
                   uint64_t flags) {
   const Domain::Lock lock(*endpoint.domain);
-  return conclude_post(endpoint,
-                       push(endpoint, buffers, destination, header, target, context, flags));
+  const auto peer = ready_peer(endpoint, destination);
+  if (!peer) return conclude_post(endpoint, fail(peer));
+  auto memory = endpoint.domain->commons.regions.locate(buffers.ranges, buffers.descriptors);
+  if (!memory) return conclude_post(endpoint, fail(memory));
+  return conclude_post(endpoint, push(**peer, std::move(*memory), header, target, context, flags));
 }
 
 ssize_t post_single(Endpoint& endpoint, Bytes payload, const SingleSend& send, uint64_t flags) {
-  const iovec range{const_cast<std::byte*>(payload.data()), payload.size()};
-  return post_push(endpoint, {{&range, 1}, &send.descriptor}, send.destination, send.header,
-                   std::nullopt, send.context, flags);
+  const Domain::Lock lock(*endpoint.domain);
+  auto span =
+      endpoint.domain->commons.regions.locate(payload.data(), payload.size(), send.descriptor);
+  if (!span) return conclude_post(endpoint, fail(span));
+  Peer* known = endpoint.engine.known_peer(send.destination);
+  if (known != nullptr && send_located(*known, *span, send, flags)) return accept_post(endpoint);
+  const auto peer = ready_peer(endpoint, send.destination);
+  if (!peer) return conclude_post(endpoint, fail(peer));
+  return conclude_post(endpoint, push(**peer, Memory(std::move(*span)), send.header, std::nullopt,
+                                      send.context, flags));
+}
+
+ssize_t post_single_receive(Endpoint& endpoint, void* buffer, size_t size, void* descriptor,
+                            fi_addr_t source, proto::Selector selector, void* context,
+                            uint64_t flags) {
+  const Domain::Lock lock(*endpoint.domain);
+  if (const auto directed = direct(endpoint, source, selector); !directed) {
+    return conclude_post(endpoint, fail(directed));
+  }
+  auto span = endpoint.domain->commons.regions.locate(buffer, size, descriptor);
+  if (!span) return conclude_post(endpoint, fail(span));
+  flags = (flags & FI_COMPLETION) | interface_of(selector.tagged);
+  proto::Receiver& receiver = endpoint.engine.receiver();
+  if (!span->on_host() || !receiver.post_plainly(buffer, size, context, flags, selector)) {
+    receiver.post(receiver.make(buffer, std::move(*span), context, flags), selector);
+  }
+  return accept_post(endpoint);
 }
 
 ssize_t post_receive(Endpoint& endpoint, Buffers buffers, fi_addr_t source,

@@ -39,6 +39,11 @@ ssize_t post_push(Endpoint& endpoint, Buffers buffers, fi_addr_t destination,
 ssize_t post_receive(Endpoint& endpoint, Buffers buffers, fi_addr_t source,
                      proto::Selector selector, void* context, uint64_t flags);
 
+// One buffer and nothing else: no peek, claim or multi-receive.
+ssize_t post_single_receive(Endpoint& endpoint, void* buffer, size_t size, void* descriptor,
+                            fi_addr_t source, proto::Selector selector, void* context,
+                            uint64_t flags);
+
 [[gnu::always_inline]] inline bool send_plainly(proto::Peer& peer, Bytes payload,
                                                 const wire::Header& header, void* context,
                                                 uint64_t flags) {
@@ -55,7 +60,7 @@ ssize_t post_receive(Endpoint& endpoint, Buffers buffers, fi_addr_t source,
 // One buffer, with the rest of the call gathered so that the fast path keeps few registers.
 struct SingleSend {
   wire::Header header;
-  void* descriptor;
+  const void* descriptor;
   fi_addr_t destination;
   void* context;
 };
@@ -63,7 +68,7 @@ struct SingleSend {
 ssize_t post_single(Endpoint& endpoint, Bytes payload, const SingleSend& send, uint64_t flags);
 
 [[gnu::always_inline]] inline ssize_t send_one(fid_ep* handle, const void* buffer, size_t size,
-                                               void* descriptor, fi_addr_t destination,
+                                               const void* descriptor, fi_addr_t destination,
                                                const wire::Header& header, void* context,
                                                uint64_t flags) {
   Endpoint& endpoint = endpoint_of(handle);
@@ -79,7 +84,7 @@ ssize_t post_single(Endpoint& endpoint, Bytes payload, const SingleSend& send, u
 [[gnu::always_inline]] inline bool receive_plainly(Endpoint& endpoint, void* buffer, size_t size,
                                                    fi_addr_t source, proto::Selector selector,
                                                    void* context, uint64_t flags) noexcept {
-  if (!endpoint.engine.shop().is_plain || (flags & FI_MULTI_RECV)) return false;
+  if (!endpoint.engine.shop().is_plain) return false;
   if (source != FI_ADDR_UNSPEC && endpoint.directs_receives) {
     selector.source = endpoint.engine.known_peer(source);
     if (selector.source == nullptr) return false;

@@ -31,8 +31,8 @@ Result<Chunk> allocate_chunk(gpu::Device* device, size_t size, bool shared) {
 }  // namespace
 
 Bounce& Bounce::operator=(Bounce&& other) noexcept {
-  give_back();
-  pool_ = other.pool_;
+  reset();
+  shelf_ = other.shelf_;
   chunk_ = std::move(other.chunk_);
   size_ = other.size_;
   copies_ = std::move(other.copies_);
@@ -40,10 +40,8 @@ Bounce& Bounce::operator=(Bounce&& other) noexcept {
 }
 
 void Bounce::give_back() noexcept {
-  if (!chunk_.buffer) return;
-  copies_ = {};
-  auto& shelf = pool_->shelves_[{chunk_.device, shelf_size(size_), chunk_.segment.has_value()}];
-  shelf.idle.push_back({std::move(chunk_), pool_->now_});
+  for (auto& copy : copies_) copy.reset();
+  shelf_->idle.push_back({std::move(chunk_), std::nullopt});
 }
 
 Status Bounce::start(const Memory& memory, bool filling) {
@@ -78,7 +76,7 @@ Result<Bounce> BouncePool::take(gpu::Device* device, size_t size, bool shared) {
   const size_t capacity = shelf_size(size);
   Shelf& shelf = shelves_[{device, capacity, shared}];
   if (!shelf.idle.empty()) {
-    Bounce bounce(*this, std::move(shelf.idle.back().chunk), size);
+    Bounce bounce(shelf, std::move(shelf.idle.back().chunk), size);
     shelf.idle.pop_back();
     return bounce;
   }
@@ -86,20 +84,16 @@ Result<Bounce> BouncePool::take(gpu::Device* device, size_t size, bool shared) {
   auto chunk = allocate_chunk(device, capacity, shared);
   if (!chunk) return fail(chunk);
   ++shelf.buffers;
-  return Bounce(*this, std::move(*chunk), size);
+  return Bounce(shelf, std::move(*chunk), size);
 }
 
 void BouncePool::expire(Clock::time_point now) {
-  // now_ lags while the application makes no calls; buffers given back since get the new time.
   const auto stale = now - settings().cache_idle;
   for (auto& [key, shelf] : shelves_) {
-    for (Idle& idle : shelf.idle) {
-      if (idle.since == now_) idle.since = now - Clock::duration(1);
-    }
+    for (Shelf::Idle& idle : shelf.idle) idle.since = idle.since.value_or(now);
     shelf.buffers -=
-        std::erase_if(shelf.idle, [&](const Idle& idle) { return idle.since < stale; });
+        std::erase_if(shelf.idle, [&](const Shelf::Idle& idle) { return idle.since <= stale; });
   }
-  now_ = now;
 }
 
 }  // namespace xe::proto

@@ -16,8 +16,6 @@
 
 namespace xe::proto {
 
-class BouncePool;
-
 // What a pool lends.
 struct Chunk {
   gpu::Buffer buffer;
@@ -25,15 +23,30 @@ struct Chunk {
   std::optional<gpu::SharedHandle> segment;
 };
 
+// Buffers of one kind and size. It has room for all of them, so that giving one back cannot fail.
+struct Shelf {
+  struct Idle {
+    Chunk chunk;
+    std::optional<Clock::time_point> since;  // Set by the first expiry that finds it here.
+  };
+
+  std::vector<Idle> idle;
+  size_t buffers = 0;
+};
+
 // One buffer on loan, with at most one copy in flight between it and the application's memory.
 class Bounce {
  public:
   Bounce() = default;
-  Bounce(BouncePool& pool, Chunk chunk, size_t size)
-      : pool_(&pool), chunk_(std::move(chunk)), size_(size) {}
+  Bounce(Shelf& shelf, Chunk&& chunk, size_t size)
+      : shelf_(&shelf), chunk_(std::move(chunk)), size_(size) {}
   Bounce(Bounce&&) = default;
   Bounce& operator=(Bounce&& other) noexcept;
-  ~Bounce() { give_back(); }
+  ~Bounce() { reset(); }
+
+  void reset() noexcept {
+    if (*this) give_back();
+  }
 
   explicit operator bool() const { return chunk_.buffer != nullptr; }
   gpu::Span span() const { return chunk_.buffer->part(0, size_); }
@@ -50,7 +63,7 @@ class Bounce {
   Status start(const Memory& memory, bool filling);
   void give_back() noexcept;
 
-  BouncePool* pool_ = nullptr;
+  Shelf* shelf_ = nullptr;
   Chunk chunk_;
   size_t size_ = 0;
   std::array<std::unique_ptr<gpu::Work>, kMostSegments> copies_;
@@ -67,21 +80,7 @@ class BouncePool {
   void expire(Clock::time_point now);
 
  private:
-  friend class Bounce;
-
-  struct Idle {
-    Chunk chunk;
-    Clock::time_point since;
-  };
-
-  // Each shelf has room for all of its buffers, so that giving one back cannot fail.
-  struct Shelf {
-    std::vector<Idle> idle;
-    size_t buffers = 0;
-  };
-
   std::map<std::tuple<gpu::Device*, size_t, bool>, Shelf> shelves_;
-  Clock::time_point now_ = Clock::now();
 };
 
 }  // namespace xe::proto

@@ -1,6 +1,4 @@
 // A peer's receiving side: hands each packet to the part of the protocol that it is for.
-#include <bit>
-
 #include "proto/peer.hpp"
 #include "proto/receiver.hpp"
 #include "proto/target.hpp"
@@ -12,10 +10,13 @@ using wire::Type;
 void Peer::deliver(const wire::Header& header, Bytes payload) {
   // Such a message has nothing to validate. Its first fields are compared as one word.
   constexpr auto opening = [](const wire::Header& of) {
-    return std::bit_cast<std::array<uint64_t, 3>>(of)[0];
+    uint64_t word = 0;
+    std::memcpy(&word, &of, sizeof word);
+    return word;
   };
-  constexpr uint64_t kFree = opening({.flags = wire::kTagged | wire::kHasData});
-  if ((opening(header) & ~kFree) == opening({.type = Type::message}) && !abandoned_) [[likely]] {
+  const uint64_t free_bits = opening({.flags = wire::kTagged | wire::kHasData});
+  if ((opening(header) & ~free_bits) == opening({.type = Type::message}) && !abandoned_)
+      [[likely]] {
     if (payload.size() <= kFewBytes && receiver_.take_plainly(*this, header, payload)) return;
     return receiver_.on_message(*this, header, payload);
   }

@@ -58,7 +58,7 @@ class Request final : public Sink, public Operation {
       : Sink(peer, std::move(result)),
         Operation(ticket),
         header_(header),
-        request_(request.begin(), request.end(), &peer.shop().heap) {}
+        request_(request.begin(), request.end()) {}
 
   bool start() override {
     header_.id = id();
@@ -85,7 +85,7 @@ class Request final : public Sink, public Operation {
   void ended(const Status& status) override { peer().conclude(*this, status); }
 
   wire::Header header_;
-  std::pmr::vector<std::byte> request_;
+  std::vector<std::byte> request_;
 };
 
 }  // namespace

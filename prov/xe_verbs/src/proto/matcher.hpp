@@ -51,15 +51,18 @@ struct Unexpected : TagHook<OfSource>, TagHook<OfAll> {
 
 class PostedQueue : public TagQueue<Receive, OfSource> {
  public:
-  void post(Receive& receive) {
-    mixed_ = !empty() && (mixed_ || front().ignore != receive.ignore);
+  [[gnu::always_inline]] void post(Receive& receive) {
+    if (receive.ignore != ignore_ || mixed_) [[unlikely]] {
+      mixed_ = !empty();
+      ignore_ = receive.ignore;
+    }
     push(receive);
   }
 
   Receive* find_for(uint64_t tag) {
     if (empty()) return nullptr;
     if (!mixed_) [[likely]]
-      return find(tag, front().ignore);
+      return find(tag, ignore_);
     for (Receive& receive : *this) {
       if (((receive.wanted_tag ^ tag) & ~receive.ignore) == 0) return &receive;
     }
@@ -67,7 +70,8 @@ class PostedQueue : public TagQueue<Receive, OfSource> {
   }
 
  private:
-  bool mixed_ = false;  // Whether its receives may differ in the bits they ignore.
+  uint64_t ignore_ = 0;  // The bits that the last receive ignores.
+  bool mixed_ = false;   // Whether others may differ.
 };
 
 // Each array has the untagged queue, then the tagged one.
@@ -88,14 +92,14 @@ class Matcher {
     return source ? source->posted[tagged] : any_source_[tagged];
   }
 
-  void post(Receive& receive, SourceQueues* source, bool tagged) {
+  [[gnu::always_inline]] void post(Receive& receive, PostedQueue& queue) {
     receive.order = next_order_++;
-    posted(source, tagged).post(receive);
+    queue.post(receive);
   }
 
   // Whether a receive can simply join its queue: no message waits at all, and it has no index.
-  bool takes_plainly(SourceQueues* source, bool tagged) {
-    return arrived_[tagged].empty() && !posted(source, tagged).is_indexed();
+  bool takes_plainly(const PostedQueue& queue, bool tagged) const {
+    return arrived_[tagged].empty() && !queue.is_indexed();
   }
 
   // The commonest case of find_receive: the queue whose first receive is the only candidate, if it

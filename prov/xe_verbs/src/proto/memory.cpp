@@ -8,12 +8,6 @@
 namespace xe::proto {
 namespace {
 
-bool read_by_cpu(std::byte* to, const gpu::Span& from) {
-  if (!from.on_host()) return from.size <= gpu::kLargestMappedRead && gpu::read_mapped(to, from);
-  copy_bytes(to, from.address, from.size);
-  return true;
-}
-
 bool write_by_cpu(const gpu::Span& to, const std::byte* from) {
   if (!to.on_host()) return to.size <= wire::kEagerLimit && gpu::write_mapped(to, from);
   copy_bytes(to.address, from, to.size);
@@ -22,11 +16,10 @@ bool write_by_cpu(const gpu::Span& to, const std::byte* from) {
 
 }  // namespace
 
-void Memory::append(gpu::Span span) {
-  if (span.size == 0) return;
-  size_ += span.size;
-  on_host_ &= span.on_host();
-  segments_.at(count_++) = std::move(span);
+bool read_by_cpu(std::byte* to, const gpu::Span& from) {
+  if (!from.on_host()) return from.size <= gpu::kLargestMappedRead && gpu::read_mapped(to, from);
+  copy_bytes(to, from.address, from.size);
+  return true;
 }
 
 gpu::Span Memory::run_at(size_t offset, size_t most) const {

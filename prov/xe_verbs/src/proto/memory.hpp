@@ -3,7 +3,7 @@
 
 #include <sys/uio.h>
 
-#include <array>
+#include <boost/container/static_vector.hpp>
 #include <span>
 
 #include "base/bytes.hpp"
@@ -15,17 +15,32 @@ namespace xe::proto {
 constexpr size_t kMostSegments = 4;
 constexpr size_t kLargestMessage = size_t{1} << 47;
 
+// False where the CPU cannot read the span, or would be slow.
+bool read_by_cpu(std::byte* to, const gpu::Span& from);
+
 class Memory {
  public:
-  Memory() = default;
-  explicit Memory(gpu::Span span) { append(std::move(span)); }
+  Memory() {}  // NOLINT(modernize-use-equals-default): that would zero the unused segments.
+  explicit Memory(gpu::Span&& span) { append(std::move(span)); }
+  explicit Memory(const gpu::Span& span) : Memory(gpu::Span(span)) {}
 
   // At most kMostSegments times. Empty spans are dropped.
-  void append(gpu::Span span);
+  void append(gpu::Span&& span) {
+    if (span.size == 0) return;
+    size_ += span.size;
+    on_host_ &= span.on_host();
+    segments_.push_back(std::move(span));
+  }
+
+  void clear() {
+    segments_.clear();
+    size_ = 0;
+    on_host_ = true;
+  }
 
   size_t size() const { return size_; }
   bool on_host() const { return on_host_; }
-  std::span<const gpu::Span> segments() const { return {segments_.data(), count_}; }
+  std::span<const gpu::Span> segments() const { return {segments_.data(), segments_.size()}; }
 
   // The longest contiguous run at `offset`, of at most `most` bytes.
   gpu::Span run_at(size_t offset, size_t most) const;
@@ -40,9 +55,8 @@ class Memory {
   Status gather_now(std::byte* to) const;
 
  private:
-  std::array<gpu::Span, kMostSegments> segments_;
+  boost::container::static_vector<gpu::Span, kMostSegments> segments_;
   size_t size_ = 0;
-  uint8_t count_ = 0;
   bool on_host_ = true;
 };
 

@@ -44,19 +44,32 @@ Receive& Receiver::make(void* address, Memory&& memory, void* context, uint64_t 
     if (memory.size() != 0) address = memory.segments()[0].address;
     return make(address, memory.size(), context, flags);
   }
+  Receive& receive = make_with_memory(address, memory.size(), context, flags);
+  *receive.memory = std::move(memory);
+  return receive;
+}
+
+Receive& Receiver::make(void* address, gpu::Span&& span, void* context, uint64_t flags) {
+  if (span.on_host()) return make(address, span.size, context, flags);
+  Receive& receive = make_with_memory(address, span.size, context, flags);
+  receive.memory->append(std::move(span));
+  return receive;
+}
+
+// Its memory is empty.
+Receive& Receiver::make_with_memory(void* address, size_t size, void* context, uint64_t flags) {
   if (spare_memories_.empty()) {
     spare_memories_.push_back(memories_.emplace_back(std::make_unique<Memory>()).get());
   }
-  Receive& receive = make(address, memory.size(), context, flags | FI_HMEM);
+  Receive& receive = make(address, size, context, flags | FI_HMEM);
   receive.memory = spare_memories_.back();
   spare_memories_.pop_back();
-  *receive.memory = std::move(memory);
   return receive;
 }
 
 void Receiver::release(Receive& receive) {
   if (receive.memory != nullptr) {
-    *receive.memory = {};
+    receive.memory->clear();
     spare_memories_.push_back(receive.memory);
   }
   receives_.give(receive);
@@ -79,7 +92,7 @@ void Receiver::post(Receive& receive, const Selector& selector) {
   if (source != nullptr && source->loss() && source->loss()->code != FI_ESHUTDOWN) {
     return withdraw(receive, source->blame(*source->loss()));
   }
-  matcher_.post(receive, selector.source, selector.tagged);
+  matcher_.post(receive, matcher_.posted(selector.source, selector.tagged));
 }
 
 void Receiver::on_message(Peer& peer, const wire::Header& header, Bytes payload) {
@@ -97,7 +110,7 @@ void Receiver::keep(Peer& peer, const wire::Header& header, Bytes payload) {
   message.size = payload.size();
   std::byte* place = message.small.data();
   if (payload.size() > message.small.size()) {
-    place = message.large = static_cast<std::byte*>(shop_.heap.allocate(payload.size()));
+    place = message.large = static_cast<std::byte*>(payloads_.allocate(payload.size()));
   }
   copy_bytes(place, payload.data(), payload.size());
   matcher_.keep(message);
@@ -108,7 +121,7 @@ void Receiver::keep(Peer& peer, const wire::Header& header, Bytes payload) {
 }
 
 void Receiver::release(Unexpected& message) {
-  if (message.size > message.small.size()) shop_.heap.deallocate(message.large, message.size);
+  if (message.size > message.small.size()) payloads_.deallocate(message.large, message.size);
   messages_.give(message);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <memory_resource>
 #include <unordered_map>
 
 #include "base/pool.hpp"
@@ -33,6 +34,7 @@ class Receiver {
     receive.parent = nullptr;
     return receive;
   }
+  Receive& make(void* address, gpu::Span&& span, void* context, uint64_t flags);
   Receive& make(void* address, Memory&& memory, void* context, uint64_t flags);
 
   void post(Receive& receive, const Selector& selector);
@@ -40,14 +42,13 @@ class Receiver {
   // Makes and posts a single receive into host memory, if that calls nothing.
   [[gnu::always_inline]] bool post_plainly(void* address, size_t size, void* context,
                                            uint64_t flags, const Selector& selector) noexcept {
-    if ((selector.source != nullptr && selector.source->loss()) || !receives_.has_spare() ||
-        !matcher_.takes_plainly(selector.source, selector.tagged)) {
-      return false;
-    }
+    if (selector.source != nullptr && selector.source->loss()) return false;
+    PostedQueue& queue = matcher_.posted(selector.source, selector.tagged);
+    if (!receives_.has_spare() || !matcher_.takes_plainly(queue, selector.tagged)) return false;
     Receive& receive = make(address, size, context, flags);
     receive.wanted_tag = selector.tag;
     receive.ignore = selector.ignore;
-    matcher_.post(receive, selector.source, selector.tagged);
+    matcher_.post(receive, queue);
     return true;
   }
 
@@ -68,19 +69,18 @@ class Receiver {
   // Completes a few inline bytes that want no answer, if that calls nothing.
   [[gnu::always_inline]] bool take_plainly(Peer& peer, const wire::Header& header, Bytes payload) {
     PostedQueue* queue = matcher_.find_first(peer, header.flags & wire::kTagged, header.tag);
-    CompletionQueue* reports = shop_.outlets.receive.queue;
-    if (queue == nullptr || reports == nullptr || !reports->has_room()) return false;
+    if (queue == nullptr) return false;
     Receive& receive = queue->front();
-    if ((receive.flags & (FI_COMPLETION | FI_MULTI_RECV | FI_HMEM)) != FI_COMPLETION ||
-        payload.size() > receive.size) {
+    CompletionQueue* reports = shop_.plain_receives;
+    if (reports == nullptr || !reports->has_room() || payload.size() > receive.size ||
+        (receive.flags & (FI_COMPLETION | FI_MULTI_RECV | FI_HMEM)) != FI_COMPLETION) {
       return false;
     }
-    queue->pop_front();
-    ++shop_.received;
-    if (Tally* tally = shop_.outlets.receive.tally) tally->add(true);
-    reports->push_in_room(report_of(receive, peer, header, payload.size()));
     copy_few_bytes(receive.address, payload.data(), payload.size());
+    queue->pop_front();
+    reports->push_in_room(report_of(receive, peer, header, payload.size()));
     receives_.give(receive);
+    ++shop_.received;
     return true;
   }
 
@@ -102,6 +102,7 @@ class Receiver {
     return matcher_.find_message(selector.source, selector.tagged, selector.tag, selector.ignore);
   }
 
+  Receive& make_with_memory(void* address, size_t size, void* context, uint64_t flags);
   void keep(Peer& peer, const wire::Header& header, Bytes payload);
   Receive& take_room(Receive& receive, PostedQueue* queue, const wire::Header& header,
                      Bytes payload);
@@ -117,6 +118,7 @@ class Receiver {
   Matcher matcher_;
   Pool<Receive> receives_;
   Pool<Unexpected> messages_;
+  std::pmr::unsynchronized_pool_resource payloads_{{0, 4 * kKiB}};
   std::unordered_multimap<void*, Unexpected*> claimed_;
   // The memories that receives own; kept here too, so that they go with the endpoint.
   std::vector<std::unique_ptr<Memory>> memories_;

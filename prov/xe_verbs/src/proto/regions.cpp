@@ -1,12 +1,14 @@
 #include "proto/regions.hpp"
 
-#include "gpu/locate.hpp"
-
 namespace xe::proto {
 namespace {
 
 bool holds(size_t region_size, uint64_t offset, size_t size) {
   return offset <= region_size && size <= region_size - offset;
+}
+
+Failure too_large() {
+  return fail(FI_EMSGSIZE, "a buffer is past the limit of {} bytes", kLargestMessage);
 }
 
 }  // namespace
@@ -38,14 +40,15 @@ Result<Access> Regions::access(const wire::Target& target, uint64_t rights) cons
   }
   // By number: a region may begin at address zero.
   auto* address = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(region.address) + offset);
-  auto span = locate(address, target.size, &region);
+  auto span = locate_in(&region, address, target.size);
   if (!span) return fail(span);
   return Access{found->second, Memory(std::move(*span))};
 }
 
-Result<gpu::Span> Regions::locate(void* address, size_t size, const Region* region) const {
+Result<gpu::Span> Regions::locate_in(const Region* region, const void* address, size_t size) const {
+  if (size > kLargestMessage) return too_large();
   if (region != nullptr && region->dmabuf.backing) {
-    const uint64_t offset = static_cast<std::byte*>(address) - region->address;
+    const uint64_t offset = static_cast<const std::byte*>(address) - region->address;
     if (!holds(region->size, offset, size)) {
       return fail(FI_EINVAL, "the buffer lies outside the region of its descriptor");
     }
@@ -62,12 +65,8 @@ Result<Memory> Regions::locate(std::span<const iovec> ranges, void* const* descr
   }
   Result<Memory> memory;
   for (size_t i = 0; i < ranges.size(); ++i) {
-    if (ranges[i].iov_len > kLargestMessage - memory->size()) {
-      return fail(FI_EMSGSIZE, "a buffer is past the limit of {} bytes", kLargestMessage);
-    }
-    const void* descriptor = dmabufs_ != 0 && descriptors != nullptr ? descriptors[i] : nullptr;
-    auto span =
-        locate(ranges[i].iov_base, ranges[i].iov_len, static_cast<const Region*>(descriptor));
+    if (ranges[i].iov_len > kLargestMessage - memory->size()) return too_large();
+    auto span = locate(ranges[i].iov_base, ranges[i].iov_len, descriptor(descriptors, i));
     if (!span) return fail(span);
     memory->append(std::move(*span));
   }

@@ -7,6 +7,7 @@
 #include <memory>
 #include <unordered_map>
 
+#include "gpu/locate.hpp"
 #include "proto/memory.hpp"
 #include "proto/reports.hpp"
 #include "wire/packets.hpp"
@@ -42,11 +43,19 @@ class Regions {
   // Whether a pointer can be anything but host memory.
   bool needs_locating() const { return gpu_present_ || dmabufs_ != 0; }
 
-  // `descriptors` may be null, and is looked at only while some region is a dma-buf.
+  // Descriptors are looked at only while some region is a dma-buf. They may be null.
+  const void* descriptor(void* const* descriptors, size_t index) const {
+    return dmabufs_ != 0 && descriptors != nullptr ? descriptors[index] : nullptr;
+  }
   Result<Memory> locate(std::span<const iovec> ranges, void* const* descriptors) const;
+  Result<gpu::Span> locate(const void* address, size_t size, const void* descriptor) const {
+    if (gpu_present_ && dmabufs_ == 0 && size <= kLargestMessage) return gpu::locate(address, size);
+    return locate_in(dmabufs_ != 0 ? static_cast<const Region*>(descriptor) : nullptr, address,
+                     size);
+  }
 
  private:
-  Result<gpu::Span> locate(void* address, size_t size, const Region* region) const;
+  Result<gpu::Span> locate_in(const Region* region, const void* address, size_t size) const;
 
   bool gpu_present_;
   size_t dmabufs_ = 0;

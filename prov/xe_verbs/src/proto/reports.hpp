@@ -46,6 +46,7 @@ class CompletionQueue {
   void look(size_t count, See&& see) const {
     const size_t start = head_ & mask_;
     const size_t before_wrap = std::min(count, ring_.size() - start);
+#pragma GCC unroll 4
     for (const Report& report : std::span(ring_).subspan(start, before_wrap)) see(report);
     for (const Report& report : std::span(ring_).first(count - before_wrap)) see(report);
   }

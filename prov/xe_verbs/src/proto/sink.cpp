@@ -8,11 +8,7 @@ namespace xe::proto {
 using wire::Route;
 using wire::Type;
 
-Sink::Sink(Peer& peer, Memory&& memory)
-    : Task(peer),
-      memory_(std::move(memory)),
-      pieces_(&peer.shop().heap),
-      steps_(&peer.shop().heap) {}
+Sink::Sink(Peer& peer, Memory&& memory) : Task(peer), memory_(std::move(memory)) {}
 
 void Sink::begin(uint32_t source, const wire::Header& header, Bytes carriage) {
   source_ = source;

@@ -87,8 +87,8 @@ class Sink : public Task {
   const std::byte* landing_for_ = nullptr;
   std::string landing_reason_;
   std::optional<Error> failure_;
-  std::pmr::list<Piece> pieces_;
-  std::pmr::list<Step> steps_;
+  std::list<Piece> pieces_;
+  std::list<Step> steps_;
 };
 
 }  // namespace xe::proto

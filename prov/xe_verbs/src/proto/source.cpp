@@ -53,7 +53,7 @@ bool Source::send_inline(const wire::Header& header, Bytes body, bool awaits_fin
   }
   if (!peer().try_send(header, body, payload)) return false;
   peer().shop().eager_bytes.add(payload.size());
-  inline_copy_ = {};
+  inline_copy_.reset();
   if (!awaits_finish) end({});
   return true;
 }
@@ -69,7 +69,7 @@ bool Source::announce(wire::Header header, Bytes body) {
   const wire::Announcement announcement{size, exposure_ ? exposure_->window : wire::Window{}};
   announced_ = peer().try_send(header, body, bytes_of(announcement));
   if (announced_) {
-    inline_copy_ = {};
+    inline_copy_.reset();
     outcome_.reset();
   }
   return announced_;
@@ -127,7 +127,7 @@ void Source::end(const Status& status) {
   }
   pieces_.reset();
   exposure_.reset();
-  inline_copy_ = {};
+  inline_copy_.reset();
   retire();
   ended(status);
 }

@@ -175,7 +175,7 @@ void Source::stream(Piece& piece) {
     piece.streamed += size;
   }
   count(Counter::stream_bytes, piece.range.size);
-  piece.bounce = {};
+  piece.bounce.reset();
   piece.state = Piece::handed_over;
 }
 

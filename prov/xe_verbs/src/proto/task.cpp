@@ -27,7 +27,7 @@ Scheduler::~Scheduler() {
   for (const Slot& slot : slots_) {
     if (slot.task != nullptr) retire(*slot.task);
   }
-  while (!retired_.empty()) destroy(retired_.front());
+  destroy_retired();
 }
 
 void Scheduler::reserve_slot() {
@@ -40,12 +40,11 @@ void Scheduler::reserve_slot() {
   first_free_ = slot;
 }
 
-void Scheduler::enrol(Task& task, size_t size) {
+void Scheduler::enrol(Task& task) {
   Slot& slot = slots_[first_free_];
   first_free_ = slot.next_free;
   slot.task = &task;
   task.id_ = slot.id;
-  task.allocated_size_ = size;
   task.peer().tasks.push_back(task);
   ++live_;
 }
@@ -64,11 +63,7 @@ void Scheduler::retire(Task& task) {
   task.peer().sink_chunks.wake();
 }
 
-void Scheduler::destroy(Task& task) {
-  const size_t size = task.allocated_size_;
-  task.~Task();
-  memory_.deallocate(&task, size);
-}
+void Scheduler::destroy_retired() { retired_.clear_and_dispose(std::default_delete<Task>()); }
 
 bool Scheduler::run() {
   List<Task, InTurn> turn;
@@ -79,7 +74,7 @@ bool Scheduler::run() {
     task.advance();
   }
   const bool any_retired = !retired_.empty();
-  while (!retired_.empty()) destroy(retired_.front());
+  destroy_retired();
   return any_retired;
 }
 

@@ -3,7 +3,6 @@
 
 #include <boost/intrusive/list.hpp>
 #include <memory>
-#include <memory_resource>
 #include <vector>
 
 #include "base/bytes.hpp"
@@ -57,7 +56,6 @@ class Task : public ListHook<InTurn>, public ListHook<OfPeer> {
 
   Peer& peer_;
   uint32_t id_ = 0;
-  uint32_t allocated_size_ = 0;
 };
 
 // Bounds how many chunks are in use. Tasks that find none left wait in line, at no cost to a poll.
@@ -92,17 +90,16 @@ class Scheduler {
   static constexpr uint32_t kSlotBits = 22;
   static constexpr size_t kMostTasks = (size_t{1} << kSlotBits) - 1;
 
-  explicit Scheduler(std::pmr::memory_resource& memory) : memory_(memory) {}
+  Scheduler() = default;
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
   ~Scheduler();
 
-  // T has Task as its first base.
   template <class T, class... Args>
   T& create(Args&&... args) {
     reserve_slot();
-    T* task = new (memory_.allocate(sizeof(T))) T(std::forward<Args>(args)...);
-    enrol(*task, sizeof(T));
+    T* task = new T(std::forward<Args>(args)...);
+    enrol(*task);
     return *task;
   }
 
@@ -128,11 +125,10 @@ class Scheduler {
   };
 
   void reserve_slot();
-  void enrol(Task& task, size_t size);
+  void enrol(Task& task);
   void retire(Task& task);
-  void destroy(Task& task);
+  void destroy_retired();
 
-  std::pmr::memory_resource& memory_;
   std::vector<Slot> slots_{1};  // Slot zero is never used.
   // Free slots are reused oldest first, which makes the generations last.
   uint32_t first_free_ = 0;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <deque>
-#include <memory_resource>
 #include <vector>
 
 #include "base/bell.hpp"
@@ -28,6 +27,7 @@ struct Workshop {
 
   Commons& commons;
   Outlets outlets;
+  CompletionQueue* plain_receives = nullptr;  // The receives' queue, if they have no counter.
   uint64_t sent = 0;
   uint64_t received = 0;
   size_t reads = 0;  // That a link has started and not yet ended.
@@ -38,8 +38,7 @@ struct Workshop {
   bool orders_rma = false;       // Nothing starts while RMA to the same peer is unfinished.
   std::vector<Peer*> congested;  // Peers with something waiting to be sent.
   std::vector<std::byte> scratch;
-  std::pmr::unsynchronized_pool_resource heap{{0, 4 * kKiB}};
-  Scheduler tasks{heap};
+  Scheduler tasks;
 };
 
 }  // namespace xe::proto

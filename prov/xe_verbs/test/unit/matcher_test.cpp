@@ -54,7 +54,7 @@ void run(uint32_t seed) {
         matcher.remove(*found);
         waiting.erase(expected);
       } else {
-        matcher.post(receive, wish.source, tagged);
+        matcher.post(receive, matcher.posted(wish.source, tagged));
         posted.push_back(wish);
       }
     } else if (!posted.empty() && random() % 20 == 0) {
