@@ -74,7 +74,7 @@ ReadStart Channel::read_host(uint64_t from, const gpu::Span& into, link::Complet
     return {ReadStart::busy};
   } else {
     shared_read_.emplace(in_.ring.control().help, owner, into.address, from, into.size);
-    // The helper is at most one chunk behind. If our own part failed, the transfer has to take
+    // The helper is at most one claim behind. If our own part failed, the transfer has to take
     // another route, which only this call can say.
     while (shared_read_->has_failed() && shared_read_->is_being_helped() && !in_.line->is_dead()) {
       ::sched_yield();

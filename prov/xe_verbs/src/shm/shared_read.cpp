@@ -3,20 +3,26 @@
 #include <sys/uio.h>
 
 #include <algorithm>
+#include <chrono>
 
 namespace xe::shm {
 namespace {
 
-// The reader takes chunks from the front and the owner from the back, each counting its own, so
-// that in repeated transfers a chunk tends to stay with the core that has it cached.
-bool claim_chunk(HelpRequest& request) {
-  uint32_t left = request.unclaimed.load(std::memory_order_relaxed);
-  while (left != 0 && !request.unclaimed.compare_exchange_weak(left, left - 1)) {
-  }
-  return left != 0;
-}
-
 uint32_t chunks_in(size_t size) { return (size + SharedRead::kChunk - 1) / SharedRead::kChunk; }
+
+// The reader takes chunks from the front and the owner from the back, each counting its own, so
+// that in repeated transfers a chunk tends to stay with the core that has it cached. Returns how
+// many it took: several save system calls, but never more than half of a read.
+uint32_t claim_chunks(HelpRequest& request) {
+  constexpr uint32_t kMostAtOnce = 4;
+  uint32_t left = request.unclaimed.load(std::memory_order_acquire);
+  while (left != 0) {
+    const uint32_t half = chunks_in(request.size.load(std::memory_order_relaxed)) / 2;
+    const uint32_t wanted = std::min(left, std::clamp(half, 1U, kMostAtOnce));
+    if (request.unclaimed.compare_exchange_weak(left, left - wanted)) return wanted;
+  }
+  return 0;
+}
 
 }  // namespace
 
@@ -37,15 +43,22 @@ SharedRead::SharedRead(HelpRequest& request, pid_t owner, std::byte* to, uint64_
       chunks_of_owner_(chunks_in(size)) {
   request.from = from;
   request.to = reinterpret_cast<uint64_t>(to);
-  request.size = size;
+  request.size.store(size, std::memory_order_relaxed);
   request.helped.store(0, std::memory_order_relaxed);
   request.failed.store(0, std::memory_order_relaxed);
   request.unclaimed.store(chunks_of_owner_, std::memory_order_release);
-  for (size_t offset = 0; offset < size && claim_chunk(request); offset += kChunk) {
-    --chunks_of_owner_;
-    if (status_) {
-      status_ = read_process(owner, to + offset, from + offset, std::min(kChunk, size - offset));
-    }
+  for (size_t offset = 0; offset < size;) {
+    const uint32_t chunks = claim_chunks(request);
+    if (chunks == 0) break;
+    chunks_of_owner_ -= chunks;
+    const size_t length = std::min(chunks * kChunk, size - offset);
+    if (status_) status_ = read_process(owner, to + offset, from + offset, length);
+    offset += length;
+  }
+  // The owner's last chunks take about as long as ours did.
+  constexpr std::chrono::microseconds kPatience{100};
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  while (is_being_helped() && std::chrono::steady_clock::now() < deadline) {
   }
 }
 
@@ -56,19 +69,20 @@ Status SharedRead::conclude() {
 }
 
 bool help_read(HelpRequest& request, pid_t reader) {
-  bool allowed = true;
-  while (allowed && claim_chunk(request)) {
-    // The request stands still until `helped` accounts for the chunk just claimed.
-    const uint32_t helped = request.helped.load(std::memory_order_relaxed);
-    const size_t offset = (chunks_in(request.size) - 1 - helped) * SharedRead::kChunk;
-    const size_t size = std::min(SharedRead::kChunk, request.size - offset);
+  while (const uint32_t chunks = claim_chunks(request)) {
+    // The request stands still until `helped` accounts for the chunks just claimed.
+    const uint32_t helped = request.helped.load(std::memory_order_relaxed) + chunks;
+    const size_t offset = (chunks_in(request.size) - helped) * SharedRead::kChunk;
+    const size_t size = std::min(chunks * SharedRead::kChunk, request.size - offset);
     const iovec local{reinterpret_cast<void*>(request.from + offset), size};
     const iovec remote{reinterpret_cast<void*>(request.to + offset), size};
-    allowed = ::process_vm_writev(reader, &local, 1, &remote, 1, 0) == static_cast<ssize_t>(size);
+    const bool allowed =
+        ::process_vm_writev(reader, &local, 1, &remote, 1, 0) == static_cast<ssize_t>(size);
     if (!allowed) request.failed.store(1, std::memory_order_relaxed);
-    request.helped.store(helped + 1, std::memory_order_release);
+    request.helped.store(helped, std::memory_order_release);
+    if (!allowed) return false;
   }
-  return allowed;
+  return true;
 }
 
 }  // namespace xe::shm

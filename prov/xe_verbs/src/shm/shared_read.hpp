@@ -17,7 +17,7 @@ class SharedRead {
   static constexpr size_t kChunk = 128 * kKiB;
   static constexpr size_t kWorthSharing = 2 * kChunk;
 
-  // Returns when no chunk is left to take.
+  // Returns when no chunk is left to take, and the help has ended or is slow to.
   SharedRead(HelpRequest& request, pid_t owner, std::byte* to, uint64_t from, size_t size);
 
   // Whether the owner may still be writing into our memory.
