@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include "base/counters.hpp"
+#include "base/settings.hpp"
 
 namespace xe::shm {
 
@@ -27,7 +28,9 @@ bool Channel::send(const wire::Header& header, Bytes body, Bytes payload) {
 
 [[gnu::noinline]] bool Channel::send_slowly(const wire::Header& header, Bytes body, Bytes payload) {
   if (!out_.line) call_peer();
-  return out_.ring.push(header, body, payload) && after_push();
+  if (!out_.ring.push(header, body, payload)) return false;
+  claiming_ |= body.size() + payload.size() > Slot::kInline;
+  return after_push();
 }
 
 // Both return true, so that send() can end in them and need no frame.
@@ -50,7 +53,8 @@ void Channel::arm() {
 void Channel::receive(uint32_t most) {
   link::Listener& listener = *listener_;
   const bool sound = in_.ring.drain(
-      most, [&](const wire::Header& header, Bytes payload) { listener.deliver(header, payload); });
+      most, [&](const wire::Header& header, Bytes payload) { listener.deliver(header, payload); },
+      [this](Slot& shuttle) { out_.ring.take_turn(shuttle, side()); });
   if (!sound) abandon({EPROTO, "a packet lies outside its ring"});
 }
 
@@ -60,6 +64,7 @@ void Channel::call_peer() {
   if (lane) {
     out_ = std::move(*lane);
     count(Counter::connections);
+    pair_rings();
   } else if (lane.error().code == FI_ECONNREFUSED) {
     abandon({FI_ECONNREFUSED, "its endpoint is closed, or its process has ended"});
   } else if (lane.error().code != FI_EAGAIN) {
@@ -68,7 +73,25 @@ void Channel::call_peer() {
 }
 
 void Channel::adopt(Lane<Consumer> lane) {
-  if (!in_.line && !ended_) in_ = std::move(lane);
+  if (in_.line || ended_) return;
+  in_ = std::move(lane);
+  pair_rings();
+}
+
+// The higher endpoint has the shuttle's first turn, if the lower has offered to watch it.
+void Channel::pair_rings() {
+  if (!in_.line || !out_.line || self_.endpoint == peer_.endpoint) return;
+  if (side() == kLower) return in_.ring.watch_shuttle(out_.ring.control().shuttle, kHigher);
+  Slot& shuttle = in_.ring.control().shuttle;
+  if (shuttle.sequence.load(std::memory_order_relaxed) != kOffered) return;
+  in_.ring.watch_shuttle(shuttle, kLower);
+  out_.ring.take_turn(shuttle, kHigher);
+}
+
+void Channel::rest(Clock::time_point now) {
+  const uint64_t written = out_.ring.data_written();
+  if (std::exchange(written_at_last_look_, written) != written) idle_since_ = now;
+  if (now - idle_since_ >= settings().cache_idle) out_.ring.release_data();
 }
 
 void Channel::abandon(Error why) {
@@ -108,9 +131,10 @@ Error Channel::why_ended() const {
 }
 
 void Channel::report_end() {
-  if (in_.line) receive(in_.ring.capacity());
+  if (in_.line) receive(in_.ring.capacity() + 1);
   const Error why = why_ended();
   close(kGivenUp);
+  in_.ring.forget_shuttle();
   out_ = {};
   if (!reading_) in_ = {};  // Else move_bulk lets it go.
   listener_->lost(why);

@@ -36,12 +36,16 @@ class Channel final : public link::Channel {
     constexpr uint32_t kBatch = 32;
     bool worked = in_.ring.has_packet();
     if (worked) receive(kBatch);
-    if (reading_ || out_.ring.control().help.unclaimed.load(std::memory_order_relaxed) != 0)
-        [[unlikely]] {
+    if (reading_ || claiming_ ||
+        out_.ring.control().help.unclaimed.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+      if (claiming_ && !worked) claiming_ = out_.ring.claim_data();
       worked |= move_bulk();
     }
     return worked;
   }
+
+  // Lets go of the memory of a ring that has long been idle.
+  void rest(Clock::time_point now);
 
   // A peer's last ring may still be at the doorway when it dies. So the link first asks which
   // channels have ended, then takes its callers, and only then lets those channels say so.
@@ -55,6 +59,8 @@ class Channel final : public link::Channel {
     std::unique_ptr<gpu::Work> work;
   };
 
+  void pair_rings();
+  Side side() const { return self_.endpoint < peer_.endpoint ? kLower : kHigher; }
   void receive(uint32_t most);
   bool send_slowly(const wire::Header& header, Bytes body, Bytes payload);
   bool after_push();
@@ -74,6 +80,7 @@ class Channel final : public link::Channel {
   Lane<Consumer> in_;
   link::Listener* listener_ = nullptr;
   bool reading_ = false;
+  bool claiming_ = false;
   bool helps_ = true;
   bool ended_ = false;
   std::optional<Error> failure_;
@@ -81,6 +88,9 @@ class Channel final : public link::Channel {
   std::optional<SharedRead> shared_read_;
   link::Completion* shared_read_completion_ = nullptr;
   std::list<DeviceRead> device_reads_;
+
+  uint64_t written_at_last_look_ = 0;
+  Clock::time_point idle_since_;
 
   const wire::Address& self_;
   wire::Address peer_;

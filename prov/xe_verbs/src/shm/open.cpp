@@ -16,6 +16,13 @@ static_assert(2 * wire::kLeastPayloadLimit + kCacheLine <= kCompact.data_size);
 
 constexpr std::chrono::milliseconds kHealthPeriod{1000};
 
+// Looking again at once would take a shuttle's line back before the peer can answer in it.
+void pause_core() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#endif
+}
+
 class Link final : public link::Link {
  public:
   Link(const wire::Address& self, link::Acceptor& acceptor, Bell& bell)
@@ -47,6 +54,7 @@ class Link final : public link::Link {
       worked = attend();
     // By index: a delivery may add channels.
     for (size_t i = channels_.size(); i-- != 0;) worked |= channels_[i]->poll();
+    if (std::exchange(just_worked_, worked) && !worked) pause_core();
     return worked;
   }
 
@@ -67,7 +75,9 @@ class Link final : public link::Link {
   [[gnu::noinline]] bool attend() {
     attention_.raised = false;
     std::vector<Channel*> ended;
+    const auto now = Clock::now();
     for (const auto& channel : channels_) {
+      channel->rest(now);
       if (channel->has_ended()) ended.push_back(channel.get());
     }
     auto callers = doorway_->take_callers();
@@ -85,6 +95,7 @@ class Link final : public link::Link {
   }
 
   Attention attention_;
+  bool just_worked_ = false;
   std::vector<std::unique_ptr<Channel>> channels_;
   std::unordered_map<uint64_t, Channel*> by_endpoint_;
   const wire::Address& self_;

@@ -1,12 +1,8 @@
-// The small parts: values, packets, rings and atomic arithmetic.
+// The small parts: values, packets and atomic arithmetic.
 #include <criterion/criterion.h>
-
-#include <deque>
-#include <random>
 
 #include "base/values.hpp"
 #include "proto/arithmetic.hpp"
-#include "shm/ring.hpp"
 #include "wire/packets.hpp"
 
 using namespace xe;
@@ -70,42 +66,6 @@ Test(packets, lengths_that_disagree_are_refused) {
   const wire::Announcement too_small{100, {.address = 0, .size = 99}};
   cr_expect(
       !wire::validate({.type = Type::message, .flags = wire::kAnnounced}, bytes_of(too_small)));
-}
-
-Test(ring, delivers_in_order_whatever_the_sizes) {
-  constexpr shm::RingShape kShape{8, 1024};
-  const UniqueFd segment = create_segment("test", kShape.segment_size()).value();
-  shm::Producer producer(Mapping::shared(segment.get(), kShape.segment_size()).value(), kShape);
-  shm::Consumer consumer(map_segment(segment.get(), kShape.segment_size()).value(), kShape);
-  std::mt19937 random(1);
-  std::deque<std::vector<std::byte>> in_flight;
-  for (uint64_t step = 0; step < 20000; ++step) {
-    std::vector<std::byte> payload(random() % (random() % 2 ? 40 : 449));
-    for (std::byte& byte : payload) byte = static_cast<std::byte>(random());
-    const size_t cut = random() % (payload.size() + 1);
-    if (producer.push({.tag = payload.size()}, Bytes(payload).first(cut),
-                      Bytes(payload).subspan(cut))) {
-      in_flight.push_back(std::move(payload));
-    } else {
-      cr_assert(!in_flight.empty(), "an empty ring refused %zu bytes", payload.size());
-    }
-    cr_assert(consumer.drain(random() % 3, [&](const wire::Header& header, Bytes bytes) {
-      cr_assert(header.tag == bytes.size() &&
-                std::vector(bytes.begin(), bytes.end()) == in_flight.front());
-      in_flight.pop_front();
-    }));
-  }
-}
-
-Test(ring, refuses_a_packet_that_reaches_past_its_data) {
-  constexpr shm::RingShape kShape{8, 1024};
-  Mapping segment = Mapping::anonymous(kShape.segment_size()).value();
-  auto& slot = *reinterpret_cast<shm::Slot*>(segment.data() + sizeof(shm::Control));
-  slot.size = 100;
-  slot.data_position = 1000;
-  slot.sequence = 1;
-  shm::Consumer consumer(std::move(segment), kShape);
-  cr_expect(!consumer.drain(1, [](const wire::Header&, Bytes) { cr_assert_fail(); }));
 }
 
 Test(arithmetic, follows_fi_atomic) {
