@@ -1,5 +1,6 @@
 // Collectives that read and write the peers' own buffers, in two steps whatever their size: one
-// that carries the handles, and one after which no rank touches another's buffer.
+// that carries the handles, and one after which no rank touches another's buffer. A reduction is
+// one kernel between the two.
 #pragma once
 
 #include "collective/board.hpp"

@@ -1,7 +1,7 @@
 // Memory that collectives own or borrow.
 #pragma once
 
-#include <vector>
+#include <boost/container/small_vector.hpp>
 
 #include "collective/batch.hpp"
 #include "data/scratch.hpp"
@@ -32,7 +32,7 @@ class Loans {
   void clear() { holds_.clear(); }
 
  private:
-  std::vector<Hold> holds_;
+  boost::container::small_vector<Hold, 8> holds_;
 };
 
 }  // namespace xe::glue::collective
