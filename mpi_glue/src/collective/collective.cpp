@@ -1,7 +1,8 @@
 // Turns MPI's arguments into tasks.
 //
 // A call is declined for what is equal on all ranks, or for an argument that MPI will refuse
-// without communicating. It never is for a kind of memory or the shape of a datatype.
+// without communicating. It never is for a kind of memory or the shape of a datatype, nor for one
+// buffer given as both input and output, which not every MPI refuses.
 #include "collective/collective.hpp"
 
 #include "collective/operand.hpp"
@@ -32,8 +33,7 @@ bool run_reduction(Team& team, Batch& batch, Task task, const void* send, void* 
                    bool gets_result) {
   const void* input = send == MPI_IN_PLACE ? receive : send;
   if (task.size == 0 || input == nullptr || input == MPI_IN_PLACE) return false;
-  if (gets_result && (receive == nullptr || receive == MPI_IN_PLACE || receive == send))
-    return false;
+  if (gets_result && (receive == nullptr || receive == MPI_IN_PLACE)) return false;
   task.input = buffer_at(input);
   if (gets_result) task.output = receive == input ? task.input : buffer_at(receive);
   team.run(batch, task);
@@ -73,7 +73,6 @@ Outcome exchange(const char* call, Pattern pattern, const void* send, MPI_Count 
                  MPI_Datatype send_type, void* receive, MPI_Count receive_count,
                  MPI_Datatype receive_type, MPI_Comm comm) {
   return with_team(call, comm, [&](Team& team, Batch& batch) {
-    if (send == receive && send != MPI_BOTTOM) return false;
     Operand output(receive, receive_count * team.size(), receive_type);
     if (output.size() == 0) return false;
     Task task{.pattern = pattern, .size = output.size() / team.size()};
@@ -86,6 +85,12 @@ Outcome exchange(const char* call, Pattern pattern, const void* send, MPI_Count 
       if (input.size() != task.input_size(team.size())) return false;
       task.input = input.read(batch);
       task.output = output.reserve(batch);
+      if (pattern == Pattern::allgather && task.in_place()) {
+        // The first block is about to be overwritten.
+        task.input = task.output + team.rank() * task.size;
+        batch.copy(task.input, task.output, task.size);
+        batch.wait();
+      }
       team.run(batch, task);
     }
     output.write_back(batch);

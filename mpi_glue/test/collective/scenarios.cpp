@@ -282,6 +282,32 @@ void threads(const Arguments&) {
   for (MPI_Comm& copy : copies) MPI_Comm_free(&copy);
 }
 
+// Old programs give one address twice in place of MPI_IN_PLACE, often on one rank only.
+void aliased(const Arguments&) {
+  constexpr int kSize = 5000;
+  const auto blocks = [](const auto& value_of) {
+    Bytes all;
+    for (int block = 0; block < size_of(); block++) all.insert(all.end(), kSize, value_of(block));
+    return all;
+  };
+  const int rank = rank_in();
+  for (const Kind kind : {Kind::host, Kind::device}) {
+    for (const int place : {rank, 0}) {
+      const Buffer all(kind, blocks([&](int block) { return block == place ? rank + 1 : 0; }));
+      MPI_Allgather(all.data() + place * kSize, kSize, MPI_BYTE, all.data(), kSize, MPI_BYTE,
+                    MPI_COMM_WORLD);
+      require(all.read() == blocks([](int block) { return block + 1; }), "wrong allgather");
+    }
+    const Buffer swapped(kind, blocks([&](int block) { return 16 * rank + block; }));
+    MPI_Alltoall(swapped.data(), kSize, MPI_BYTE, swapped.data(), kSize, MPI_BYTE, MPI_COMM_WORLD);
+    require(swapped.read() == blocks([&](int block) { return 16 * block + rank; }),
+            "wrong alltoall");
+    const Buffer sum(kind, Bytes(kSize, 1));
+    MPI_Reduce(sum.data(), sum.data(), kSize, MPI_UINT8_T, MPI_SUM, 1, MPI_COMM_WORLD);
+    require(sum.read() == Bytes(kSize, rank == 1 ? size_of() : 1), "wrong reduce");
+  }
+}
+
 void mismatched(const Arguments&) {
   std::vector<int> data(100);
   require_error(MPI_Allreduce(MPI_IN_PLACE, data.data(), rank_in() == 1 ? 99 : 100, MPI_INT,
@@ -380,6 +406,7 @@ int main(int argc, char** argv) {
         {"progress", makes_progress},
         {"lifetimes", lifetimes},
         {"threads", threads},
+        {"aliased", aliased},
         {"mismatched", mismatched},
         {"killed", killed},
         {"stopped", stopped},
