@@ -286,12 +286,31 @@ void wildcards() {
   MPI_Comm_free(&comm);
 }
 
+// MPI_Buffer_detach waits for buffered sends only: this one's receive comes after it.
+void freed_send() {
+  const Gpu gpu;
+  Memory out(gpu, pattern(20000, 1));
+  Memory in(gpu, pattern(20000, 2));
+  std::vector<char> attached(1000);
+  MPI_Buffer_attach(attached.data(), attached.size());
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Issend(out.get(), out.size(), MPI_BYTE, rank_in(), 0, MPI_COMM_WORLD, &request);
+  MPI_Request_free(&request);
+  void* address = nullptr;
+  int size = 0;
+  MPI_Buffer_detach(static_cast<void*>(&address), &size);
+  MPI_Recv(in.get(), in.size(), MPI_BYTE, rank_in(), 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  EXPECT(in.read() == out.read());
+}
+
 }  // namespace
 
 Scenarios message_scenarios() {
-  return {{"modes", modes},         {"repeated", repeated}, {"contexts", contexts},
-          {"halo", halo},           {"progress", progress}, {"threads", threads},
-          {"addresses", addresses}, {"large", large},       {"wildcards", wildcards}};
+  return {{"modes", modes},         {"repeated", repeated},
+          {"contexts", contexts},   {"halo", halo},
+          {"progress", progress},   {"threads", threads},
+          {"addresses", addresses}, {"large", large},
+          {"wildcards", wildcards}, {"freed_send", freed_send}};
 }
 
 }  // namespace test

@@ -52,6 +52,7 @@ class Operation : public std::enable_shared_from_this<Operation> {
   bool persistent = false;
   bool active = false;  // Started, and not yet reported to the application.
   bool receives = false;
+  bool buffered = false;       // It sends the copy that a buffered send made.
   bool outlives_call = false;  // A later call concludes it.
 
  private:

@@ -49,6 +49,7 @@ void send_buffered(Call& call, const Buffer& buffer, int& peer, int tag, MPI_Com
     const Scratch packed = scratch_on(data.device(), data.bytes());
     pack(data, packed.get());
     const auto sending = std::make_shared<Operation>(site);
+    sending->buffered = true;
     sending->kept.push_back(packed);
     const ByteCount bytes(*sending, data.bytes());
     require(sending->start([&] {
@@ -122,7 +123,12 @@ void attach_buffer(Call& call, Address buffer, MPI_Count size) {
 }
 
 void detach_buffer(Call& call, void* buffer, MPI_Comm comm) {
-  finish_detached(call, comm);
+  drain_detached(
+      [&](const Operation& operation) {
+        return operation.buffered &&
+               (comm == MPI_COMM_NULL || operation.site.owner == Owner::of_comm(comm));
+      },
+      Unmatched::keep);
   call.after([address = static_cast<const void**>(buffer)](auto&) {
     auto& stand_ins = process_wide<StandIns>();
     const std::lock_guard lock(stand_ins.mutex);
@@ -132,9 +138,7 @@ void detach_buffer(Call& call, void* buffer, MPI_Comm comm) {
 
 void finish_detached(Call& /*call*/, MPI_Comm comm) {
   drain_detached(
-      [&](const Operation& operation) {
-        return comm == MPI_COMM_NULL || operation.site.owner == Owner::of_comm(comm);
-      },
+      [&](const Operation& operation) { return operation.site.owner == Owner::of_comm(comm); },
       Unmatched::keep);
 }
 

@@ -35,7 +35,7 @@ void send_and_replace(Call& call, const Message& out, int source, int tag, MPI_C
 
 // MPI fills an attached buffer with the CPU, so a host one stands in for device memory.
 void attach_buffer(Call& call, Address buffer, MPI_Count size);
-// A null communicator stands for all.
+// Waits for the buffered sends that the glue holds. A null communicator stands for all.
 void detach_buffer(Call& call, void* buffer, MPI_Comm comm);
 
 // Waits for the sends on `comm` that the glue holds.
