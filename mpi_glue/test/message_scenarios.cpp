@@ -303,14 +303,36 @@ void freed_send() {
   EXPECT(in.read() == out.read());
 }
 
+// MPICH does cancel a send on a communicator of one rank.
+void cancelled_send() {
+  const std::array sent{1, 2};
+  std::array<MPI_Request, 2> requests{};
+  MPI_Issend(&sent[0], 1, MPI_INT, 0, 0, MPI_COMM_SELF, &requests[0]);
+  MPI_Cancel(&requests[0]);
+  MPI_Isend(&sent[1], 1, MPI_INT, 0, 0, MPI_COMM_SELF, &requests[1]);
+  int received = 0;
+  MPI_Recv(&received, 1, MPI_INT, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+  std::array<MPI_Status, 2> statuses{};
+  MPI_Waitall(2, requests.data(), statuses.data());
+  int cancelled = 0;
+  MPI_Test_cancelled(&statuses[0], &cancelled);
+  EXPECT(cancelled != 0 && received == sent[1]);
+}
+
 }  // namespace
 
 Scenarios message_scenarios() {
-  return {{"modes", modes},         {"repeated", repeated},
-          {"contexts", contexts},   {"halo", halo},
-          {"progress", progress},   {"threads", threads},
-          {"addresses", addresses}, {"large", large},
-          {"wildcards", wildcards}, {"freed_send", freed_send}};
+  return {{"modes", modes},
+          {"repeated", repeated},
+          {"contexts", contexts},
+          {"halo", halo},
+          {"progress", progress},
+          {"threads", threads},
+          {"addresses", addresses},
+          {"large", large},
+          {"wildcards", wildcards},
+          {"freed_send", freed_send},
+          {"cancelled_send", cancelled_send}};
 }
 
 }  // namespace test

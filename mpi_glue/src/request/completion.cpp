@@ -193,7 +193,11 @@ int start_all(int count, MPI_Request* requests) {
 
 int cancel(MPI_Request* request) {
   const auto operation = operation_of(*request);
-  return operation ? operation->cancel() : PMPI_Cancel(request);
+  if (!operation) return PMPI_Cancel(request);
+  const int code = operation->cancel();
+  // A cancelled send to this rank must take its data back before a later one is received.
+  if (code == MPI_SUCCESS && operation->active) operation->poll();
+  return code;
 }
 
 int free_request(MPI_Request* request) {
