@@ -319,6 +319,26 @@ void cancelled_send() {
   EXPECT(cancelled != 0 && received == sent[1]);
 }
 
+// MPICH takes the null datatype for an empty message, which must keep its place among the others.
+void null_type() {
+  const int own = rank_in();
+  const int sent = 7;
+  int received = 0;
+  int count = -1;
+  MPI_Status status;
+  std::array<MPI_Request, 2> requests{};
+  MPI_Irecv(&received, 1, MPI_INT, own, 0, MPI_COMM_WORLD, &requests[0]);
+  MPI_Sendrecv_replace(nullptr, 0, MPI_DATATYPE_NULL, own, 0, MPI_PROC_NULL, 0, MPI_COMM_WORLD,
+                       MPI_STATUS_IGNORE);
+  MPI_Isend(&sent, 1, MPI_INT, own, 0, MPI_COMM_WORLD, &requests[1]);
+  MPI_Wait(&requests[0], &status);
+  MPI_Get_count(&status, MPI_INT, &count);
+  EXPECT(count == 0 && received == 0);
+  MPI_Recv(&received, 1, MPI_INT, own, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
+  EXPECT(received == sent);
+}
+
 }  // namespace
 
 Scenarios message_scenarios() {
@@ -332,7 +352,8 @@ Scenarios message_scenarios() {
           {"large", large},
           {"wildcards", wildcards},
           {"freed_send", freed_send},
-          {"cancelled_send", cancelled_send}};
+          {"cancelled_send", cancelled_send},
+          {"null_type", null_type}};
 }
 
 }  // namespace test

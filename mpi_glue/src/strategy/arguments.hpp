@@ -66,6 +66,9 @@ struct Buffer {
 
   // False for arguments that MPI refuses before it touches memory.
   bool plausible() const;
+  // MPICH takes any datatype, even the null one, for a message of no elements.
+  bool plausible_message() const { return count[0] == 0 || plausible(); }
+  Data message() const { return count[0] == 0 ? Data(nullptr, 0, MPI_BYTE) : data(); }
   // Throws where the buffer is on a device and a setting rules that out.
   bool on_device() const;
 

@@ -36,7 +36,7 @@ struct StandIns {
 }  // namespace
 
 void send(Call& call, const Buffer& buffer, int peer, int tag, MPI_Comm comm) {
-  if (peer == MPI_PROC_NULL || (buffer.count[0] != 0 && !buffer.plausible())) return;
+  if (peer == MPI_PROC_NULL || !buffer.plausible_message()) return;
   if (is_self(peer, comm)) return send_to_self(call, buffer, tag, comm);
   send_directly(call, buffer);
 }
@@ -62,19 +62,18 @@ void send_buffered(Call& call, const Buffer& buffer, int& peer, int tag, MPI_Com
 }
 
 void receive(Call& call, const Buffer& buffer, int peer, int tag, MPI_Comm comm) {
-  const bool empty = buffer.count[0] == 0;
-  if (peer == MPI_PROC_NULL || (!empty && !buffer.plausible())) return;
+  if (peer == MPI_PROC_NULL || !buffer.plausible_message()) return;
   if (!may_be_self(peer, comm)) return receive_directly(call, buffer, Arrival::as_in_status);
-  const Data data = empty ? Data(nullptr, 0, MPI_BYTE) : buffer.data();
+  const Data data = buffer.message();
   receive_directly(call, buffer, Arrival::as_in_status);
   receive_from_self(call, data, tag, comm);
 }
 
 void receive_matched(Call& call, const Buffer& buffer, const MPI_Message* message) {
-  if (message == nullptr || *message == MPI_MESSAGE_NO_PROC || !buffer.plausible()) return;
+  if (message == nullptr || *message == MPI_MESSAGE_NO_PROC || !buffer.plausible_message()) return;
   if (receive_matched_from_self(call, buffer, *message)) return buffer.count.set(0);
   // Over libfabric, Open MPI 4.1 never unpacks a matched message, even into host memory.
-  if (!kMpich && !is_plain(buffer.type) && !buffer.on_device()) {
+  if (!kMpich && buffer.plausible() && !is_plain(buffer.type) && !buffer.on_device()) {
     return receive_as_bytes(call, buffer, Arrival::as_in_status);
   }
   receive_directly(call, buffer, Arrival::as_in_status);
@@ -90,10 +89,10 @@ void send_and_receive(Call& call, const Message& out, const Message& in, MPI_Com
 
 void send_and_replace(Call& call, const Message& out, int source, int tag, MPI_Comm comm) {
   const Buffer& buffer = out.buffer;
-  if (!buffer.plausible() || comm == MPI_COMM_NULL) return;
+  if (!buffer.plausible_message() || comm == MPI_COMM_NULL) return;
   if (!buffer.on_device() && !is_self(out.peer, comm) && !may_be_self(source, comm)) return;
 
-  const Data data = buffer.data();
+  const Data data = buffer.message();
   const Scratch packed = scratch_on(data.device(), data.bytes());
   call.before([=] { pack(data, packed.get()); });
 

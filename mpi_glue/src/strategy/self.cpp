@@ -98,7 +98,7 @@ bool may_be_self(int source, MPI_Comm comm) {
 
 void send_to_self(Call& call, const Buffer& buffer, int tag, MPI_Comm comm) {
   const bool on_device = buffer.on_device();
-  const Data data = buffer.count[0] == 0 ? Data(nullptr, 0, MPI_BYTE) : buffer.data();
+  const Data data = buffer.message();
   buffer.count.set(0);
   const auto mailbox = mailbox_of(comm);
   const auto sent = std::make_shared<std::weak_ptr<const Parcel>>();
@@ -191,7 +191,7 @@ bool receive_matched_from_self(Call& call, const Buffer& buffer, MPI_Message mes
   call.operation().site.owner = node.mapped().owner;
   call.operation().receives = true;
   call.operation().after.emplace_back(
-      [parcel = node.mapped().parcel, data = buffer.data()](Operation& operation) {
+      [parcel = node.mapped().parcel, data = buffer.message()](Operation& operation) {
         if (operation.succeeded()) deliver(*parcel, data, operation.status);
       });
   return true;
