@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstring>
 #include <stdexcept>
 
 #include "base/unique_fd.hpp"
@@ -181,6 +182,21 @@ void run_side(UniqueFd socket, bool sending, const std::vector<uint64_t>& ends) 
   side.close();
 }
 
+int report_failure(const std::string& cause) {
+  std::printf("%s%s\n", kTrialFailed, cause.c_str());
+  std::fflush(stdout);
+  return 1;
+}
+
+int status_of_side(UniqueFd socket, bool sending, const std::vector<uint64_t>& ends) try {
+  run_side(std::move(socket), sending, ends);
+  return 0;
+} catch (const Side::OtherEnded&) {
+  return 1;
+} catch (const std::exception& error) {
+  return report_failure(error.what());
+}
+
 }  // namespace
 
 Result<std::shared_ptr<std::byte>> allocate_as_programs_do(gpu::Device& device, size_t size) {
@@ -196,21 +212,25 @@ Result<std::shared_ptr<std::byte>> allocate_as_programs_do(gpu::Device& device, 
   });
 }
 
-int run_trial(const std::vector<uint64_t>& ends) try {
+int run_trial(const std::vector<uint64_t>& ends) {
   std::array<int, 2> pair{};
-  if (::socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair.data()) != 0) check(-errno, "socketpair");
+  if (::socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair.data()) != 0) {
+    return report_failure(fail_call("socketpair").value().cause);
+  }
   const pid_t sender = ::fork();
-  if (sender < 0) check(-errno, "fork");
+  if (sender < 0) return report_failure(fail_call("fork").value().cause);
   ::close(pair[sender == 0]);
-  run_side(UniqueFd(pair[sender != 0]), sender == 0, ends);
+  const int own = status_of_side(UniqueFd(pair[sender != 0]), sender == 0, ends);
+  if (sender == 0) return own;
+
+  // Also after a failure: the doctor's time limit ends with this process, and a sender that hung
+  // in a driver would keep its pipe open for ever.
   int status = 0;
-  if (sender != 0) ::waitpid(sender, &status, 0);
-  return status != 0;
-} catch (const Side::OtherEnded&) {
-  return 1;
-} catch (const std::exception& error) {
-  std::printf("%s%s\n", kTrialFailed, error.what());
-  return 1;
+  ::waitpid(sender, &status, 0);
+  if (WIFSIGNALED(status)) {
+    return report_failure(fmt::format("the sender died: {}", ::strsignal(WTERMSIG(status))));
+  }
+  return own != 0 || status != 0;
 }
 
 }  // namespace xe::doctor
