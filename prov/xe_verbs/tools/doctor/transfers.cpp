@@ -2,6 +2,7 @@
 #include <set>
 #include <sstream>
 
+#include "base/settings.hpp"
 #include "doctor/checks.hpp"
 #include "doctor/program.hpp"
 #include "doctor/trial.hpp"
@@ -84,6 +85,8 @@ void try_link(Report& report, const std::string& link, std::vector<std::string> 
               const std::vector<Route>& routes) {
   std::string ends;
   for (const Route& route : routes) ends += fmt::format(",{},{}", route.from, route.to);
+  // A refusal to stage would read as lost data, and would hide the routes after it.
+  if (settings().staging == Staging::never) command.emplace_back("FI_XE_VERBS_STAGING=auto");
   command.insert(command.end(), {"FI_PROVIDER=xe_verbs", "FI_XE_VERBS_STATS=1",
                                  topo::resolve("/proc/self/exe"), "--trial", ends.substr(1)});
   const Outcome outcome = run_program(command);
