@@ -46,6 +46,7 @@ void get_properties(ze_device_handle_t handle, ze_device_properties_t* propertie
   out.vendorId = 0x8086;
   out.deviceId = xe2 ? 0xe20b : 0x0bd5;
   out.flags = device->is_subdevice ? ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE : 0;
+  if (settings().integrated == device->card) out.flags |= ZE_DEVICE_PROPERTY_FLAG_INTEGRATED;
   out.subdeviceId = device->is_subdevice ? device->tile : 0;
   out.coreClockRate = 1600;
   out.maxMemAllocSize = memory_of(*device);

@@ -102,6 +102,7 @@ constexpr Knob kKnobs[] = {
      READS(choose<Profile>(all.profile, value, accepted))},
     {"XE_SIM_DEVICES", "0 to 16", false, READS(read_count(all.cards, value, 0, 16))},
     {"XE_SIM_TILES", "1 to 4", false, READS(read_count(all.tiles, value, 1, 4))},
+    {"XE_SIM_INTEGRATED", "0 to 15", false, READS(read_count(all.integrated, value, 0, 15))},
     {"XE_SIM_PCI", "a list such as 0000:18:00.0,0000:28:00.0", false, READS(read_pci(all, value))},
     {"XE_SIM_RELEASE", "YY.WW, such as 26.09", false, READS(read_release(all, value))},
     {"XE_SIM_EXPORT_FD", "driver|caller", false,

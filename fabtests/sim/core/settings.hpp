@@ -29,6 +29,7 @@ struct Fault {
 struct Settings {
   Profile profile = Profile::max;
   std::optional<uint64_t> cards, tiles;
+  std::optional<uint64_t> integrated;  // The card that claims to be.
   std::vector<PciAddress> pci;
   std::optional<unsigned> release;  // 26.31 is 2631.
   bool caller_owns_exports = false;

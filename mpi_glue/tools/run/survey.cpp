@@ -12,6 +12,7 @@
 #include "gpu/device.hpp"
 #include "gpu/level_zero.hpp"
 #include "ib/ports.hpp"
+#include "support/gpus.hpp"
 
 namespace xe::run {
 namespace {
@@ -42,12 +43,9 @@ std::string describe_tiles() {
     auto* const handle = static_cast<ze_device_handle_t>(device->handle());
     uint32_t tiles = 0;
     XE_ZE_RESULT(zeDeviceGetSubDevices, handle, &tiles, nullptr);
-    auto properties = gpu::described<ze_device_properties_t>(ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES);
-    XE_ZE_RESULT(zeDeviceGetProperties, handle, &properties);
     const std::string fields =
         fmt::format("{} at {}\n{}\n{}\n", device->info().name, device->info().pci_address,
-                    nearest_nics(usable, *device),
-                    (properties.flags & ZE_DEVICE_PROPERTY_FLAG_INTEGRATED) != 0);
+                    nearest_nics(usable, *device), tools::is_integrated(*device));
     if (tiles == 0) lines += fmt::format("{}\n{}", index, fields);
     for (uint32_t tile = 0; tile < tiles; ++tile) {
       lines += fmt::format("{}.{}\n{}", index, tile, fields);

@@ -21,7 +21,10 @@ bool check_software(Report& report);
 
 void check_transfers(Report& report, const std::vector<ib::Port>& ports, bool network);
 
-// The index in gpu::devices() of the GPU nearest the port. There must be one.
+// The indices in gpu::devices() of the GPUs that xe-run gives to ranks.
+std::vector<size_t> gpus_for_jobs();
+
+// The one of those that is nearest the port. There must be one.
 size_t nearest_gpu(const ib::Port& port);
 
 }  // namespace xe::doctor

@@ -11,6 +11,7 @@
 #include "gpu/buffer.hpp"
 #include "gpu/driver.hpp"
 #include "gpu/locate.hpp"
+#include "support/gpus.hpp"
 #include "topo/sysfs.hpp"
 #include "xe_sim.h"
 
@@ -123,6 +124,15 @@ void check_bar(Report& report, const std::string& name, const gpu::DeviceInfo& i
 
 }  // namespace
 
+std::vector<size_t> gpus_for_jobs() {
+  std::vector<size_t> discrete;
+  std::vector<size_t> integrated;
+  for (size_t index = 0; index < gpu::devices().size(); ++index) {
+    (tools::is_integrated(*gpu::devices()[index]) ? integrated : discrete).push_back(index);
+  }
+  return discrete.empty() ? integrated : discrete;
+}
+
 void check_gpus(Report& report) {
   report.begin("GPUs");
   const bool pretended = simulated();
@@ -135,10 +145,15 @@ void check_gpus(Report& report) {
     report.ok("driver", fmt::format("version {}.{}.{}", driver->version >> 24,
                                     (driver->version >> 16) & 0xff, driver->version & 0xffff));
   }
+  const std::vector<size_t> used = gpus_for_jobs();
   for (size_t index = 0; index < gpu::devices().size(); ++index) {
     gpu::Device& device = *gpu::devices()[index];
     const gpu::DeviceInfo& info = device.info();
     const std::string name = fmt::format("GPU {}", index);
+    if (std::find(used.begin(), used.end(), index) == used.end()) {
+      report.skip(name, info.name + " is integrated, and xe-run gives ranks the discrete GPUs");
+      continue;
+    }
     report.ok(name, fmt::format("{} at {}, {} MiB", info.name, info.pci_address,
                                 info.memory_size / kMiB));
     check_export(report, name, device);

@@ -59,7 +59,7 @@ void check_dmabuf(Report& report, const ib::Port& port, ib::Nic& nic) {
 }
 
 void check_distances(Report& report, const std::vector<ib::Port>& ports) {
-  for (size_t index = 0; index < gpu::devices().size(); ++index) {
+  for (const size_t index : gpus_for_jobs()) {
     const topo::PciDevice gpu = place_of(gpu::devices()[index]);
     const ib::Port& port = *std::min_element(ports.begin(), ports.end(), [&](auto& a, auto& b) {
       return topo::distance(gpu, a.pci) < topo::distance(gpu, b.pci);
@@ -81,11 +81,9 @@ void check_distances(Report& report, const std::vector<ib::Port>& ports) {
 }  // namespace
 
 size_t nearest_gpu(const ib::Port& port) {
-  const auto all = gpu::devices();
-  const auto nearer = [&](const gpu::Device* a, const gpu::Device* b) {
-    return topo::distance(place_of(a), port.pci) < topo::distance(place_of(b), port.pci);
-  };
-  return std::min_element(all.begin(), all.end(), nearer) - all.begin();
+  return std::ranges::min(gpus_for_jobs(), {}, [&](size_t index) {
+    return topo::distance(place_of(gpu::devices()[index]), port.pci);
+  });
 }
 
 std::vector<ib::Port> check_nics(Report& report) {

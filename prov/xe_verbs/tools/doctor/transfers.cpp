@@ -112,10 +112,12 @@ void check_transfers(Report& report, const std::vector<ib::Port>& ports, bool ne
   if (const Status found = tools::use_provider(tools::find_installation()); !found) {
     return report.add(Verdict::failure, "provider", {found.error().cause, "install it elsewhere"});
   }
-  const size_t gpus = gpu::devices().size();
+  const std::vector<size_t> used = gpus_for_jobs();
+  const size_t gpus = used.size();
+  const auto end = [&](size_t n) { return used[n % gpus] + 1; };
   std::vector<Route> routes{{0, 0}};
-  if (gpus != 0) routes.insert(routes.end(), {{0, 1}, {1, 0}, {1, 1}});
-  for (size_t end = 1; gpus > 1 && end <= gpus; ++end) routes.push_back({end, end % gpus + 1});
+  if (gpus != 0) routes.insert(routes.end(), {{0, end(0)}, {end(0), 0}, {end(0), end(0)}});
+  for (size_t n = 0; gpus > 1 && n < gpus; ++n) routes.push_back({end(n), end(n + 1)});
   try_link(report, "within the node", {"FI_XE_VERBS_LOCAL=1", "FI_XE_VERBS_DEVICE=none"}, routes);
   if (gpus == 0) report.skip("device memory", "there is no GPU");
 
