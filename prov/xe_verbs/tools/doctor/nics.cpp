@@ -28,6 +28,21 @@ Status try_registration(ib::Nic& nic, gpu::Device& device) {
   return region ? Status() : fail(region);
 }
 
+topo::Check doubt_of_kernel(const gpu::Device& device, const ib::Nic& nic) {
+  const topo::Kernel kernel = topo::read_kernel();
+  const std::string driver = place_of(&device).driver == "i915" ? "i915" : topo::gpu_module();
+  if (topo::Check problem = topo::check_dmabuf_stays_in_gpu(kernel, driver, nic.driver())) {
+    problem->fix.resize(std::min(problem->fix.size(), problem->fix.find(", or set FI_XE_VERBS")));
+    return problem;
+  }
+  if (driver != "xe" || kernel.peer_to_peer.has_value()) return {};
+  return topo::Problem{
+      fmt::format("without /boot/config-{} it is unknown whether the buffer stays in GPU memory",
+                  kernel.release),
+      "make sure that the kernel has CONFIG_PCI_P2PDMA and CONFIG_DMABUF_MOVE_NOTIFY (try zcat "
+      "/proc/config.gz)"};
+}
+
 void check_dmabuf(Report& report, const ib::Port& port, ib::Nic& nic) {
   const std::string check = port.name() + " dma-buf";
   if (const auto problem = nic.check_dmabuf()) return report.add(Verdict::failure, check, *problem);
@@ -49,10 +64,7 @@ void check_dmabuf(Report& report, const ib::Port& port, ib::Nic& nic) {
   topo::Check problem = mem::check_device_registration(nic, device.info().pci_address);
   if (!problem) {
     verdict = Verdict::warning;
-    problem = topo::check_dmabuf_stays_in_gpu(
-        topo::read_kernel(), place_of(&device).driver == "i915" ? "i915" : topo::gpu_module(),
-        nic.driver());
-    if (problem) problem->fix = problem->fix.substr(0, problem->fix.find(", or set FI_XE_VERBS"));
+    problem = doubt_of_kernel(device, nic);
   }
   if (problem) problem->cause = succeeds + ", but " + problem->cause;
   report.judge(check, problem, verdict, succeeds);
