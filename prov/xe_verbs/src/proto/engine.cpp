@@ -85,6 +85,8 @@ Result<Peer*> Engine::peer_at(fi_addr_t number) {
 link::Listener& Engine::Entrance::accept(const wire::Address& address, link::Channel& channel) {
   Peer& peer = engine_.peer_for(address);
   peer.attach(channel, local_);
+  // A peer that we failed to call stays lost, and would wait for ever for our answers.
+  if (peer.loss()) peer.abandon(*peer.loss());
   return peer;
 }
 

@@ -168,6 +168,21 @@ Test(faults, a_peer_killed_before_first_contact_fails_the_receive_that_waits_for
   expect_echo(node, restarted, 100);
 }
 
+Test(faults, a_peer_that_we_could_not_call_is_turned_away_when_it_calls) {
+  Node node;
+  Node caller;
+  Name unreachable = caller.name();
+  unreachable[8] ^= 1;                          // On another node,
+  std::fill_n(unreachable.begin() + 48, 4, 0);  // with no NIC.
+  cr_assert_eq(fi_tinject(node.ep.get(), "", 1, node.insert(unreachable), 0), -FI_EHOSTUNREACH);
+
+  Data got(100 * kKi);
+  const Data sent(got.size());
+  node.receive(got.data(), got.size());
+  caller.send(sent.data(), sent.size(), caller.insert(node.name()), 0, context_of(1));
+  cr_expect_eq(failures_among(caller, 1), 1);
+}
+
 Test(faults, a_stopped_peer_is_not_declared_dead) {
   set_variables("FI_XE_VERBS_CONNECT_TIMEOUT=2s");
   Child peer(echo);
