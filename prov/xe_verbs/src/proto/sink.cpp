@@ -151,8 +151,18 @@ void Sink::give_up(const Error& why) {
   end_if_done();
 }
 
+// An abort that disowns what we read may be among the packets that wait. This turn may come before
+// the next poll, hence one more.
+bool Sink::awaits_abort() {
+  if (turns_to_wait_ == 0 || failure_) return false;
+  const uint32_t polls = peer().channel()->polls_behind();
+  turns_to_wait_ = polls == 0 ? 0 : std::min(turns_to_wait_ - 1, polls + 1);
+  return turns_to_wait_ != 0;
+}
+
 void Sink::end_if_done() {
   if (is_retired() || !steps_.empty() || (!failure_ && unplaced_ != 0)) return;
+  if (awaits_abort()) return schedule();
   const Status status = failure_ ? Failure(*failure_) : Status();
   pieces_.clear();
   peer().finish(source_, status);

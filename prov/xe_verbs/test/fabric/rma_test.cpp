@@ -196,6 +196,29 @@ Test(rma, stops_touching_a_region_that_is_closed_under_it) {
   }
 }
 
+// The window is read as soon as the reply is, with the abort still somewhere behind it.
+Test(rma, fails_a_read_whose_region_was_closed_after_the_reply) {
+  if (over_verbs()) cr_skip_test("there the abort and the read race");
+  Pair pair;
+  Data target(100 * kKi);
+  Data got(target.size());
+  for (const bool closes : {true, false}) {
+    for (const int between : {0, 500}) {
+      auto region = pair.b.expose(target.data(), target.size());
+      const uint64_t received = pair.b.traffic().received;
+      read(pair.a, got.data(), got.size(), target.data(), region->key);
+      while (pair.b.traffic().received == received) pair.b.poll();
+      for (int i = 0; i < between; ++i) MUST(fi_tinject(pair.b.ep.get(), "", 1, 0, 0));
+      if (closes) region.reset();
+      cr_expect_eq(pair.a.next().err, closes ? FI_EKEYREJECTED : 0, "%d between", between);
+      poll_until([&] {
+        const auto traffic = pair.b.traffic();
+        return traffic.pending == 0 && pair.a.traffic().received == traffic.sent;
+      });
+    }
+  }
+}
+
 Test(rma, takes_offsets_and_keys_from_a_program_with_no_mr_mode) {
   Pair pair({.hints = [](fi_info& hints) { hints.domain_attr->mr_mode = 0; }});
   Data target(64);
