@@ -50,12 +50,21 @@ void Channel::arm() {
   if (in_.line) in_.ring.control().wake.store(kAsleep);
 }
 
-void Channel::receive(uint32_t most) {
+void Channel::receive(uint32_t most) try {
   link::Listener& listener = *listener_;
   const bool sound = in_.ring.drain(
       most, [&](const wire::Header& header, Bytes payload) { listener.deliver(header, payload); },
       [this](Slot& shuttle) { out_.ring.take_turn(shuttle, side()); });
-  if (!sound) abandon({EPROTO, "a packet lies outside its ring"});
+  if (!sound) break_off({EPROTO, "a packet lies outside its ring"});
+} catch (...) {
+  break_off({FI_ENOMEM, "out of memory"});
+  throw;
+}
+
+// A packet is lost, and those behind it would take its place in the matching.
+void Channel::break_off(Error why) {
+  in_.ring.stop();
+  abandon(std::move(why));
 }
 
 void Channel::call_peer() {

@@ -66,6 +66,7 @@ class Channel final : public link::Channel {
   void pair_rings();
   Side side() const { return self_.endpoint < peer_.endpoint ? kLower : kHigher; }
   void receive(uint32_t most);
+  void break_off(Error why);
   bool send_slowly(const wire::Header& header, Bytes body, Bytes payload);
   bool after_push();
   bool wake_consumer();

@@ -190,6 +190,13 @@ class Consumer : public RingView {
   }
   void forget_shuttle() { shuttle_ = &unattached_slot(); }
 
+  // Delivers nothing more.
+  void stop() {
+    forget_shuttle();
+    slots_ = &unattached_slot();
+    slot_mask_ = next_ = 0;
+  }
+
   bool has_packet() const {
     return slots_[next_ & slot_mask_].sequence.load(std::memory_order_acquire) == next_ + 1 ||
            shuttle_is_next(next_);

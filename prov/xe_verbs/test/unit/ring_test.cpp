@@ -162,6 +162,14 @@ Test(ring, a_copy_past_the_caches_is_exact_at_any_alignment) {
   }
 }
 
+Test(ring, a_stopped_consumer_delivers_nothing_more) {
+  Pair pair({8, 1024});
+  for (int i = 0; i < 3; ++i) cr_assert(pair.down.producer.push({}, {}, {}));
+  cr_assert(pair.down.consumer.has_packet());
+  pair.down.consumer.stop();
+  cr_expect(!pair.down.consumer.has_packet() && pair.down.drain() == 0);
+}
+
 Test(ring, refuses_a_packet_that_reaches_past_its_data) {
   for (const bool by_shuttle : {false, true}) {
     Ring ring({8, 1024});
