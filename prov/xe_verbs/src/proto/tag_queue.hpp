@@ -19,7 +19,7 @@ struct TagHook : boost::intrusive::list_base_hook<boost::intrusive::tag<Which>, 
 
 // Nearly always the first node matches, and a list is all it takes. Once searches have wasted more
 // steps than an index costs, the queue is indexed by the tag bits that they compare (MPI libraries
-// always ignore the same bits), until it empties.
+// always ignore the same bits), until it empties or removals waste as many.
 template <class Node, class Which>
 class TagQueue {
  public:
@@ -83,13 +83,18 @@ class TagQueue {
       }
       return nullptr;
     }
-    constexpr size_t kFreeSteps = 8;
     size_t steps = 0;
     auto node = nodes_.begin();
     for (; node != nodes_.end() && !is_alike(*node, tag, ignore); ++node) ++steps;
-    if (steps > kFreeSteps) wasted_ += steps;
-    if (wasted_ > 2 * nodes_.size()) build_index(ignore);
+    if (is_too_wasteful(steps)) build_index(ignore);
     return node == nodes_.end() ? nullptr : &*node;
+  }
+
+  bool is_too_wasteful(size_t steps) {
+    constexpr size_t kFreeSteps = 8;
+    if (steps <= kFreeSteps) return false;
+    wasted_ += steps;
+    return wasted_ > 2 * nodes_.size();
   }
 
   void build_index(uint64_t ignore) {
@@ -116,9 +121,15 @@ class TagQueue {
     if (empty()) return index_.reset();
     Node*& last = index_->bucket(node.tag());
     Node* before = last;
-    while (after(*before) != &node) before = after(*before);
+    size_t steps = 0;
+    for (; after(*before) != &node; before = after(*before)) ++steps;
     next_alike(*before) = next_alike(node);
     if (last == &node) last = before == &node ? nullptr : before;
+    // Many nodes with one tag, taken out of order, make the index cost more than it saves.
+    if (is_too_wasteful(steps)) {
+      index_.reset();
+      wasted_ = 0;
+    }
   }
 
   boost::intrusive::list<Node, boost::intrusive::base_hook<Hook>> nodes_;

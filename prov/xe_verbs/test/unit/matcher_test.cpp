@@ -67,6 +67,10 @@ void run(uint32_t seed) {
       message.source = source;
       const auto expected = std::find_if(
           posted.begin(), posted.end(), [&](const Posted& wish) { return matches(wish, message); });
+      if (PostedQueue* first = matcher.find_first(*source, tagged, tag)) {
+        cr_assert(expected != posted.end() && &first->front() == expected->receive,
+                  "seed %u, step %d", seed, step);
+      }
       const auto [found, queue] = matcher.find_receive(*source, tagged, tag);
       cr_assert_eq(found, expected == posted.end() ? nullptr : expected->receive,
                    "seed %u, step %d", seed, step);
@@ -85,4 +89,16 @@ void run(uint32_t seed) {
 
 Test(matcher, agrees_with_two_lists) {
   for (uint32_t seed = 0; seed < 24; ++seed) run(seed);
+}
+
+// As a probe of any source leaves the queue of all messages, when they are then taken by source.
+Test(matcher, drops_an_index_that_makes_removal_slow) {
+  std::deque<Unexpected> messages(1000);
+  TagQueue<Unexpected, OfAll> queue;
+  for (Unexpected& message : messages) queue.push(message);
+  for (int i = 0; i < 3; ++i) cr_assert(queue.find(1, 0) == nullptr);
+  for (size_t i = 0; i < 100; ++i) queue.remove(messages[i]);
+  cr_expect(queue.is_indexed());
+  for (size_t i = 900; i < 910; ++i) queue.remove(messages[i]);
+  cr_expect(!queue.is_indexed() && queue.find(0, 0) == &messages[100]);
 }
