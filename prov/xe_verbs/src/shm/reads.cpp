@@ -66,7 +66,7 @@ Status Channel::check_source() const {
 ReadStart Channel::read_host(uint64_t from, const gpu::Span& into, link::Completion& completion) {
   const pid_t owner = in_.line->peer_process();
   Status status;
-  if (peer_.process == self_.process) {
+  if (owner == static_cast<pid_t>(self_.process)) {
     std::memmove(into.address, reinterpret_cast<void*>(from), into.size);
   } else if (into.size < SharedRead::kWorthSharing) {
     status = read_process(owner, into.address, from, into.size);

@@ -276,6 +276,16 @@ Test(faults, an_address_without_the_token_cannot_connect) {
   cr_expect_eq(owner.traffic().received, 0);
 }
 
+Test(faults, the_process_in_an_address_is_only_a_label) {
+  Child peer(echo);
+  Node node;
+  const Name own = node.name();
+  peer.line.send(own);
+  Name name = peer.line.receive<Name>();
+  std::copy_n(own.begin() + 4, 4, name.begin() + 4);
+  expect_echo(node, node.insert(name), kMi);
+}
+
 Test(faults, another_user_cannot_attach) {
   if (::geteuid() != 0) cr_skip_test("only root can play another user");
   if (over_verbs()) cr_skip_test("a NIC does not tell users apart");
