@@ -19,7 +19,7 @@ bool is_one_of(std::string_view word, std::initializer_list<std::string_view> wo
   return std::find(words.begin(), words.end(), word) != words.end();
 }
 
-// A number that may have a fraction, then a unit. The product must be whole.
+// A number, then a unit. Any unit but the smallest takes a fraction.
 std::optional<uint64_t> parse_scaled(std::string_view text, std::initializer_list<Unit> units) {
   const std::string word = normalized(text);
   const char* end = word.data() + word.size();

@@ -82,7 +82,7 @@ class Engine final : private AddressTable::Observer {
   Result<link::Link*> link_to(const wire::Address& address) const;
   void on_address_changed(fi_addr_t number, uint64_t endpoint) override;
 
-  // Destroyed in this order, from the last: links, tasks, receives, peers.
+  // Destroyed in this order, from the last: links, receives, tasks, peers.
   wire::Address self_;
   std::unordered_map<uint64_t, std::unique_ptr<Peer>> peers_;
   Workshop shop_;

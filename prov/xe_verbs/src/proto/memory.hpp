@@ -47,7 +47,7 @@ class Memory {
   Memory part(size_t offset, size_t size) const;
 
   // Copy the whole, using the CPU. False where that would be impossible or slow: part of it may
-  // then have been copied, and a BounceCopy must do the job.
+  // then have been copied, and a Bounce must do the job.
   bool gather(std::byte* to) const;
   bool scatter(const std::byte* from) const;
 
