@@ -92,10 +92,6 @@ class Channel {
   // Gives the peer up. Listener::lost follows, with this cause, from a later poll.
   virtual void abandon(Error why) = 0;
 
-  // How many polls are enough to deliver the packets that wait now, where a read can end ahead of
-  // packets that were sent before it began. Zero if there are none.
-  virtual uint32_t polls_behind() const { return 0; }
-
   // The most that send() takes behind the header.
   size_t payload_limit() const { return payload_limit_; }
 

@@ -82,8 +82,6 @@ class Request final : public Sink, public Operation {
   }
 
  private:
-  // Closing a region does not wait for its readers.
-  bool source_may_withdraw() const override { return true; }
   void ended(const Status& status) override { peer().conclude(*this, status); }
 
   wire::Header header_;

@@ -22,6 +22,7 @@ void Sink::begin(uint32_t source, const wire::Header& header, Bytes carriage) {
     failure_ = peer().loss();
   } else {
     unplaced_ = wanted_;
+    unconfirmed_ = header.flags & wire::kConfirmed;
     const wire::Window window =
         take<wire::Announcement>(carriage).value_or(wire::Announcement{}).window;
     if (window.size == 0) return pull(Route::any_window, {});
@@ -54,8 +55,14 @@ void Sink::pull(Route route, const std::string& reason) {
 }
 
 bool Sink::on_packet(const wire::Header& header, Bytes payload) {
-  if (header.type == Type::abort) {
+  const bool confirms = header.type == Type::finish && unconfirmed_ && source_ == 0;
+  if (header.type == Type::abort || (confirms && header.data != 0)) {
     give_up(wire::carried_error(header, payload));
+    return true;
+  }
+  if (confirms) {
+    unconfirmed_ = false;
+    end_if_done();
     return true;
   }
   if (header.type != Type::piece && header.type != Type::stream) return false;
@@ -151,21 +158,12 @@ void Sink::give_up(const Error& why) {
   end_if_done();
 }
 
-// An abort that disowns what we read may be among the packets that wait. This turn may come before
-// the next poll, hence one more.
-bool Sink::awaits_abort() {
-  if (turns_to_wait_ == 0 || failure_) return false;
-  const uint32_t polls = peer().channel()->polls_behind();
-  turns_to_wait_ = polls == 0 ? 0 : std::min(turns_to_wait_ - 1, polls + 1);
-  return turns_to_wait_ != 0;
-}
-
 void Sink::end_if_done() {
   if (is_retired() || !steps_.empty() || (!failure_ && unplaced_ != 0)) return;
-  if (awaits_abort()) return schedule();
   const Status status = failure_ ? Failure(*failure_) : Status();
   pieces_.clear();
-  peer().finish(source_, status);
+  peer().finish(std::exchange(source_, 0), status);
+  if (unconfirmed_ && status) return;
   retire();
   ended(status);
 }

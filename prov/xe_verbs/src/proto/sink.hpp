@@ -29,9 +29,6 @@ class Sink : public Task {
   // Ends with this error, as soon as nothing touches the memory.
   void give_up(const Error& why);
 
-  // Whether the source's memory may be reused as soon as it has sent an abort.
-  virtual bool source_may_withdraw() const { return false; }
-
   // Called once; the task has retired.
   virtual void ended(const Status& status) = 0;
 
@@ -77,14 +74,13 @@ class Sink : public Task {
   Status account(const Piece& piece, Landing landing, const gpu::Span& destination);
   Result<bool> advance_step(Step& step);
   bool close_if_done(Piece& piece);
-  bool awaits_abort();
   void end_if_done();
 
   Memory memory_;
-  uint32_t source_ = 0;
-  uint32_t turns_to_wait_ = 0;  // At most, for an abort, once all the bytes are in place.
+  uint32_t source_ = 0;  // Zero once it has been told of the end.
   bool begun_ = false;
   bool has_all_bytes_ = false;  // They came inline, so nothing more is needed of the peer.
+  bool unconfirmed_ = false;    // The source may yet disown what we have read.
   uint64_t wanted_ = 0;
   uint64_t unplaced_ = 0;
   // How far down the ways of landing this transfer has had to go, for the segment in hand, and why.

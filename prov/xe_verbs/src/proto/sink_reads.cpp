@@ -75,7 +75,6 @@ Result<bool> Sink::begin_read(Piece& piece, Step& step, Landing landing,
       peer().shop().reads += step.reading;
       step.size = destination.size;
       piece.begun += destination.size;
-      if (source_may_withdraw()) turns_to_wait_ = UINT32_MAX;
       return account(piece, landing, destination).map([] { return true; });
     case ReadStart::busy:
       schedule();

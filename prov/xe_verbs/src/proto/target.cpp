@@ -38,6 +38,8 @@ class ServedRead final : public Source {
     if (fits_packet()) {
       replied_ = send_inline(reply, {}, false);
     } else {
+      // Closing the region does not wait for the reader, who must learn whether it was in time.
+      reply.flags = wire::kConfirmed;
       reply.tag = id();
       replied_ = announce(reply, {});
     }
@@ -54,7 +56,7 @@ class ServedRead final : public Source {
 
  private:
   void ended(const Status& status) override {
-    if (!status && !replied_) peer().finish(header_.id, status);
+    if (replied_ ? !fits_packet() : !status) peer().finish(header_.id, status);
     if (status && access_.region) report_access(peer(), header_, FI_RMA | FI_REMOTE_READ, access_);
     access_ = {};
   }

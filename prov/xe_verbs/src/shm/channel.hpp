@@ -26,9 +26,6 @@ class Channel final : public link::Channel {
   link::ReadStart read(const wire::Window& from, uint64_t offset, const gpu::Span& into,
                        link::Completion& completion) override;
   void abandon(Error why) override;
-  uint32_t polls_behind() const override {
-    return in_.ring.has_packet() ? in_.ring.capacity() / kBatch + 1 : 0;
-  }
 
   void set_listener(link::Listener& listener) { listener_ = &listener; }
   void call_peer();
@@ -36,6 +33,7 @@ class Channel final : public link::Channel {
   void arm();
 
   bool poll() {
+    constexpr uint32_t kBatch = 32;
     bool worked = in_.ring.has_packet();
     if (worked) receive(kBatch);
     if (reading_ || claiming_ ||
@@ -55,8 +53,6 @@ class Channel final : public link::Channel {
   void report_end();
 
  private:
-  static constexpr uint32_t kBatch = 32;
-
   struct DeviceRead {
     link::Completion* completion;
     std::shared_ptr<const void> source;  // Keeps the import or the segment.

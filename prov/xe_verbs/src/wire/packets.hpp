@@ -34,6 +34,7 @@ constexpr uint8_t kHasData = 2;
 constexpr uint8_t kAnnounced = 4;
 constexpr uint8_t kStaged = 8;        // A piece of device data that is passing through the host.
 constexpr uint8_t kChecksummed = 16;  // Eight bytes follow: the checksum of header and payload.
+constexpr uint8_t kConfirmed = 32;    // The source answers the sink's finish with one of its own.
 
 // How the source may hand over pieces. A sink's refusal only ever moves it down this list.
 enum class Route : uint16_t { any_window, host_window, stream };

@@ -198,12 +198,11 @@ Test(rma, stops_touching_a_region_that_is_closed_under_it) {
 
 // The window is read as soon as the reply is, with the abort still somewhere behind it.
 Test(rma, fails_a_read_whose_region_was_closed_after_the_reply) {
-  if (over_verbs()) cr_skip_test("there the abort and the read race");
   Pair pair;
   Data target(100 * kKi);
   Data got(target.size());
   for (const bool closes : {true, false}) {
-    for (const int between : {0, 500}) {
+    for (const int between : {0, 50}) {
       auto region = pair.b.expose(target.data(), target.size());
       const uint64_t received = pair.b.traffic().received;
       read(pair.a, got.data(), got.size(), target.data(), region->key);
