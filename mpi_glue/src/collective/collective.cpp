@@ -21,7 +21,8 @@ Outcome with_team(const char* call, MPI_Comm comm, Body body) {
   if (!team) return raise(comm, call, team.error());
   if (*team == nullptr) return std::nullopt;
   Batch batch;
-  if (!body(**team, batch)) return std::nullopt;
+  const auto taken = attempt([&] { return body(**team, batch); });
+  if (batch.check(taken) && !*taken) return std::nullopt;
   batch.wait();
   return batch.error() ? raise(comm, call, *batch.error()) : MPI_SUCCESS;
 }
