@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdio>
 
 #include "core/state.hpp"
@@ -46,9 +47,10 @@ size_t size_of_file(int fd) {
   return status.st_size;
 }
 
-ino_t inode_of(int fd) {
+std::optional<ino_t> inode_of(int fd) {
   struct stat status {};
-  return fstat(fd, &status) == 0 ? status.st_ino : 0;
+  if (fstat(fd, &status) != 0 && errno != EBADF) return std::nullopt;
+  return status.st_ino;
 }
 
 UniqueFd duplicate(int fd) {

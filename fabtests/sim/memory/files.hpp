@@ -25,8 +25,8 @@ std::optional<Label> label_of(int fd);
 
 UniqueFd create_file(const std::string& label, size_t size);
 size_t size_of_file(int fd);
-// Zero if `fd` is not open.
-ino_t inode_of(int fd);
+// Zero if `fd` is not open, and nothing if the system cannot say.
+std::optional<ino_t> inode_of(int fd);
 UniqueFd duplicate(int fd);
 // Another process's descriptor. Empty if there is none or access is denied.
 UniqueFd fetch(pid_t pid, int fd);

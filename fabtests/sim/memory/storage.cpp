@@ -8,7 +8,8 @@ namespace xe::sim {
 
 bool Export::is_intact() {
   if (fd_ < 0) return false;
-  if (inode_of(fd_) == inode_) return true;
+  const auto now = inode_of(fd_);
+  if (!now || !inode_ || now == inode_) return true;
   violation("descriptor " + std::to_string(fd_) + " belongs to the driver, but was closed");
   fd_ = -1;
   return false;

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 
 #include "core/backing.hpp"
@@ -30,7 +31,7 @@ class Export {
   bool is_intact();
 
   int fd_ = -1;
-  ino_t inode_ = 0;
+  std::optional<ino_t> inode_;
   unsigned references_ = 0;
 };
 
