@@ -22,7 +22,8 @@ constexpr std::array<std::string_view, 4> kShown{"staged_bytes", "driver_calls",
 // Two, so that both halves of anything double-buffered are set up.
 constexpr uint64_t kWarmUp = 2;
 
-// A sample is taken again if the ranks' cores were moved apart or together meanwhile.
+// A sample is taken again if the ranks' cores were moved apart or together meanwhile, unless the
+// user has fixed the number of iterations.
 constexpr double kLargestDrift = 1.5;
 constexpr uint64_t kMostTries = 4;
 
@@ -113,7 +114,7 @@ Timing time_loop(const Options& options, Team& team, const Memory& memory,
     counted.add(Tally::now(memory));
     const double line = probe.nanoseconds();
     const bool moved = std::max(line, line_before) > kLargestDrift * std::min(line, line_before);
-    if (!moved || taken >= kMostTries * options.samples) {
+    if (!moved || options.iterations != 0 || taken >= kMostTries * options.samples) {
       samples.push_back({team.gather_values(seconds), (line + line_before) / 2, {}});
     }
     line_before = line;
