@@ -38,14 +38,6 @@ PciDevice device_at(const std::string& link) {
   return device;
 }
 
-bool has_active_port(const std::string& nic_directory) {
-  const std::string directory = nic_directory + "/ports/";
-  const auto ports = list_directory(directory);
-  return std::any_of(ports.begin(), ports.end(), [&](const std::string& port) {
-    return read_text(directory + port + "/state").ends_with(" ACTIVE");
-  });
-}
-
 }  // namespace
 
 PciDevice pci_device(const std::string& address, const std::string& root) {
@@ -88,20 +80,6 @@ const char* describe(const Distance& distance) {
       break;
   }
   return "at an unknown distance";
-}
-
-std::vector<std::string> nearest_nics(const PciDevice& gpu, const std::string& root) {
-  const std::string directory = root + kNics;
-  std::vector<std::string> names;
-  Distance nearest;
-  for (const std::string& name : list_directory(directory)) {
-    if (!has_active_port(directory + name)) continue;
-    const Distance here = distance(gpu, nic_device(name, root));
-    if (here < nearest) names.clear();
-    nearest = std::min(nearest, here);
-    if (here == nearest) names.push_back(name);
-  }
-  return names;
 }
 
 }  // namespace xe::topo

@@ -41,7 +41,4 @@ Distance distance(std::span<const PciDevice> gpus, const PciDevice& nic);
 // Completes "the NIC is ...".
 const char* describe(const Distance& distance);
 
-// The verbs devices with an active port that are nearest the GPU, by name.
-std::vector<std::string> nearest_nics(const PciDevice& gpu, const std::string& root = "");
-
 }  // namespace xe::topo

@@ -42,11 +42,9 @@ class Tree {
     return pci_device(address, root);
   }
 
-  PciDevice nic(const std::string& name, const std::string& route, int numa_node,
-                const char* state = "4: ACTIVE") const {
+  PciDevice nic(const std::string& name, const std::string& route, int numa_node) const {
     device(route, numa_node, "ice");
     link("/sys/class/infiniband/" + name + "/device", "/sys/devices/" + route);
-    write("/sys/class/infiniband/" + name + "/ports/1/state", state);
     return nic_device(name, root);
   }
 
@@ -125,14 +123,11 @@ Test(pci, nics_rank_by_what_they_share_with_the_gpu) {
       tree.nic("node", "pci0000:20/0000:20:01.0/0000:21:00.0", 0),
       tree.nic("bridge", "pci0000:10/0000:10:02.0/0000:1f:00.0", 0),
       tree.nic("upper", top + "0000:12:01.0/0000:18:00.0", 0),
-      tree.nic("down", low + "0000:14:01.0/0000:16:00.0", 0, "1: DOWN"),
+      tree.nic("lower", low + "0000:14:01.0/0000:16:00.0", 0),
   };
   for (size_t i = 1; i < farthest_first.size(); ++i) {
     cr_assert(distance(gpu, farthest_first[i]) < distance(gpu, farthest_first[i - 1]), "%zu", i);
   }
-  tree.nic("twin", top + "0000:12:01.0/0000:18:00.1", 0);
-  cr_assert((nearest_nics(gpu, tree.root) == std::vector<std::string>{"twin", "upper"}));
-  cr_assert_eq(nearest_nics({}, tree.root).size(), 5);
 }
 
 Test(ports, rails_are_the_best_port_and_its_equals) {
