@@ -2,6 +2,7 @@
 
 #include <netdb.h>
 #include <netinet/in.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include "base/values.hpp"
@@ -118,13 +119,20 @@ Result<std::unique_ptr<ServiceListener>> ServiceListener::open(const wire::Addre
     return fail_call("getsockname");
   listener->service_ = service;
   listener->service_.service_port = ntohs(bound.sin6_port);
-  auto watch = Watch::readable(fd, [fd, self] {
-    const UniqueFd caller(::accept4(fd, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-    if (caller) ::send(caller.get(), &self, sizeof self, MSG_NOSIGNAL);
-  });
+  listener->spare_ = UniqueFd(::eventfd(0, EFD_CLOEXEC));
+  if (!listener->spare_) return fail_call("eventfd");
+  auto watch = Watch::readable(fd, [at = listener.get(), self] { at->answer(self); });
   if (!watch) return fail(watch);
   listener->watch_ = std::move(*watch);
   return listener;
+}
+
+void ServiceListener::answer(const wire::Address& self) {
+  spare_ = UniqueFd();
+  if (const UniqueFd caller{::accept4(socket_.get(), {}, {}, SOCK_CLOEXEC | SOCK_NONBLOCK)}) {
+    ::send(caller.get(), &self, sizeof self, MSG_NOSIGNAL);
+  }
+  spare_ = UniqueFd(::eventfd(0, EFD_CLOEXEC));
 }
 
 }  // namespace xe::proto

@@ -34,8 +34,11 @@ class ServiceListener {
   const wire::Address& service() const { return service_; }
 
  private:
+  void answer(const wire::Address& self);
+
   wire::Address service_;
   UniqueFd socket_;
+  UniqueFd spare_;  // Makes room for a caller, who would else keep the service thread spinning.
   Watch watch_;
 };
 

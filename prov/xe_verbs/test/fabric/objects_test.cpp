@@ -120,14 +120,33 @@ Test(objects, reuses_removed_addresses_and_reports_sources) {
   cr_expect_eq(fi_close(&receiver.av->fid), -FI_EBUSY);
 }
 
-Test(objects, finds_an_endpoint_by_node_and_service) {
-  const auto socket_names = [](fi_info& hints) {
-    hints.addr_format = FI_SOCKADDR_IN;
-    hints.caps &= ~FI_SOURCE;
-  };
-  Node server({.hints = socket_names, .service = "0"});
+void use_socket_names(fi_info& hints) {
+  hints.addr_format = FI_SOCKADDR_IN;
+  hints.caps &= ~FI_SOURCE;
+}
+
+sockaddr_in socket_of(Node& server) {
   sockaddr_in bound{};
   std::memcpy(&bound, server.name().data(), sizeof bound);
+  return bound;
+}
+
+Test(objects, a_service_answers_with_no_descriptor_left) {
+  Node server({.hints = use_socket_names, .service = "0"});
+  const sockaddr_in bound = socket_of(server);
+  const xe::UniqueFd caller(::socket(AF_INET, SOCK_STREAM, 0));
+  limit_descriptors(open_descriptors() + 8);
+  std::vector<xe::UniqueFd> all;
+  while (all.emplace_back(::dup(caller.get()))) continue;
+  MUST(::connect(caller.get(), reinterpret_cast<const sockaddr*>(&bound), sizeof bound));
+  char magic = 0;
+  cr_assert(eventually([&] { return ::recv(caller.get(), &magic, 1, MSG_DONTWAIT) == 1; }));
+  cr_expect_eq(magic, 'X');
+}
+
+Test(objects, finds_an_endpoint_by_node_and_service) {
+  Node server({.hints = use_socket_names, .service = "0"});
+  const sockaddr_in bound = socket_of(server);
   cr_assert_eq(ntohl(bound.sin_addr.s_addr), INADDR_LOOPBACK);
 
   Node client;
