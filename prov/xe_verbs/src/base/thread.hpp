@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <memory>
+#include <system_error>
 #include <thread>
 #include <utility>
 
@@ -18,9 +19,13 @@ std::thread start_thread(const char* name, Body&& body) {
   pthread_sigmask(SIG_SETMASK, &all, &before);
   const auto restore = [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); };
   const std::unique_ptr<sigset_t, decltype(restore)> restorer(&before, restore);
-  std::thread thread(std::forward<Body>(body));
-  pthread_setname_np(thread.native_handle(), name);
-  return thread;
+  try {
+    std::thread thread(std::forward<Body>(body));
+    pthread_setname_np(thread.native_handle(), name);
+    return thread;
+  } catch (const std::system_error& error) {
+    throw std::system_error(error.code(), "a thread could not be started (see ulimit -u)");
+  }
 }
 
 }  // namespace xe
