@@ -73,8 +73,7 @@ class Channel final : public link::Channel, private LaneOwner {
 
   void completed(Lane& lane, const Load& load, ibv_wc_status status) override;
   void receive_other(const ibv_wc& completion);
-  bool send_larger(const wire::Header& header, Bytes body, Bytes payload);
-  bool post_inline(size_t size);
+  bool send_any(const wire::Header& header, Bytes body, Bytes payload);
   bool send_buffered(const wire::Header& header, Bytes body, Bytes payload);
   SendBuffer* take_buffer();
   void give_back(SendBuffer* buffer);

@@ -18,23 +18,28 @@ namespace {
 }  // namespace
 
 bool Channel::send(const wire::Header& header, Bytes body, Bytes payload) {
-  if (!body.empty() || payload.size() > kFewBytes) return send_larger(header, body, payload);
   const size_t size = sizeof header + payload.size();
-  if (size > inline_limit_) return send_buffered(header, {}, payload);
-  std::memcpy(commons_.inline_packet.data(), &header, sizeof header);
-  copy_few_bytes(commons_.inline_packet.data() + sizeof header, payload.data(), payload.size());
-  return post_inline(size);
+  if (!body.empty() || payload.size() > kFewBytes || size > inline_limit_ || !first_.is_quiet())
+      [[unlikely]] {
+    return send_any(header, body, payload);
+  }
+  Commons& commons = commons_;  // The copies would have it loaded again.
+  commons.inline_part.length = size;
+  std::memcpy(commons.inline_packet.data(), &header, sizeof header);
+  copy_few_bytes(commons.inline_packet.data() + sizeof header, payload.data(), payload.size());
+  last_packet_ = first_.posted() + 1;
+  const int result = first_.send_quietly(commons.inline_request);
+  if (result != 0) [[unlikely]] {
+    return post_failed(result);
+  }
+  return true;
 }
 
-[[gnu::noinline]] bool Channel::send_larger(const wire::Header& header, Bytes body, Bytes payload) {
+[[gnu::noinline]] bool Channel::send_any(const wire::Header& header, Bytes body, Bytes payload) {
   const size_t size = sizeof header + body.size() + payload.size();
   if (size > inline_limit_) return send_buffered(header, body, payload);
-  pack(commons_.inline_packet.data(), header, body, payload);
-  return post_inline(size);
-}
-
-[[gnu::always_inline]] inline bool Channel::post_inline(size_t size) {
   if (!first_.has_room()) return false;
+  pack(commons_.inline_packet.data(), header, body, payload);
   commons_.inline_part.length = size;
   last_packet_ = first_.posted() + 1;
   const int result = first_.send_inline(commons_.inline_request);

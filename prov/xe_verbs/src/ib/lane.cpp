@@ -49,6 +49,7 @@ Status Lane::open(Rail& rail, size_t rail_index, const LaneShape& shape, LaneOwn
   fitted.sends = std::min<uint32_t>(shape.sends, rail.nic().limits().max_qp_wr);
   capacity_ = fitted.sends - 1;
   signal_mask_ = std::bit_ceil(std::max(capacity_ / 4, 1U)) - 1;
+  plan_quiet();
   unsignalled_.lane = this;
   works_.assign(std::bit_ceil(fitted.sends), unsignalled_);
 
@@ -138,6 +139,7 @@ int Lane::read(ibv_sge into, uint64_t from, uint32_t key, const Piece& piece) {
 
 int Lane::post(ibv_send_wr& request, unsigned flags, const Load& load) {
   signalled_ = ++posted_;
+  plan_quiet();
   Work& work = works_[posted_ & (works_.size() - 1)];
   work.number = posted_;
   request.wr_id = reinterpret_cast<uintptr_t>(&work);
@@ -148,9 +150,16 @@ int Lane::post(ibv_send_wr& request, unsigned flags, const Load& load) {
   return result;
 }
 
+void Lane::plan_quiet() {
+  const uint32_t room = has_room() ? capacity_ - outstanding() : 0;
+  last_quiet_ = posted_ + std::min(room, ~posted_ & signal_mask_);
+}
+
 void Lane::retire(const ibv_wc& completion) {
   const Work& work = Work::of(completion);
-  if (&work != &work.lane->unsignalled_) work.lane->finished_ = work.number;
+  if (&work == &work.lane->unsignalled_) return;
+  work.lane->finished_ = work.number;
+  work.lane->plan_quiet();
 }
 
 void Lane::complete(const ibv_wc& completion) {

@@ -85,17 +85,19 @@ class Lane {
   bool has_room_to_read() const { return has_room() && reads_ < (capacity_ + 1) / 2; }
   uint32_t reads() const { return reads_; }
 
-  // Posts `request`, an inline send, asking for a completion only now and then. Returns what
-  // ibv_post_send does.
-  int send_inline(ibv_send_wr& request) {
-    if (((posted_ + 1) & signal_mask_) == 0) [[unlikely]] {
-      return post(request, IBV_SEND_INLINE, {});
-    }
+  // Whether the next request has room and needs no completion, which only some ask for.
+  bool is_quiet() const { return posted_ != last_quiet_; }
+
+  // These post an inline send, and return what ibv_post_send does. The first only while quiet.
+  int send_quietly(ibv_send_wr& request) {
     request.wr_id = reinterpret_cast<uintptr_t>(&unsignalled_);
     request.send_flags = IBV_SEND_INLINE;
     ++posted_;
     ibv_send_wr* refused;
     return ibv_post_send(pair(), &request, &refused);
+  }
+  int send_inline(ibv_send_wr& request) {
+    return is_quiet() ? send_quietly(request) : post(request, IBV_SEND_INLINE, {});
   }
 
   // These two always make a completion. After a failure the lane holds nothing of the load, and is
@@ -110,6 +112,7 @@ class Lane {
 
  private:
   int post(ibv_send_wr& request, unsigned flags, const Load& load);
+  void plan_quiet();
   Status modify(ibv_qp_attr attributes, int mask);
 
   CompletionRoom room_;
@@ -117,6 +120,7 @@ class Lane {
   uint32_t posted_ = 0;
   uint32_t finished_ = 0;
   uint32_t signalled_ = 0;
+  uint32_t last_quiet_ = 0;
   uint32_t reads_ = 0;  // Outstanding, of transfers.
   uint32_t capacity_ = 0;
   uint32_t signal_mask_ = 0;

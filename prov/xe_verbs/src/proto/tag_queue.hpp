@@ -26,7 +26,10 @@ class TagQueue {
   // By the count, which takes fewer instructions than by the links.
   bool empty() const { return nodes_.size() == 0; }
   bool is_indexed() const { return index_ != nullptr; }
-  Node& front() { return *nodes_.begin(); }
+  Node& front() {
+    if (nodes_.begin().pointed_node() == nullptr) __builtin_unreachable();  // Spares an assertion.
+    return *nodes_.begin();
+  }
   auto begin() { return nodes_.begin(); }
   auto end() { return nodes_.end(); }
 
