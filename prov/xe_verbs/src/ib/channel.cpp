@@ -90,6 +90,7 @@ void Channel::open() {
   if (state_ != State::connecting) return;
   state_ = State::open;
   inline_limit_ = first_.inline_size();
+  few_limit_ = std::min(inline_limit_, sizeof(wire::Header) + kFewBytes);
 }
 
 void Channel::receive_other(const ibv_wc& completion) {
@@ -165,7 +166,7 @@ void Channel::end(Error why, Refusal notice) {
   if (state_ > State::open) return;
   commons_.ending.push_back(this);
   state_ = State::ending;
-  inline_limit_ = 0;
+  inline_limit_ = few_limit_ = 0;
   why_ = std::move(why);
   notice_ = notice;
   commons_.call_attention();

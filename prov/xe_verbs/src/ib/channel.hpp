@@ -90,6 +90,7 @@ class Channel final : public link::Channel, private LaneOwner {
   Commons& commons_;
   link::Listener* listener_ = nullptr;
   size_t inline_limit_ = 0;      // Zero unless open.
+  size_t few_limit_ = 0;         // Of those packets, the largest that copy_few_bytes can fill.
   ReceiveBuffers own_receives_;  // Outlives the lane that receives into it.
   Lane first_;
   uint32_t last_packet_ = 0;  // Its number on the first lane.

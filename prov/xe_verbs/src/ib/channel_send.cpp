@@ -19,8 +19,7 @@ namespace {
 
 bool Channel::send(const wire::Header& header, Bytes body, Bytes payload) {
   const size_t size = sizeof header + payload.size();
-  if (!body.empty() || payload.size() > kFewBytes || size > inline_limit_ || !first_.is_quiet())
-      [[unlikely]] {
+  if (!body.empty() || size > few_limit_ || !first_.is_quiet()) [[unlikely]] {
     return send_any(header, body, payload);
   }
   Commons& commons = commons_;  // The copies would have it loaded again.
