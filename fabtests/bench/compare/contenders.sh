@@ -65,14 +65,13 @@ describe_contender() {
       mpi=$impi/bin/mpiexec.hydra
       settings=("I_MPI_ROOT=$impi" "LD_LIBRARY_PATH=$impi/lib" "FI_PROVIDER_PATH=$impi/lib"
         FI_PROVIDER=shm I_MPI_FABRICS=shm I_MPI_OFFLOAD=1)
-      # The simulator cannot load Intel MPI's reduction kernels, so it must reduce on the host.
-      [[ $sim == none ]] || settings+=(I_MPI_OFFLOAD_COPY_COLL_MAX_SIZE=1073741824)
       ;;
     bare-copy | staged-copy) options=("--api=$1" --memory=exportable) ;;
   esac
   case $1 in
     ucx*) options=("--plugin=$ucx_plugin") ;;
     intel-mpi-no-ipc) settings+=(I_MPI_OFFLOAD_IPC=0) ;;
+    intel-mpi-copying) settings+=(I_MPI_OFFLOAD_COPY_COLL_MAX_SIZE=1073741824) ;;
     host-copy) options=(--baseline) ;;
   esac
   case $1 in

@@ -48,7 +48,7 @@ row_device_pingpong() {
 }
 
 row_device_allreduce() {
-  timed_on_gpu 'glue intel-mpi intel-mpi-no-ipc' 20ms allreduce \
+  timed_on_gpu 'glue intel-mpi intel-mpi-no-ipc intel-mpi-copying' 20ms allreduce \
     --counts="$(scaled 2,16,128,1K,8K,64K,512K,4M,16M 2,64K)"
 }
 
