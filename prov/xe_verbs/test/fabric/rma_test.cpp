@@ -201,6 +201,7 @@ Test(rma, fails_a_read_whose_region_was_closed_after_the_reply) {
   Pair pair;
   Data target(100 * kKi);
   Data got(target.size());
+  pair.transfer(got.data(), target.data(), 1);  // Connects, so that a read leaves unpolled.
   for (const bool closes : {true, false}) {
     for (const int between : {0, 50}) {
       auto region = pair.b.expose(target.data(), target.size());
