@@ -2,6 +2,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -207,7 +208,8 @@ Test(confinement, an_ordinary_user_sends_more_than_the_limits_hold) {
     Buffer large(&gpu, Buffer::host, 9 * kMi);
     Buffer landed(&gpu, Buffer::host, large.size());
     swap(node, large, landed, pattern(large.size(), 1));
-    REQUIRE(node.counted("cma_bytes") == 0 && node.counted("rdma_bytes") == 0);
+    // The NIC may read the message's tail, once that fits in half of the locked memory.
+    REQUIRE(node.counted("cma_bytes") == 0 && node.counted("rdma_bytes") <= 4 * kMi);
     Buffer got(&gpu, Buffer::device, 9000);
     for (uint32_t i = 0; i < (std::getenv("XE_GUEST_NODES") != nullptr ? 20 : 1200); ++i) {
       Buffer sent(&gpu, Buffer::device, got.size());
@@ -224,8 +226,7 @@ Test(confinement, an_ordinary_user_with_too_many_endpoints_is_told_the_limit_to_
   Child user([](Line& /*line*/) {
     become_ordinary_user();
     set_variables("FI_XE_VERBS_CONNECT_TIMEOUT=1s");
-    FILE* said = std::tmpfile();
-    REQUIRE(said != nullptr && ::dup2(::fileno(said), STDERR_FILENO) >= 0);
+    REQUIRE(::dup2(::memfd_create("said", 0), STDERR_FILENO) >= 0);
     Pair first;
     char byte = 1;
     first.transfer(&byte, "", 1);
