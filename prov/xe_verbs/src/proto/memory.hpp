@@ -18,6 +18,7 @@ constexpr size_t kLargestMessage = size_t{1} << 47;
 // False where the CPU cannot read the span, or would be slow.
 bool read_by_cpu(std::byte* to, const gpu::Span& from);
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a move cannot overflow the segments.
 class Memory {
  public:
   Memory() {}  // NOLINT(modernize-use-equals-default): that would zero the unused segments.

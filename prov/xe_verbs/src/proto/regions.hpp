@@ -24,7 +24,7 @@ struct Region {
 };
 
 // A peer's checked access. While `region` is held, closing it waits.
-struct Access {
+struct Access {  // NOLINT(bugprone-exception-escape): as for Memory.
   std::shared_ptr<const Region> region;
   Memory memory;
 };

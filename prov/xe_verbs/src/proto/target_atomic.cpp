@@ -35,7 +35,7 @@ class ServedAtomic final : public Task {
     line_.push_back(this);
   }
 
-  ~ServedAtomic() override { leave_line(); }
+  ~ServedAtomic() override { leave_line(); }  // NOLINT(bugprone-exception-escape): as for Memory.
 
   void advance() override {
     if (line_.front() != this) return;
