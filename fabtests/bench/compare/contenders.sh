@@ -43,6 +43,7 @@ describe_contender() {
   # The preload takes the place of any older UCX that xe-bench's MPI brings along.
   local ucx=${peer_prefix[ucx]:-}/lib impi=${peer_prefix[impi]:-}
   local with_ucx=("LD_PRELOAD=$ucx/libucp.so.0:$ucx/libucs.so.0" UCX_MEMTYPE_CACHE=n "UCX_TLS=sm,self")
+  local on_host=I_MPI_OFFLOAD_COPY_COLL_MAX_SIZE=1073741824
   case $1 in
     xe_verbs | glue) ;;
     xe_verbs-host) options=(--memory=host) ;;
@@ -70,8 +71,8 @@ describe_contender() {
   esac
   case $1 in
     ucx*) options=("--plugin=$ucx_plugin") ;;
-    intel-mpi-no-ipc) settings+=(I_MPI_OFFLOAD_IPC=0) ;;
-    intel-mpi-copying) settings+=(I_MPI_OFFLOAD_COPY_COLL_MAX_SIZE=1073741824) ;;
+    intel-mpi-copying) settings+=("$on_host") ;;
+    intel-mpi-no-ipc) settings+=(I_MPI_OFFLOAD_IPC=0 "$on_host") ;; # Its kernels need IPC.
     host-copy) options=(--baseline) ;;
   esac
   case $1 in
