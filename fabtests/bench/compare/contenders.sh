@@ -32,7 +32,7 @@ provide_contender() {
     mpich-* | host-copy) have_mpich ;;
     glue*) type -P mpiexec >/dev/null ;;
     intel-mpi*) provide_external impi impi ;;
-    shm-ze) provide_external ze libfabric-2.1 ;;
+    shm-ze | rxm) provide_external ze libfabric-2.1 ;;
   esac
 }
 
@@ -56,8 +56,11 @@ describe_contender() {
     shm) settings=(FI_PROVIDER=shm) ;;
     shm-sar) settings=(FI_PROVIDER=shm FI_SHM_DISABLE_CMA=1) ;;
     shm-ze) settings=(FI_PROVIDER=shm "LD_LIBRARY_PATH=${peer_prefix[ze]}/lib") ;;
-    # With its default universe, rxm asks for a larger completion queue than Soft-RoCE has.
-    rxm) settings=("FI_PROVIDER=verbs;ofi_rxm" FI_UNIVERSE_SIZE=16) ;;
+    # With its default universe, rxm asks for a larger completion queue than Soft-RoCE has. That of
+    # conda-forge's libfabric 2.6 crashes there.
+    rxm)
+      settings=("FI_PROVIDER=verbs;ofi_rxm" FI_UNIVERSE_SIZE=16 "LD_LIBRARY_PATH=${peer_prefix[ze]}/lib")
+      ;;
 
     mpich-ucx) settings=("${with_ucx[@]}" MPIR_CVAR_CH4_NETMOD=ucx MPIR_CVAR_NOLOCAL=1) ;;
     mpich-shm) settings=(FI_PROVIDER=shm MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1) ;;
