@@ -63,7 +63,10 @@ Test(overload, many_senders_onto_one_slow_receiver_buffer_a_bounded_payload) {
     for (size_t i = 0; i < kEach; ++i) node.success();
   }
 
-  // The credit has come back.
+  // The credit has come back, once a message that was sent after it has.
+  nodes[0].receive(got.data(), 1);
+  receiver.send(data.data(), 1, 0);
+  nodes[0].success();
   const uint64_t eager = receiver.counted("eager_bytes");
   nodes[0].send(data.data(), kSize, 0);
   nodes[0].success();
