@@ -3,12 +3,13 @@
 #
 #   check NAME COMMAND...   runs a command, or a shell function under errexit and pipefail
 #   skip NAME REASON
-#   at_least quick|normal|full
+#   from_level normal|full  the checks that follow are skipped in a shorter run
 #   finish                  prints the totals and exits
 #   external NAME           the path of a cached download (external.sh)
 #
-# A check may take $XE_TIMEOUT seconds (`XE_TIMEOUT=300 check ...`). One that exits 77 is skipped,
-# with its last line as the reason. $XE_SCRATCH is a folder that is removed at exit.
+# A check may take $XE_TIMEOUT seconds (`XE_TIMEOUT=300 check ...`), and `XE_NEEDS=full check ...`
+# gives it a level of its own. One that exits 77 is skipped, with its last line as the reason.
+# A command that fails outside any check fails the suite. $XE_SCRATCH is removed at exit.
 # XE_ONLY=REGEX selects checks by name; XE_VERBOSE=1 shows the output of those that pass too.
 
 XE_SOURCE=${XE_SOURCE:-$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)}
@@ -27,7 +28,7 @@ export FI_PROVIDER_PATH=$XE_PREFIX/lib/libfabric
 XE_SCRATCH=$(mktemp -d)
 export XE_SCRATCH
 suite_passed=0 suite_failed=0 suite_skipped=0
-suite_job='' suite_watchdog=''
+suite_job='' suite_watchdog='' suite_level=quick
 
 # Ends whatever the current check left running. Launchers need TERM to take their ranks along.
 suite_stop() {
@@ -38,9 +39,29 @@ suite_stop() {
 }
 trap 'suite_stop; rm -rf "$XE_SCRATCH"' EXIT
 
+suite_command_failed() {
+  suite_failed=$((suite_failed + 1))
+  printf 'FAIL %s: a command outside any check (line %d, status: %d)\n' "$0" "$2" "$1"
+}
+trap 'suite_command_failed $? $LINENO' ERR
+
+# usage: at_least LEVEL
+# Whether this run is that long. It may choose a size, but must not hide a check from the totals.
 at_least() {
   local -A rank=([quick]=0 [normal]=1 [full]=2)
   ((${rank[$XE_LEVEL]:?is not quick, normal or full} >= ${rank[$1]:?is not quick, normal or full}))
+}
+
+from_level() { suite_level=$1; }
+
+# Prints why this run leaves out the next check, or nothing if it does not.
+suite_reason_to_skip() {
+  local level=${XE_NEEDS:-$suite_level}
+  if ! at_least "$level"; then
+    if [[ $level == full ]]; then echo "needs --full"; else echo "--quick leaves it out"; fi
+  elif [[ $0 =~ \.(guest|pair)\.suite$ && -z ${XE_GUEST_NODES:-} ]]; then
+    echo "needs the guest, which --quick does not boot"
+  fi
 }
 
 skip() {
@@ -53,13 +74,19 @@ skip() {
 check() {
   [[ $1 =~ ${XE_ONLY:-} ]] || return 0
   local suite_name=$1 suite_limit=${XE_TIMEOUT:-120} suite_start=$SECONDS suite_status=0
-  local suite_log=$XE_SCRATCH/.log suite_late=$XE_SCRATCH/.late
+  local suite_log=$XE_SCRATCH/.log suite_late=$XE_SCRATCH/.late suite_reason
   shift
+  suite_reason=$(suite_reason_to_skip) || exit 2
+  if [[ $suite_reason ]]; then
+    skip "$suite_name" "$suite_reason"
+    return
+  fi
 
   # Job control gives the check and its watchdog a process group each.
   set -m
   (
     set +m -e -o pipefail
+    unset XE_NEEDS
     "$@"
   ) >"$suite_log" 2>&1 </dev/null &
   suite_job=$!
@@ -104,7 +131,8 @@ finish() {
 }
 
 # usage: need VARIABLE NAME
-# Inside a check: sets VARIABLE to the prefix of a conda-forge environment, or skips.
+# Inside a check: sets VARIABLE to the prefix of a conda-forge environment. The check is skipped
+# if no program can fetch one, and fails if the download does.
 need() {
   if ! conda_program >/dev/null; then
     echo "$2 needs micromamba, mamba or conda"
