@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <cstdio>
+#include <map>
 #include <memory>
 #include <stdexcept>
 #include <vector>
@@ -147,6 +148,70 @@ class Gpu {
   ze_device_handle_t device_;
   ze_context_handle_t context_ = nullptr;
   ze_command_list_handle_t list_ = nullptr;
+};
+
+// Device memory with no address. It must outlive its mappings, and can have only one at a time.
+// Sizes and offsets are multiples of 64 KiB, or of 2 MiB from that size on.
+class PhysicalMemory {
+ public:
+  PhysicalMemory(const Gpu& gpu, size_t size) : handle_(nullptr, Destroy{gpu.context()}) {
+    auto descriptor = described<ze_physical_mem_desc_t>(ZE_STRUCTURE_TYPE_PHYSICAL_MEM_DESC);
+    descriptor.size = size;
+    ze_physical_mem_handle_t handle = nullptr;
+    ZE_APP_CALL(zePhysicalMemCreate, gpu.context(), gpu.device(), &descriptor, &handle);
+    handle_.reset(handle);
+  }
+
+  ze_physical_mem_handle_t handle() const { return handle_.get(); }
+
+ private:
+  struct Destroy {
+    ze_context_handle_t context;
+    void operator()(ze_physical_mem_handle_t handle) const {
+      zePhysicalMemDestroy(context, handle);
+    }
+  };
+
+  std::unique_ptr<_ze_physical_mem_handle_t, Destroy> handle_;
+};
+
+// Reserved addresses. Declare it after its physical memory, so that it is unmapped first.
+// `at` is an offset in the range.
+class VirtualRange {
+ public:
+  VirtualRange(const Gpu& gpu, size_t size) : context_(gpu.context()), size_(size) {
+    void* first = nullptr;
+    ZE_APP_CALL(zeVirtualMemReserve, context_, nullptr, size, &first);
+    data_ = static_cast<uint8_t*>(first);
+  }
+  VirtualRange(const VirtualRange&) = delete;
+  VirtualRange& operator=(const VirtualRange&) = delete;
+  ~VirtualRange() {
+    for (const auto& [at, size] : mapped_) zeVirtualMemUnmap(context_, data_ + at, size);
+    zeVirtualMemFree(context_, data_, size_);
+  }
+
+  uint8_t* data() const { return data_; }
+
+  void map(size_t at, size_t size, const PhysicalMemory& physical, size_t physical_offset = 0) {
+    ZE_APP_CALL(zeVirtualMemMap, context_, data_ + at, size, physical.handle(), physical_offset,
+                ZE_MEMORY_ACCESS_ATTRIBUTE_READWRITE);
+    mapped_[at] = size;
+  }
+
+  // Unmaps each mapping that starts in the range by itself, as older drivers need.
+  void unmap(size_t at, size_t size) {
+    for (auto next = mapped_.lower_bound(at); next != mapped_.end() && next->first - at < size;) {
+      ZE_APP_CALL(zeVirtualMemUnmap, context_, data_ + next->first, next->second);
+      next = mapped_.erase(next);
+    }
+  }
+
+ private:
+  ze_context_handle_t context_;
+  size_t size_;
+  uint8_t* data_ = nullptr;
+  std::map<size_t, size_t> mapped_;  // Sizes, by offset.
 };
 
 // `next` is an extension for the driver to fill too.

@@ -144,7 +144,10 @@ void get_p2p(ze_device_handle_t device, ze_device_handle_t peer, ze_device_p2p_p
   answer(out).flags = can ? ZE_DEVICE_P2P_PROPERTY_FLAG_ACCESS : 0;
 }
 
-void get_status(ze_device_handle_t) { require(!is_device_lost(), ZE_RESULT_ERROR_DEVICE_LOST); }
+void get_status(ze_device_handle_t handle) {
+  require(!find<Device>(handle)->driver->status_shows_loss() || !is_device_lost(),
+          ZE_RESULT_ERROR_DEVICE_LOST);
+}
 
 // Core and Sysman have structures of the same shape.
 template <class Properties>

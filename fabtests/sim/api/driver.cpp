@@ -5,7 +5,8 @@
 #include <cstring>
 
 #include "api/entry.hpp"
-#include "run/engine.hpp"
+#include "memory/compression.hpp"
+#include "memory/heap.hpp"
 
 namespace xe::sim {
 namespace {
@@ -87,13 +88,15 @@ void create_context_for(ze_driver_handle_t driver, const ze_context_desc_t* desc
   create_context(driver, descriptor, handle);
 }
 
-void get_context_status(ze_context_handle_t handle) {
-  find<Context>(handle);
-  require(!is_device_lost(), ZE_RESULT_ERROR_DEVICE_LOST);
-}
+// It does not show a lost device.
+void get_context_status(ze_context_handle_t handle) { find<Context>(handle); }
 
+template <bool Resident>
 void change_residency(ze_context_handle_t handle, ze_device_handle_t, void* pointer, size_t) {
-  require(storage_at(find<Context>(handle)->driver, address_of(pointer)) != nullptr);
+  const auto storage = storage_at(find<Context>(handle)->driver, address_of(pointer));
+  require(storage != nullptr);
+  if (Resident) make_resident(*storage);
+  storage->evicted = !Resident;
 }
 
 }  // namespace
@@ -119,8 +122,8 @@ TABLE(zeGetContextProcAddrTable, ze_context_dditable_t) {
   table.pfnCreateEx = ENTRY(zeContextCreateEx, create_context_for);
   table.pfnDestroy = ENTRY(zeContextDestroy, destroy<Context>);
   table.pfnGetStatus = ENTRY(zeContextGetStatus, get_context_status);
-  table.pfnMakeMemoryResident = ENTRY(zeContextMakeMemoryResident, change_residency);
-  table.pfnEvictMemory = ENTRY(zeContextEvictMemory, change_residency);
+  table.pfnMakeMemoryResident = ENTRY(zeContextMakeMemoryResident, change_residency<true>);
+  table.pfnEvictMemory = ENTRY(zeContextEvictMemory, change_residency<false>);
 }
 
 }  // namespace xe::sim

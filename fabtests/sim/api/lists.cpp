@@ -98,9 +98,12 @@ ze_result_t synchronize_list(ze_command_list_handle_t handle, uint64_t timeout) 
   return list->immediate->wait(timeout);
 }
 
+// Intel's driver takes the kernel's refusal of a banned queue for a lack of memory.
+void refuse_if_lost() { require(!is_device_lost(), ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY); }
+
 void append(List& list, Command command, ze_event_handle_t signal, uint32_t wait_count,
             ze_event_handle_t* waits) {
-  require(!is_device_lost(), ZE_RESULT_ERROR_DEVICE_LOST);
+  refuse_if_lost();
   require(wait_count == 0 || waits, ZE_RESULT_ERROR_INVALID_SIZE);
   if (signal) command.signal = find<Event>(signal)->signal;
   for (uint32_t i = 0; i < wait_count; ++i) command.waits.push_back(find<Event>(waits[i])->signal);
@@ -191,7 +194,7 @@ void destroy_queue(ze_command_queue_handle_t handle) {
 void execute(ze_command_queue_handle_t handle, uint32_t count, ze_command_list_handle_t* lists,
              ze_fence_handle_t fence) {
   const auto queue = find<Queue>(handle);
-  require(!is_device_lost(), ZE_RESULT_ERROR_DEVICE_LOST);
+  refuse_if_lost();
   Command last;
   if (fence) last.signal = find<Fence>(fence)->signal;
   for (uint32_t i = 0; i < count; ++i) {

@@ -23,9 +23,9 @@ struct FreeCallback {
   void* data;
 };
 
-// Extension functions bypass the loader, whose handles may not be the driver's, and so ignore them.
-std::shared_ptr<Storage> known(const Driver* driver, const void* pointer) {
-  auto storage = storage_at(driver, address_of(pointer));
+// Extension functions bypass the loader, so a handle that it has wrapped is rejected here.
+std::shared_ptr<Storage> known(ze_context_handle_t context, const void* pointer) {
+  auto storage = storage_at(find<Context>(context)->driver, address_of(pointer));
   require(storage != nullptr);
   return storage;
 }
@@ -33,7 +33,6 @@ std::shared_ptr<Storage> known(const Driver* driver, const void* pointer) {
 void allocate_as(ze_memory_type_t type, ze_context_handle_t context, ze_device_handle_t device,
                  const void* chain, size_t size, size_t alignment, void** pointer) {
   require(pointer, ZE_RESULT_ERROR_INVALID_NULL_POINTER);
-  require(!is_device_lost(), ZE_RESULT_ERROR_DEVICE_LOST);
   Request request{type, find<Context>(context)->driver, nullptr, size, alignment};
   if (device || type == ZE_MEMORY_TYPE_DEVICE) {
     request.device = find<Device>(device).get();
@@ -73,13 +72,15 @@ void allocate_shared(ze_context_handle_t context, const ze_device_mem_alloc_desc
 }
 
 // An import may be closed by the pointer that was returned, which includes a pool offset.
-void free_pointer(const Driver* driver, const void* pointer) {
+void free_pointer(const Driver* driver, const void* pointer, bool deferred = false) {
   const auto storage = storage_at(driver, address_of(pointer));
   const Range range = storage ? allocation_at(*storage, address_of(pointer)) : Range{};
-  if (range.size == 0 || (range.base != address_of(pointer) && !storage->imported)) {
+  if (range.size == 0 || storage->physical ||
+      (range.base != address_of(pointer) && !storage->imported)) {
     reject(hex(address_of(pointer)) + " is freed, but is not the start of a live allocation");
   }
   if (is_in_use(range)) violation(hex(range.base) + " is freed while a command uses it");
+  if (!deferred) release_exports(*storage, range.base);
   release(storage, range.base);
 }
 
@@ -99,7 +100,7 @@ void free_by_policy(ze_context_handle_t context, const ze_memory_free_ext_desc_t
                     void* pointer) {
   if (given(descriptor).freePolicy != 0) drain();
   if (descriptor->freePolicy == ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_DEFER_FREE) {
-    free_pointer(find<Context>(context)->driver, pointer);  // Skips the callback.
+    free_pointer(find<Context>(context)->driver, pointer, true);  // Skips the callback.
   } else {
     free_memory(context, pointer);
   }
@@ -108,14 +109,15 @@ void free_by_policy(ze_context_handle_t context, const ze_memory_free_ext_desc_t
 // Only the first structure of the chain is looked at.
 void answer_extension(Storage& storage, void* extension) {
   if (type_of(extension) == ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_FD) {
-    static_cast<ze_external_memory_export_fd_t*>(extension)->fd = export_piece(storage, 0);
+    static_cast<ze_external_memory_export_fd_t*>(extension)->fd = export_by_query(storage);
     return;
   }
   require(type_of(extension) == kSubAllocationsType, ZE_RESULT_ERROR_INVALID_ENUMERATION);
-  require(!storage.pieces.empty(), ZE_RESULT_ERROR_UNSUPPORTED_ENUMERATION);
+  const auto& pieces = storage.owner().pieces;
+  require(!pieces.empty(), ZE_RESULT_ERROR_UNSUPPORTED_ENUMERATION);
   const auto& asked = *static_cast<SubAllocations*>(extension);
-  const size_t each = storage.pieces.front().size;
-  enumerate(asked.count, asked.ranges, storage.pieces.size(), [&](Range& range, uint32_t i) {
+  const size_t each = pieces.front().size;
+  enumerate(asked.count, asked.ranges, pieces.size(), [&](Range& range, uint32_t i) {
     range = {storage.base + i * each, each};
   });
 }
@@ -127,6 +129,9 @@ void get_properties(ze_context_handle_t context, const void* pointer,
   const auto storage = storage_at(find<Context>(context)->driver, address_of(pointer));
   properties->type = storage ? storage->type : ZE_MEMORY_TYPE_UNKNOWN;
   if (!storage) return;
+  if (storage->physical && !storage->driver->mappings_have_a_type()) {
+    properties->type = ZE_MEMORY_TYPE_UNKNOWN;
+  }
   properties->id = storage->id;
   properties->pageSize = storage->type == ZE_MEMORY_TYPE_HOST ? kPage : 64 * kKiB;
   if (device) *device = storage->device ? handle_of(*storage->device) : nullptr;
@@ -145,23 +150,25 @@ void get_range(ze_context_handle_t context, const void* pointer, void** base, si
 }
 
 void get_ipc_handle(ze_context_handle_t context, const void* pointer, ze_ipc_mem_handle_t* handle) {
-  *handle =
-      make_ipc_handle(*known(find<Context>(context)->driver, pointer), address_of(pointer), 0);
+  *handle = make_ipc_handle(*known(context, pointer), address_of(pointer), 0);
 }
 
-void get_ipc_handles(ze_context_handle_t, const void* pointer, uint32_t* count,
+void get_ipc_handles(ze_context_handle_t context, const void* pointer, uint32_t* count,
                      ze_ipc_mem_handle_t* handles) {
-  const auto storage = known(nullptr, pointer);
-  enumerate(count, handles, storage->pieces.size(), [&](auto& handle, uint32_t i) {
+  const auto storage = known(context, pointer);
+  enumerate(count, handles, storage->owner().pieces.size(), [&](auto& handle, uint32_t i) {
     handle = make_ipc_handle(*storage, address_of(pointer), i);
   });
 }
 
-void put_handle(ze_context_handle_t, ze_ipc_mem_handle_t handle) { put_ipc_handle(handle); }
+void put_handle(ze_context_handle_t context, ze_ipc_mem_handle_t handle) {
+  require(find<Context>(context)->driver->counts_exports(), ZE_RESULT_ERROR_UNSUPPORTED_FEATURE);
+  put_ipc_handle(handle);
+}
 
-void open_handles(ze_context_handle_t, ze_device_handle_t device, uint32_t count,
+void open_handles(ze_context_handle_t context, ze_device_handle_t device, uint32_t count,
                   ze_ipc_mem_handle_t* handles, ze_ipc_memory_flags_t, void** pointer) {
-  require(!is_device_lost(), ZE_RESULT_ERROR_DEVICE_LOST);
+  find<Context>(context);
   *pointer = pointer_to(open_ipc_handles(*find<Device>(device), {handles, count}));
 }
 
@@ -170,25 +177,28 @@ void open_handle(ze_context_handle_t context, ze_device_handle_t device, ze_ipc_
   open_handles(context, device, 1, &handle, flags, pointer);
 }
 
-// An interior pointer's offset is kept only in a pool.
-void map_device_memory(ze_context_handle_t, const void* pointer, void** mapped, void* next) {
+// An offset is kept only in a pool: not an interior pointer's, nor a mapping's in physical memory.
+void map_device_memory(ze_context_handle_t context, const void* pointer, void** mapped,
+                       void* next) {
   require(!next, ZE_RESULT_ERROR_UNSUPPORTED_FEATURE);
-  const auto storage = known(nullptr, pointer);
-  std::byte* first = map_to_host(*storage);
+  const auto storage = known(context, pointer);
+  std::byte* first = map_to_host(storage->owner());
   require(first, kIncompatibleResource);
   *mapped = first + (storage->is_pool() ? address_of(pointer) - storage->base : 0);
 }
 
 void import_pointer(ze_driver_handle_t handle, void* pointer, size_t size) {
-  const bool ours = the<Objects>().contains(handle);
-  import_host_pointer(ours ? *find<Driver>(handle) : *drivers().front(), pointer, size);
+  import_host_pointer(*find<Driver>(handle), pointer, size);
 }
 
-void release_pointer(ze_driver_handle_t, void* pointer) { free_pointer(nullptr, pointer); }
+void release_pointer(ze_driver_handle_t handle, void* pointer) {
+  free_pointer(find<Driver>(handle).get(), pointer);
+}
 
-void register_free_callback(ze_context_handle_t, const FreeCallback* callback, void* pointer) {
+void register_free_callback(ze_context_handle_t context, const FreeCallback* callback,
+                            void* pointer) {
   require(given(callback).function);
-  known(nullptr, pointer)->on_free = [kept = *callback] { kept.function(kept.data); };
+  known(context, pointer)->on_free = [kept = *callback] { kept.function(kept.data); };
 }
 
 struct Extensions : std::map<std::string_view, void*> {
@@ -208,6 +218,7 @@ struct Extensions : std::map<std::string_view, void*> {
 
 void* memory_extension(const Driver& driver, std::string_view name) {
   if (name == "zeIntelMemMapDeviceMemToHost" && !driver.maps_to_host()) return nullptr;
+  if (name == "zexMemFreeRegisterCallbackExt" && !driver.has_free_callback()) return nullptr;
   const auto found = the<Extensions>().find(name);
   return found == the<Extensions>().end() ? nullptr : found->second;
 }

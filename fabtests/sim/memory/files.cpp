@@ -64,19 +64,30 @@ UniqueFd fetch(pid_t pid, int fd) {
   return UniqueFd(syscall(SYS_pidfd_getfd, process.get(), fd, 0));
 }
 
-std::shared_ptr<std::byte> map_files(std::span<const Piece> pieces, size_t alignment) {
+std::shared_ptr<std::byte> reserve_addresses(size_t size, size_t alignment) {
   alignment = std::max(alignment, kPage);
-  size_t reserved = alignment;
-  for (const Piece& piece : pieces) reserved += piece.size;
+  const size_t reserved = size + alignment;
+  require(reserved > size, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
   void* area =
       system_mmap(nullptr, reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   require(area != MAP_FAILED, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
-  auto* next = static_cast<std::byte*>(pointer_to(round_up(address_of(area), alignment)));
-  std::shared_ptr<std::byte> mapping(next, [=](std::byte*) { system_munmap(area, reserved); });
+  return {static_cast<std::byte*>(pointer_to(round_up(address_of(area), alignment))),
+          [=](std::byte*) { system_munmap(area, reserved); }};
+}
+
+void map_file_at(std::byte* at, size_t size, int fd, off_t offset) {
+  require(system_mmap(at, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, offset) !=
+              MAP_FAILED,
+          ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
+}
+
+std::shared_ptr<std::byte> map_files(std::span<const Piece> pieces, size_t alignment) {
+  size_t size = 0;
+  for (const Piece& piece : pieces) size += piece.size;
+  auto mapping = reserve_addresses(size, alignment);
+  std::byte* next = mapping.get();
   for (const Piece& piece : pieces) {
-    require(system_mmap(next, piece.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
-                        piece.fd.get(), 0) != MAP_FAILED,
-            ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
+    map_file_at(next, piece.size, piece.fd.get(), 0);
     next += piece.size;
   }
   return mapping;

@@ -31,6 +31,11 @@ UniqueFd duplicate(int fd);
 // Another process's descriptor. Empty if there is none or access is denied.
 UniqueFd fetch(pid_t pid, int fd);
 
+// Inaccessible addresses, with at least a page more after them.
+std::shared_ptr<std::byte> reserve_addresses(size_t size, size_t alignment);
+// Replaces what is at `at`, which must lie in such addresses.
+void map_file_at(std::byte* at, size_t size, int fd, off_t offset);
+
 // The pieces end to end, with an inaccessible page after them. Not counted as a CPU mapping.
 std::shared_ptr<std::byte> map_files(std::span<const Piece> pieces, size_t alignment = 0);
 

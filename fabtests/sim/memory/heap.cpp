@@ -19,6 +19,7 @@ using StoragePtr = std::shared_ptr<Storage>;
 
 struct Heap {
   std::map<uint64_t, StoragePtr> by_base;
+  std::vector<std::weak_ptr<Storage>> physical;
   std::deque<StoragePtr> cache;  // Freed, oldest first.
   size_t cached_bytes = 0;
   uint32_t last_id = 0;
@@ -161,6 +162,18 @@ bool has_twin(const Storage& pool) {
   });
 }
 
+// The kernel gives a process one uncounted GEM handle for a dma-buf on a card, however often it
+// is imported. An old driver closes it with the first of them to be freed.
+void close_gem_handle(const Storage& freed) {
+  if (!freed.on_device() || freed.handle_closed) return;
+  const auto file = inode_of(freed.pieces.front().fd.get());
+  for_each_storage([&](Storage& other) {
+    if (&other == &freed || !(other.imported || freed.imported) || !other.on_device()) return;
+    other.handle_closed |= other.device->card == freed.device->card &&
+                           inode_of(other.owner().pieces.front().fd.get()) == file;
+  });
+}
+
 }  // namespace
 
 uint64_t allocate(const Request& request) {
@@ -179,25 +192,49 @@ uint64_t allocate(const Request& request) {
   return base;
 }
 
+StoragePtr allocate_physical(Device& device, size_t size) {
+  auto storage = std::make_shared<Storage>();
+  storage->type = ZE_MEMORY_TYPE_DEVICE;
+  storage->driver = device.driver;
+  storage->device = &device;
+  storage->card = device.card;
+  storage->size = storage->capacity = size;
+  storage->pieces.push_back({backing().create(Label{true, device.card}.text(), size), size});
+  std::erase_if(the<Heap>().physical, [](const auto& other) { return other.expired(); });
+  the<Heap>().physical.push_back(storage);
+  ++counts().allocations;
+  return storage;
+}
+
 void admit(const StoragePtr& storage, size_t alignment) {
-  if (storage->on_device()) storage->base = free_address(*storage, alignment);
-  storage->id = ++the<Heap>().last_id;
+  if (storage->base == 0) storage->base = free_address(*storage, alignment);
+  const bool has_id = !storage->imported || storage->driver->imports_have_ids();
+  storage->id = has_id ? ++the<Heap>().last_id : UINT32_MAX;
   the<Heap>().by_base[storage->base] = storage;
+}
+
+void withdraw(const Storage& storage) { the<Heap>().by_base.erase(storage.base); }
+
+void release_exports(Storage& storage, uint64_t base) {
+  for (auto& [piece, exported] : storage.exports) {
+    if (storage.is_pool()) {
+      exported.drop_reference();
+    } else if (exported.is_counted_at(base)) {
+      exported.close();
+    }
+  }
 }
 
 void release(const StoragePtr& storage, uint64_t base) {
   storage->live.erase(base - storage->base);
   --(storage->imported ? counts().live_imports : counts().live_allocations);
-  if (storage->is_pool()) {
-    for (auto& [piece, exported] : storage->exports) exported.release();
-    if (!storage->live.empty() || !has_twin(*storage)) return;
-  }
-  storage->exports.clear();
+  if (storage->is_pool() && (!storage->live.empty() || !has_twin(*storage))) return;
+  if (!storage->driver->counts_gem_handles()) close_gem_handle(*storage);
   if (storage->driver->recycles && !storage->imported && !storage->is_pool() &&
       storage->type != ZE_MEMORY_TYPE_SHARED && storage->capacity <= kLargestRecycled) {
     put_in_cache(storage);
   } else {
-    the<Heap>().by_base.erase(storage->base);
+    withdraw(*storage);
   }
 }
 
@@ -219,6 +256,15 @@ Range allocation_at(const Storage& storage, uint64_t address) {
 
 void for_each_storage(const std::function<void(Storage&)>& visit) {
   for (const auto& [base, storage] : the<Heap>().by_base) visit(*storage);
+}
+
+void for_each_owner(const std::function<void(Storage&)>& visit) {
+  for_each_storage([&](Storage& storage) {
+    if (!storage.physical) visit(storage);
+  });
+  for (const auto& known : the<Heap>().physical) {
+    if (const auto storage = known.lock()) visit(*storage);
+  }
 }
 
 }  // namespace xe::sim

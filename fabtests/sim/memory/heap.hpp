@@ -31,8 +31,16 @@ struct Range {
 
 uint64_t allocate(const Request& request);
 
-// Gives storage that is complete but for them an id and, if it is on a device, an address.
+// One buffer object, never pooled, split or compressed. It has no address until it is mapped.
+std::shared_ptr<Storage> allocate_physical(Device& device, size_t size);
+
+// Gives storage that is complete but for them an id and, if it has none, an address.
 void admit(const std::shared_ptr<Storage>& storage, size_t alignment = 0);
+// Makes the storage's addresses unknown again.
+void withdraw(const Storage& storage);
+
+// What a free of `base` does to the exported descriptors, unless it is deferred.
+void release_exports(Storage& storage, uint64_t base);
 
 // Frees the allocation or import that starts at `base`.
 void release(const std::shared_ptr<Storage>& storage, uint64_t base);
@@ -44,6 +52,8 @@ std::shared_ptr<Storage> storage_at(const Driver* driver, uint64_t address);
 Range allocation_at(const Storage& storage, uint64_t address);
 
 void for_each_storage(const std::function<void(Storage&)>& visit);
+// All that can have exports: physical memory, mapped or not, stands in for the mappings.
+void for_each_owner(const std::function<void(Storage&)>& visit);
 
 // Device addresses are in the upper half, where the CPU faults and system calls give EFAULT.
 constexpr bool looks_like_device_address(uint64_t address) { return address >> 63 != 0; }

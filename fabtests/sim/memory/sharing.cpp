@@ -2,21 +2,23 @@
 
 #include <fcntl.h>
 
-#include <algorithm>
 #include <cstring>
 #include <tuple>
 
+#include "memory/compression.hpp"
 #include "memory/files.hpp"
 #include "memory/watch.hpp"
 
 namespace xe::sim {
 namespace {
 
+constexpr uint8_t kDeviceMemory = 0, kHostMemory = 1, kMappedDeviceMemory = 3;
+
 // Both layouts are Intel's. They agree on the first 16 bytes.
 struct [[gnu::packed]] LegacyHandle {
   uint64_t fd;
   uint64_t pool_offset;
-  uint8_t on_host;
+  uint8_t memory_type;
 };
 
 struct [[gnu::packed]] OpaqueHandle {
@@ -25,7 +27,7 @@ struct [[gnu::packed]] OpaqueHandle {
   uint64_t pool_offset;
   uint32_t pid;
   uint8_t handle_type;
-  uint8_t on_host;
+  uint8_t memory_type;
   int32_t original_fd;
   uint8_t reserved[36];
   bool compressed;
@@ -56,18 +58,11 @@ Piece create_facade(const Storage& storage, size_t piece) {
     facade.fd = UniqueFd(open(path.c_str(), O_WRONLY | O_CLOEXEC));
     return facade;
   }
-  const auto mapping = map_files({&facade, 1});
-  const auto* plain = reinterpret_cast<const uint64_t*>(storage.bytes.get() + piece * real.size);
-  std::transform(plain, plain + real.size / sizeof *plain,
-                 reinterpret_cast<uint64_t*>(mapping.get()),
-                 [](uint64_t word) { return word ^ 0xa5c396f05a3c690f; });
+  scramble(storage.bytes.get() + piece * real.size, facade);
   return facade;
 }
 
 int outward_fd(Storage& storage, size_t piece) {
-  if (storage.compressed && storage.facades.empty() && storage.driver->export_decompresses()) {
-    storage.compressed = false;
-  }
   if (!storage.on_device() || (!storage.compressed && backing().pieces_are_files())) {
     return storage.pieces[piece].fd.get();
   }
@@ -119,40 +114,57 @@ struct OpaqueCache {
   std::map<Key, UniqueFd> fds;
 
   int open(const OpaqueHandle& handle) {
-    UniqueFd& fd = fds[Key(+handle.pid, +handle.fd, +handle.pool_offset, +handle.on_host)];
+    UniqueFd& fd = fds[Key(+handle.pid, +handle.fd, +handle.pool_offset, +handle.memory_type)];
     if (!fd) fd = fetch(handle.pid, handle.fd);
     return fd.get();
   }
 };
 
-}  // namespace
-
-int export_piece(Storage& storage, size_t piece) {
+// `counted_at` is the address under which the driver counts a reference, if it counts one.
+int export_piece(Storage& storage, size_t piece, std::optional<uint64_t> counted_at) {
   require(piece < storage.pieces.size(), ZE_RESULT_ERROR_UNSUPPORTED_FEATURE);
+  if (counted_at) decompress_if_able(storage);
   const int source = outward_fd(storage, piece);
   const int fd = settings().caller_owns_exports ? duplicate(source).release()
-                                                : storage.exports[piece].acquire(source);
+                                                : storage.exports[piece].open(source);
+  if (!settings().caller_owns_exports && counted_at && storage.driver->counts_exports()) {
+    storage.exports[piece].add_reference(*counted_at);
+  }
   ++counts().exports;
   return fd;
 }
 
+}  // namespace
+
+// Intel's driver asks itself for the IPC handle of the storage's first byte. In a pool that byte is
+// seldom allocated, and the driver then falls back on a way that neither counts nor decompresses.
+int export_by_query(Storage& storage) {
+  const bool counted = !storage.is_pool() || storage.live.contains(0);
+  return export_piece(storage.owner(), 0, counted ? std::optional(storage.base) : std::nullopt);
+}
+
 ze_ipc_mem_handle_t make_ipc_handle(Storage& storage, uint64_t address, size_t piece) {
   require(!storage.is_pool() || allocation_at(storage, address).size != 0);
-  const int fd = export_piece(storage, piece);
-  const uint64_t offset = storage.is_pool() ? address - storage.base : 0;
-  const uint8_t on_host = storage.on_device() ? 0 : 1;
+  const int fd = export_piece(storage.owner(), piece, storage.is_pool() ? storage.base : address);
+  uint64_t offset = storage.is_pool() ? address - storage.base : 0;
+  uint8_t memory_type = storage.on_device() ? kDeviceMemory : kHostMemory;
+  if (storage.physical_offset != 0 && storage.driver->handles_have_physical_offset()) {
+    offset = storage.physical_offset;
+    memory_type = kMappedDeviceMemory;
+  }
   if (!storage.driver->opaque_handles()) {
-    return encode(LegacyHandle{static_cast<uint64_t>(fd), offset, on_host});
+    return encode(LegacyHandle{static_cast<uint64_t>(fd), offset, memory_type});
   }
   const uint32_t pid = getpid();
-  return encode(OpaqueHandle{fd, 0, offset, pid, 0, on_host, fd, {}, storage.compressed});
+  return encode(OpaqueHandle{fd, 0, offset, pid, 0, memory_type, fd, {}, storage.compressed});
 }
 
 void put_ipc_handle(const ze_ipc_mem_handle_t& handle) {
   const int fd = decode<OpaqueHandle>(handle).fd;
-  for_each_storage([fd](Storage& storage) {
+  if (is_abandoned_export(fd)) reject("an IPC handle is put after its memory has gone");
+  for_each_owner([fd](Storage& storage) {
     for (auto& [piece, exported] : storage.exports) {
-      if (exported.fd() == fd) exported.release();
+      if (exported.fd() == fd) exported.drop_reference();
     }
   });
 }
@@ -204,7 +216,8 @@ std::byte* map_to_host(Storage& storage) {
 }
 
 void note_visit(Storage& storage, unsigned card) {
-  if (storage.visiting_cards.insert(card).second) storage.exports.clear();
+  if (!storage.visiting_cards.insert(card).second) return;
+  for (auto& [piece, exported] : storage.exports) exported.close();
 }
 
 }  // namespace xe::sim

@@ -5,8 +5,8 @@
 
 namespace xe::sim {
 
-// The dma-buf of one piece. Who must close it depends on XE_SIM_EXPORT_FD.
-int export_piece(Storage& storage, size_t piece);
+// The dma-buf of the first piece. Who must close it depends on XE_SIM_EXPORT_FD.
+int export_by_query(Storage& storage);
 
 ze_ipc_mem_handle_t make_ipc_handle(Storage& storage, uint64_t address, size_t piece);
 void put_ipc_handle(const ze_ipc_mem_handle_t& handle);

@@ -1,39 +1,16 @@
-// One backing allocation: an application's allocation, a pool of them, or an import.
+// One backing allocation: an application's allocation, a pool of them, an import, physical
+// memory, or a mapping of physical memory.
 #pragma once
-
-#include <sys/types.h>
 
 #include <functional>
 #include <map>
-#include <optional>
 #include <set>
 
 #include "core/backing.hpp"
 #include "core/devices.hpp"
+#include "memory/export.hpp"
 
 namespace xe::sim {
-
-// The descriptor that stands for one piece outside the driver.
-class Export {
- public:
-  Export() = default;
-  Export(const Export&) = delete;
-  Export& operator=(const Export&) = delete;
-  ~Export() { close(); }
-
-  // The same number each time, with one more reference.
-  int acquire(int source);
-  void release();
-  void close();
-  int fd() const { return fd_; }
-
- private:
-  bool is_intact();
-
-  int fd_ = -1;
-  std::optional<ino_t> inode_;
-  unsigned references_ = 0;
-};
 
 struct Storage {
   Storage() = default;
@@ -43,6 +20,8 @@ struct Storage {
 
   bool on_device() const { return type == ZE_MEMORY_TYPE_DEVICE; }
   bool is_pool() const { return pool_limit != 0; }
+  // The storage that has the pieces and the exports.
+  Storage& owner() { return physical ? *physical : *this; }
 
   ze_memory_type_t type = ZE_MEMORY_TYPE_UNKNOWN;
   Driver* driver = nullptr;
@@ -50,8 +29,11 @@ struct Storage {
   unsigned card = 0;  // Where the bytes are; for an import, not always the device's card.
   uint32_t id = 0;
   bool compressed = false;
+  bool decompressed = false;  // Was compressed until an export.
+  bool evicted = false;
   bool exportable = false;  // Allocated with the export descriptor.
   bool imported = false;
+  bool handle_closed = false;  // A free of the same dma-buf elsewhere took its GEM handle.
 
   uint64_t base = 0;  // As the application knows it.
   size_t capacity = 0;
@@ -60,6 +42,9 @@ struct Storage {
   size_t pool_limit = 0;              // For a pool, the largest allocation that it takes.
   std::set<unsigned> visiting_cards;  // Other cards that have used it.
   std::function<void()> on_free;      // One slot, even for a pool.
+
+  std::shared_ptr<Storage> physical;  // Set on a mapping of virtual memory.
+  size_t physical_offset = 0;
 
   std::vector<Piece> pieces;
   std::vector<Piece> facades;        // See Label. Made on the first export that needs them.

@@ -5,6 +5,7 @@
 #include "memory/files.hpp"
 #include "memory/migration.hpp"
 #include "memory/sharing.hpp"
+#include "memory/virtual.hpp"
 
 namespace xe::sim {
 namespace {
@@ -17,7 +18,8 @@ std::shared_ptr<std::byte> junk(size_t size) {
   return backing().pin(bytes, file.size);
 }
 
-void cross_to_peer(const Device& device, Operand& operand) {
+void cross_to_peer(const Device& device, Storage& storage, Operand& operand) {
+  if (!storage.on_device() || storage.card == device.card) return;
   const Peer peer = settings().peer;
   require(peer != Peer::none, ZE_RESULT_ERROR_INVALID_ARGUMENT);
   require(peer != Peer::fail, ZE_RESULT_ERROR_UNKNOWN);
@@ -25,7 +27,24 @@ void cross_to_peer(const Device& device, Operand& operand) {
     operand.keep = junk(operand.range.size);
     operand.bytes = operand.keep.get();
   }
-  if (operand.storage->device->card != device.card) note_visit(*operand.storage, device.card);
+  if (storage.device->card != device.card) note_visit(storage.owner(), device.card);
+}
+
+// A range may run on through adjacent mappings, which the backing also has side by side.
+void resolve_mappings(const Device& device, Operand& operand) {
+  const Range range = operand.range;
+  if (operand.storage) {
+    operand.bytes = operand.storage->bytes.get() + (range.base - operand.storage->base);
+  }
+  for (uint64_t next = range.base; next - range.base < range.size;) {
+    const auto mapping = storage_at(device.driver, next);
+    if (!mapping || !mapping->physical) {
+      reject(std::to_string(range.size) + " bytes at " + hex(range.base) + " include " + hex(next) +
+             ", where no physical memory is mapped");
+    }
+    cross_to_peer(device, *mapping, operand);
+    next = mapping->base + mapping->size;
+  }
 }
 
 Operand resolve(const Device& device, uint64_t address, size_t size) {
@@ -34,6 +53,10 @@ Operand resolve(const Device& device, uint64_t address, size_t size) {
                   storage_at(device.driver, address),
                   nullptr};
   Storage* storage = operand.storage.get();
+  if (reservation_around({address, 1})) {
+    resolve_mappings(device, operand);
+    return operand;
+  }
   if (!storage && !looks_like_device_address(address)) return operand;
   if (!storage || !allocation_at(*storage, address).holds(address, size)) {
     reject(std::to_string(size) + " bytes at " + hex(address) +
@@ -43,7 +66,7 @@ Operand resolve(const Device& device, uint64_t address, size_t size) {
   if (storage->type == ZE_MEMORY_TYPE_SHARED) {
     migrate_to_device(storage->cpu_view.get(), storage->capacity);
   }
-  if (storage->on_device() && storage->card != device.card) cross_to_peer(device, operand);
+  cross_to_peer(device, *storage, operand);
   return operand;
 }
 
@@ -91,6 +114,7 @@ Command kernel_command(const Device& device, Launch launch) {
   Command command;
   command.kind = Command::Kind::kernel;
   launch.checked = settings().completion != Completion::eager;
+  std::vector<std::shared_ptr<Reservation>> reservations;
   const auto& parameters = launch.program->kernels[launch.kernel].parameters;
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (!parameters[i].is_pointer) continue;
@@ -105,11 +129,24 @@ Command kernel_command(const Device& device, Launch launch) {
     const Operand operand = resolve(device, whole.base, whole.size);
     address = address_of(operand.bytes) + (address - whole.base);
     std::memcpy(launch.arguments[i].data(), &address, sizeof address);
-    launch.regions.push_back({operand.bytes, whole.size, !operand.on_device()});
+    if (storage->physical && !operand.keep) {
+      reservations.push_back(reservation_around(whole));
+    } else {
+      launch.regions.push_back({operand.bytes, whole.size, !operand.on_device()});
+    }
     launch.checked |= !operand.on_device();
     command.operands.push_back(operand);
   }
-  command.work = [launch = std::move(launch)](Lane& lane) { lane.launch(launch); };
+  // In virtual memory a kernel may touch whatever is mapped when it runs.
+  command.work = [launch = std::move(launch), reservations](Lane& lane) {
+    if (reservations.empty()) return lane.launch(launch);
+    Launch now = launch;
+    for (const auto& reservation : reservations) {
+      const auto mapped = reservation->regions();
+      now.regions.insert(now.regions.end(), mapped.begin(), mapped.end());
+    }
+    lane.launch(now);
+  };
   return command;
 }
 

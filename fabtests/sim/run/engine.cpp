@@ -18,6 +18,8 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr auto kBackgroundTick = 2ms;
+// Intel's driver looks for a hang only once a single wait has lasted this long.
+constexpr uint64_t kHangCheckNs = std::chrono::nanoseconds(500ms).count();
 constexpr int kIdleTicksBeforeParking = 50;
 
 struct Engine {
@@ -154,6 +156,13 @@ void submit(const std::shared_ptr<Stream>& stream, Command command) {
   if (command.kind == Command::Kind::copy) ++counts().copies;
   if (command.kind == Command::Kind::kernel) ++counts().kernels;
   if (command.traffic) *command.traffic += command.bytes;
+  for (const Operand& operand : command.operands) {
+    if (!operand.storage || !operand.storage->handle_closed) continue;
+    violation(hex(operand.range.base) +
+              " is used after a free of the same dma-buf closed its GEM "
+              "handle; the command will never complete");
+    command.waits.push_back(std::make_shared<Signal>());
+  }
   if (command.signal) ++command.signal->promised;
   ++counts().pending;
 
@@ -176,8 +185,10 @@ ze_result_t wait_until(const std::function<bool()>& done, uint64_t timeout_ns) {
                             ? Clock::time_point{}
                             : Clock::now() + std::chrono::nanoseconds(std::min(timeout_ns, kYear));
   while (true) {
-    if (is_device_lost()) return ZE_RESULT_ERROR_DEVICE_LOST;
     if (done()) return ZE_RESULT_SUCCESS;
+    if (is_device_lost()) {
+      return timeout_ns < kHangCheckNs ? ZE_RESULT_NOT_READY : ZE_RESULT_ERROR_DEVICE_LOST;
+    }
     if (timeout_ns == 0 || Clock::now() >= deadline) return ZE_RESULT_NOT_READY;
     if (can_advance()) {
       tick();

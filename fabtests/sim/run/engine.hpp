@@ -48,7 +48,8 @@ struct Stream {
 
 void submit(const std::shared_ptr<Stream>& stream, Command command);
 
-// Lets time pass until `done`. A timeout of zero is one poll.
+// Lets time pass until `done`. A timeout of zero is one poll. On a lost device it returns at once,
+// with what the whole wait would have given.
 ze_result_t wait_until(const std::function<bool()>& done, uint64_t timeout_ns = UINT64_MAX);
 
 // Completes everything that does not wait for the host.

@@ -193,6 +193,6 @@ Test(commands, a_lost_device_fails_what_is_pending_and_what_follows, .init = hel
   async.copy(target.data(), &source, 1);
   cr_assert_eq(wait_for(async.copy(&target[1], &source, 1)), ZE_RESULT_ERROR_DEVICE_LOST);
   cr_assert(target == Bytes({1, 0}));
-  cr_assert_eq(try_copy(gpu, target.data(), &source, 1), ZE_RESULT_ERROR_DEVICE_LOST);
+  cr_assert_eq(try_copy(gpu, target.data(), &source, 1), ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY);
   cr_assert_eq(zeDeviceGetStatus(gpu.device()), ZE_RESULT_ERROR_DEVICE_LOST);
 }

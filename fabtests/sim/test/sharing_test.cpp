@@ -110,7 +110,8 @@ Test(sharing, freeing_any_chunk_drops_a_reference_to_the_pools_descriptor, .init
   const Gpu gpu;
   const auto kept = gpu.alloc(100);
   auto other = gpu.alloc(100);
-  const int fd = export_fd(gpu, kept.get());
+  int fd = -1;
+  std::memcpy(&fd, handle_of(gpu, kept.get()).data, sizeof fd);
   other.reset();
   cr_assert_not(is_open(fd));
 }
