@@ -32,9 +32,11 @@ enum class Type : uint8_t {
 constexpr uint8_t kTagged = 1;  // Also the index of the queue that the message matches in.
 constexpr uint8_t kHasData = 2;
 constexpr uint8_t kAnnounced = 4;
-constexpr uint8_t kStaged = 8;        // A piece of device data that is passing through the host.
-constexpr uint8_t kChecksummed = 16;  // Eight bytes follow: the checksum of header and payload.
-constexpr uint8_t kConfirmed = 32;    // The source answers the sink's finish with one of its own.
+constexpr uint8_t kStaged = 8;      // A piece of device data that is passing through the host.
+constexpr uint8_t kConfirmed = 32;  // The source answers the sink's finish with one of its own.
+// Eight bytes follow: the checksum of header and payload. A sender sets both bits and a receiver
+// goes by either, so that one flipped bit cannot turn the check off.
+constexpr uint8_t kChecksummed = 16 | 128;
 
 // How the source may hand over pieces. A sink's refusal only ever moves it down this list.
 enum class Route : uint16_t { any_window, host_window, stream };

@@ -48,9 +48,7 @@ Test(packets, any_flipped_bit_fails_the_checksum) {
   auto* bytes = reinterpret_cast<uint8_t*>(&packet);
   for (size_t bit = 0; bit < 8 * sizeof packet; ++bit) {
     bytes[bit / 8] ^= 1 << bit % 8;
-    if (packet.header.flags & wire::kChecksummed) {
-      cr_expect(!wire::validate(packet.header, bytes_of(packet.payload)), "bit %zu", bit);
-    }
+    cr_expect(!wire::validate(packet.header, bytes_of(packet.payload)), "bit %zu", bit);
     bytes[bit / 8] ^= 1 << bit % 8;
   }
 }
