@@ -27,7 +27,7 @@ static struct {
   _Atomic int error;
 } plan = {COUNTERS, 0, 0, 0};
 
-static _Noreturn void reject(const char* what, const char* text) {
+_Noreturn void reject(const char* what, const char* text) {
   fprintf(stderr, "xe_shim: %s: '%s'\n", what, text);
   abort();
 }

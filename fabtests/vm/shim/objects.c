@@ -66,6 +66,17 @@ struct ibv_mr* ibv_reg_mr(struct ibv_pd* pd, void* addr, size_t length, int acce
   return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
 }
 
+/* The error with which the kernel refuses a buffer that may lie only in GPU memory, or zero.
+ * Mainline i915, and xe with no peer-to-peer route, refuse to attach the NIC to it. Before Linux
+ * 6.19, xe attaches the NIC and then refuses to pin the buffer. */
+static int kernel_refusal(void) {
+  const char* step = getenv("XE_SHIM_REFUSE");
+  if (step == NULL) return 0;
+  if (strcmp(step, "attach") == 0) return EOPNOTSUPP;
+  if (strcmp(step, "pin") == 0) return EINVAL;
+  reject("XE_SHIM_REFUSE is attach or pin, not", step);
+}
+
 /* Registers the descriptor's pages under the caller's address, by the real verb's rules. The pins
  * outlive the mapping, which is made with raw system calls so that the simulated GPU driver does
  * not take it for the CPU's. */
@@ -79,6 +90,8 @@ struct ibv_mr* ibv_reg_dmabuf_mr(struct ibv_pd* pd, uint64_t offset, size_t leng
   if (fstat(fd, &file) != 0) return NULL;
   const uint64_t size = file.st_size;
   if (length == 0 || offset > size || length > size - offset) return failing(EINVAL);
+  const int refusal = kernel_refusal();
+  if (refusal != 0) return failing(refusal);
   char* pages = (char*)syscall(SYS_mmap, NULL, in_page + length, PROT_READ | PROT_WRITE, MAP_SHARED,
                                fd, offset - in_page);
   if (pages == MAP_FAILED) return failing(EINVAL);

@@ -47,6 +47,9 @@ enum counter {
       COUNTERS
 };
 
+/* Ends the process over a mistake in a test. */
+SHIM_HIDDEN _Noreturn void reject(const char* what, const char* text);
+
 SHIM_HIDDEN void count(enum counter counter, uint64_t amount);
 
 /* Counts a call. Returns the error number with which it must fail, also left in errno, or zero. */

@@ -77,8 +77,8 @@ constexpr Parameter kParameters[] = {
     {"staging", "When device data may pass through host memory; never makes that an error", kPolicy,
      "auto", read_policy<&S::staging>},
     {"dmabuf",
-     "When to register device memory with the NIC; auto declines where the kernel would move it "
-     "out of the GPU",
+     "When to register device memory with the NIC; auto declines a foreign dma-buf that the "
+     "kernel would move out of the GPU",
      kPolicy, "auto", read_policy<&S::dmabuf>},
     {"stats", "Print the counters and the reasons for any staging at close", kSwitch, "off",
      read_switch<&S::stats>},

@@ -20,6 +20,10 @@ class Backing {
   // Null only for an adopted dma-buf on a machine with no GPU.
   virtual Device* device() const = 0;
 
+  // Whether this is a dma-buf that the application gave us and Level Zero did not allocate. The
+  // kernel may be free to move such a buffer out of GPU memory.
+  virtual bool foreign() const = 0;
+
   // A dma-buf that holds the storage's plain bytes, from base() on. The Backing owns the
   // descriptor. The cause of a failure (compressed, split over tiles, shared) is a fixed phrase.
   virtual Result<int> dmabuf() = 0;

@@ -195,6 +195,7 @@ Result<Span> adopt_dmabuf(int fd, const void* base, uint64_t offset, size_t size
   const bool cpu_only = allocation == nullptr;
   auto storage =
       std::make_shared<Storage>(device, Export{extent, std::move(copy)}, std::move(allocation));
+  storage->mark_foreign();
   if (cpu_only) storage->leave_to_cpu();
   return Span{address, size, Kind::device, std::move(storage)};
 }

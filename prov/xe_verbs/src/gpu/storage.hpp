@@ -34,6 +34,7 @@ class Storage final : public Backing, public Cached, public std::enable_shared_f
   static Storage& of(const Span& span) { return static_cast<Storage&>(*span.backing); }
 
   Device* device() const override { return device_; }
+  bool foreign() const override { return foreign_; }
   Result<int> dmabuf() override;
   std::byte* base() const override { return export_.extent.base; }
   size_t size() const override { return export_.extent.size; }
@@ -43,6 +44,8 @@ class Storage final : public Backing, public Cached, public std::enable_shared_f
   const Extent& extent() const { return export_.extent; }
   bool exported() const { return export_.dmabuf.has_value(); }
   bool final() const { return export_.final(); }
+
+  void mark_foreign() { foreign_ = true; }
 
   // An adopted dma-buf that no GPU has imported is reached through its mapping alone.
   void leave_to_cpu() { cpu_only_ = true; }
@@ -69,6 +72,7 @@ class Storage final : public Backing, public Cached, public std::enable_shared_f
   const std::unique_ptr<Allocation> allocation_;
   const Export export_;
   std::optional<IdleCache::Key> own_key_;
+  bool foreign_ = false;
   bool cpu_only_ = false;
 
   std::mutex mapping_mutex_;

@@ -8,18 +8,12 @@
 #include "base/log.hpp"
 #include "base/settings.hpp"
 #include "gpu/backing.hpp"
-#include "gpu/device.hpp"
+#include "mem/device_registry.hpp"
 #include "mem/host_cache.hpp"
-#include "topo/kernel.hpp"
 #include "topo/limits.hpp"
-#include "topo/pci.hpp"
 
 namespace xe::mem {
 namespace {
-
-uintptr_t page_start(const void* address) {
-  return reinterpret_cast<uintptr_t>(address) & ~static_cast<uintptr_t>(::getpagesize() - 1);
-}
 
 std::unique_ptr<Watcher> start_watcher() {
   if (settings().host_cache_size == 0 || settings().cache_entries == 0) return nullptr;
@@ -74,45 +68,11 @@ Result<Region> register_host(Registrar& nic, const gpu::Span& memory, Access acc
   return region;
 }
 
-// Where the gate is shut, every device message asks again; so a refusal stands for a second.
-Status pass_gate(Registrar& nic, const gpu::Device* device) {
-  thread_local struct {
-    const Registrar* nic = nullptr;
-    const gpu::Device* device = nullptr;
-    Clock::time_point until;
-    std::string cause;
-  } refusal;
-  if (refusal.nic != &nic || refusal.device != device || Clock::now() >= refusal.until) {
-    const auto problem =
-        check_device_registration(nic, device != nullptr ? device->info().pci_address : "");
-    if (!problem) return {};
-    refusal = {&nic, device, Clock::now() + std::chrono::seconds(1), problem->cause};
-  }
-  return Failure(Error{FI_EOPNOTSUPP, refusal.cause});
-}
-
-// The registration is itself the trial: nothing short of it shows that this NIC reaches this GPU.
-Result<std::shared_ptr<void>> register_backing(Registrar& nic, gpu::Backing& backing) {
-  if (const Status passed = pass_gate(nic, backing.device()); !passed) return fail(passed);
-  const auto fd = backing.dmabuf();
-  if (!fd) return fail(fd);
-  const auto attempt = [&] {
-    return nic.register_dmabuf(*fd, backing.size(), page_start(backing.base()));
-  };
-  auto region = attempt();
-  if (!region && region.error().code == ENOMEM && shed_idle_registrations()) region = attempt();
-  if (!region) return fail(region);
-  return std::const_pointer_cast<Keys>(*region);
-}
-
 }  // namespace
 
 Result<Region> register_span(Registrar& nic, const gpu::Span& memory, Access access) {
   if (memory.on_host()) return register_host(nic, memory, access);
-  const auto attached =
-      memory.backing->attachment(&nic, [&] { return register_backing(nic, *memory.backing); });
-  if (!attached) return fail(attached);
-  return Region(memory.backing, static_cast<const Keys*>(attached->get()));
+  return device_registry().acquire(nic, memory.backing);
 }
 
 uint64_t nic_address(const gpu::Span& memory) {
@@ -122,18 +82,8 @@ uint64_t nic_address(const gpu::Span& memory) {
   return page_start(base) + (memory.address - base);
 }
 
-topo::Check check_device_registration(Registrar& nic, const std::string& gpu_address) {
-  if (settings().dmabuf == DmabufUse::never) {
-    return topo::Problem{"FI_XE_VERBS_DMABUF=never", "unset FI_XE_VERBS_DMABUF"};
-  }
-  if (auto problem = topo::check_gpu_module()) return problem;
-  if (auto problem = nic.check_dmabuf()) return problem;
-  if (settings().dmabuf == DmabufUse::always) return {};
-  static const topo::Kernel& kernel = *new topo::Kernel(topo::read_kernel());
-  // Both modules are often loaded, and then the one that drives this GPU counts.
-  const std::string bound = topo::pci_device(gpu_address).driver;
-  return topo::check_dmabuf_stays_in_gpu(kernel, bound == "i915" ? bound : topo::gpu_module(),
-                                         nic.driver());
+uintptr_t page_start(const void* address) {
+  return reinterpret_cast<uintptr_t>(address) & ~static_cast<uintptr_t>(::getpagesize() - 1);
 }
 
 bool shed_idle_registrations() {

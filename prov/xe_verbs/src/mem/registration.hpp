@@ -13,9 +13,8 @@ Result<Region> register_span(Registrar& nic, const gpu::Span& memory, Access acc
 // Where every NIC finds the first byte of a span that has been registered.
 uint64_t nic_address(const gpu::Span& memory);
 
-// Why device memory is not registered with this NIC: a setting, the kernel or the NIC itself.
-// `gpu_address` is the GPU's PCI address, if known.
-topo::Check check_device_registration(Registrar& nic, const std::string& gpu_address);
+// The address of the page that holds `address`.
+uintptr_t page_start(const void* address);
 
 // Frees locked memory by letting go of host registrations that are not in use. Returns whether
 // there were any.

@@ -1,7 +1,5 @@
 #include "topo/kernel.hpp"
 
-#include <fmt/core.h>
-
 #include <cstdio>
 #include <utility>
 
@@ -11,7 +9,7 @@ namespace xe::topo {
 namespace {
 
 // The first release in which xe can pin a shared buffer where it lies.
-constexpr std::pair kPinsInPlace{6, 18};
+constexpr std::pair kPinsInPlace{6, 19};
 
 bool older_than(const std::string& release, std::pair<int, int> wanted) {
   std::pair<int, int> version;
@@ -27,9 +25,8 @@ std::string read_configuration(const std::string& root, const std::string& relea
   return {};
 }
 
-Problem moves_buffers(const std::string& why, const char* remedy) {
-  return {fmt::format("the kernel would move a registered buffer out of GPU memory ({})", why),
-          fmt::format("boot {}, or set FI_XE_VERBS_DMABUF=always to register regardless", remedy)};
+bool is_out_of_tree(const std::string& root, const std::string& module) {
+  return read_text(root + "/sys/module/" + module + "/taint").find('O') != std::string::npos;
 }
 
 }  // namespace
@@ -50,7 +47,8 @@ Check check_gpu_module(const std::string& root) {
 Kernel read_kernel(const std::string& root) {
   Kernel kernel;
   kernel.release = read_text(root + "/proc/sys/kernel/osrelease");
-  kernel.xe_out_of_tree = read_text(root + "/sys/module/xe/taint").find('O') != std::string::npos;
+  kernel.xe_out_of_tree = is_out_of_tree(root, "xe");
+  kernel.i915_out_of_tree = is_out_of_tree(root, "i915");
   const std::string configuration = read_configuration(root, kernel.release);
   if (configuration.empty()) return kernel;
   const auto has = [&](const char* text) { return configuration.find(text) != std::string::npos; };
@@ -60,19 +58,24 @@ Kernel read_kernel(const std::string& root) {
   return kernel;
 }
 
-Check check_dmabuf_stays_in_gpu(const Kernel& kernel, const std::string& gpu_driver,
-                                const std::string& nic_driver) {
+Check check_sharing_in_place(const Kernel& kernel, const std::string& gpu_driver,
+                             const std::string& nic_driver) {
+  if (gpu_driver == "i915" && !kernel.i915_out_of_tree) {
+    return Problem{"mainline i915 shares buffers only in system memory",
+                   "use Intel's out-of-tree i915 (intel-gpu-i915-backports), or the xe driver"};
+  }
   if (gpu_driver != "xe") return {};
-  constexpr const char* kOptions = "a kernel with CONFIG_PCI_P2PDMA and CONFIG_DMABUF_MOVE_NOTIFY";
-  if (kernel.peer_to_peer == false) return moves_buffers("it lacks CONFIG_PCI_P2PDMA", kOptions);
-  if (kernel.move_notify == false) {
-    return moves_buffers("it lacks CONFIG_DMABUF_MOVE_NOTIFY", kOptions);
-  }
+  constexpr const char* kOptions =
+      "boot a kernel with CONFIG_PCI_P2PDMA and CONFIG_DMABUF_MOVE_NOTIFY";
+  if (kernel.peer_to_peer == false) return Problem{"it lacks CONFIG_PCI_P2PDMA", kOptions};
   const bool nic_pins = !nic_driver.starts_with("mlx5");  // mlx5 follows a buffer that moves.
-  if (nic_pins && !kernel.xe_out_of_tree && older_than(kernel.release, kPinsInPlace)) {
-    return moves_buffers("before Linux 6.18, xe pins buffers in system memory",
-                         "Linux 6.18 or later");
+  const bool too_old = !kernel.xe_out_of_tree && older_than(kernel.release, kPinsInPlace);
+  if (nic_pins && too_old) {
+    return Problem{
+        "before Linux 6.19, xe pins buffers only in system memory",
+        "boot Linux 6.19 or later, with CONFIG_PCI_P2PDMA and CONFIG_DMABUF_MOVE_NOTIFY"};
   }
+  if (kernel.move_notify == false) return Problem{"it lacks CONFIG_DMABUF_MOVE_NOTIFY", kOptions};
   return {};
 }
 

@@ -2,54 +2,15 @@
 #include <arpa/inet.h>
 #include <criterion/criterion.h>
 
-#include <filesystem>
-#include <fstream>
-
 #include "ib/ports.hpp"
 #include "topo/kernel.hpp"
+#include "tree.hpp"
 
 using namespace xe;
 using namespace xe::topo;
-namespace fs = std::filesystem;
+using xe::test::Tree;
 
 namespace {
-
-class Tree {
- public:
-  Tree() { cr_assert(::mkdtemp(root.data()) != nullptr); }
-  ~Tree() {
-    std::error_code ignored;
-    fs::remove_all(root, ignored);
-  }
-
-  void write(const std::string& path, const std::string& text) const {
-    fs::create_directories(fs::path(root + path).parent_path());
-    std::ofstream(root + path) << text << '\n';
-  }
-
-  void link(const std::string& path, const std::string& target) const {
-    fs::create_directories(fs::path(root + path).parent_path());
-    fs::create_directories(root + target);
-    fs::create_symlink(root + target, root + path);
-  }
-
-  PciDevice device(const std::string& route, int numa_node, const std::string& driver) const {
-    const std::string directory = "/sys/devices/" + route;
-    const std::string address = fs::path(route).filename();
-    write(directory + "/numa_node", std::to_string(numa_node));
-    link(directory + "/driver", "/sys/bus/pci/drivers/" + driver);
-    link("/sys/bus/pci/devices/" + address, directory);
-    return pci_device(address, root);
-  }
-
-  PciDevice nic(const std::string& name, const std::string& route, int numa_node) const {
-    device(route, numa_node, "ice");
-    link("/sys/class/infiniband/" + name + "/device", "/sys/devices/" + route);
-    return nic_device(name, root);
-  }
-
-  std::string root = fs::temp_directory_path() / "xe_topology.XXXXXX";
-};
 
 bool says(const Check& check, const char* text) {
   return check && check->cause.find(text) != std::string::npos && !check->fix.empty();
@@ -90,17 +51,24 @@ Test(kernel, a_module_needs_only_its_directory) {
   cr_assert(gpu_module(tree.root) == "xe");
 }
 
-Test(kernel, buffers_move_on_old_kernels_and_without_the_options) {
+Test(kernel, sharing_in_place_needs_a_recent_xe_or_intels_i915) {
   const Tree tree;
   const auto check = [&](const char* gpu, const char* nic) {
-    return check_dmabuf_stays_in_gpu(read_kernel(tree.root), gpu, nic);
+    return check_sharing_in_place(read_kernel(tree.root), gpu, nic);
   };
   tree.write("/proc/sys/kernel/osrelease", "6.9.3-generic");
-  cr_assert(says(check("xe", "ice"), "before Linux 6.18"));
-  cr_assert(!check("xe", "mlx5_core") && !check("i915", "ice"));
+  cr_assert(says(check("xe", "ice"), "before Linux 6.19"));
+  cr_assert(!check("xe", "mlx5_core"));
+  cr_assert(says(check("i915", "mlx5_core"), "mainline i915"));
+  tree.write("/sys/module/i915/taint", "OE");
+  cr_assert(!check("i915", "ice"));
   tree.write("/sys/module/xe/taint", "OE");
   cr_assert(!check("xe", "ice"));
   tree.write("/sys/module/xe/taint", "");
+  tree.write("/proc/sys/kernel/osrelease", "6.18.9");
+  cr_assert(says(check("xe", "ice"), "before Linux 6.19"));
+  tree.write("/proc/sys/kernel/osrelease", "6.19.0");
+  cr_assert(!check("xe", "ice"));
   tree.write("/proc/sys/kernel/osrelease", "7.0.1");
   cr_assert(!check("xe", "ice"));
   tree.write("/boot/config-7.0.1", "# CONFIG_PCI_P2PDMA is not set");

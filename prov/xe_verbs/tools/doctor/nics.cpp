@@ -7,8 +7,9 @@
 #include "gpu/buffer.hpp"
 #include "gpu/locate.hpp"
 #include "ib/nic.hpp"
+#include "mem/device_registry.hpp"
 #include "mem/registration.hpp"
-#include "topo/kernel.hpp"
+#include "topo/limits.hpp"
 
 namespace xe::doctor {
 namespace {
@@ -17,57 +18,36 @@ topo::PciDevice place_of(const gpu::Device* device) {
   return topo::pci_device(device->info().pci_address);
 }
 
-// Past the provider's own gates, so that it can say that the call succeeds where it should not be
-// made.
-Status try_registration(ib::Nic& nic, gpu::Device& device) {
+// This calls the NIC itself, because the provider would report a refusal without its remedy.
+topo::Check try_registration(ib::Nic& nic, gpu::Device& device) {
   const auto buffer = gpu::allocate_exportable(device, 2 * kMiB);
-  if (!buffer) return fail(buffer);
+  if (!buffer) {
+    return topo::Problem{buffer.error().cause, "see dmesg, and update Intel's Level Zero driver"};
+  }
   gpu::Backing& backing = *(*buffer)->backing;
   const auto region =
       nic.register_dmabuf(backing.dmabuf().value(), backing.size(), mem::nic_address(**buffer));
-  return region ? Status() : fail(region);
-}
-
-topo::Check doubt_of_kernel(const gpu::Device& device, const ib::Nic& nic) {
-  const topo::Kernel kernel = topo::read_kernel();
-  const std::string driver = place_of(&device).driver == "i915" ? "i915" : topo::gpu_module();
-  if (topo::Check problem = topo::check_dmabuf_stays_in_gpu(kernel, driver, nic.driver())) {
-    problem->fix.resize(std::min(problem->fix.size(), problem->fix.find(", or set FI_XE_VERBS")));
-    return problem;
-  }
-  if (driver != "xe" || kernel.peer_to_peer.has_value()) return {};
-  return topo::Problem{
-      fmt::format("without /boot/config-{} it is unknown whether the buffer stays in GPU memory",
-                  kernel.release),
-      "make sure that the kernel has CONFIG_PCI_P2PDMA and CONFIG_DMABUF_MOVE_NOTIFY (try zcat "
-      "/proc/config.gz)"};
+  if (region) return {};
+  if (mem::is_out_of_locked_memory(region.error().code)) return topo::locked_memory_exhausted();
+  return mem::device_registry().explain(region.error(), nic, device);
 }
 
 void check_dmabuf(Report& report, const ib::Port& port, ib::Nic& nic) {
   const std::string check = port.name() + " dma-buf";
-  if (const auto problem = nic.check_dmabuf()) return report.add(Verdict::failure, check, *problem);
+  const mem::DeviceRegistry& registry = mem::device_registry();
+  if (const auto problem = registry.check_nic(nic)) {
+    return report.add(Verdict::failure, check, *problem);
+  }
   if (!gpu::present()) return report.skip(check, "the NIC takes them, but there is no GPU to try");
 
   const size_t index = nearest_gpu(port);
-  gpu::Device& device = *gpu::devices()[index];
-  if (const Status tried = try_registration(nic, device); !tried) {
-    return report.add(
-        Verdict::failure, check,
-        {fmt::format("cannot register memory of GPU {}: {}", index, tried.error().cause),
-         "see dmesg; PCIe peer-to-peer needs CONFIG_PCI_P2PDMA, a full-size BAR, and both devices "
-         "under one switch or a host bridge that the kernel trusts"});
+  topo::Check problem = try_registration(nic, *gpu::devices()[index]);
+  if (problem) problem->cause = fmt::format("GPU {}: {}", index, problem->cause);
+  std::string detail = fmt::format("a trial registration of GPU {}'s memory succeeds", index);
+  if (const topo::Check foreign = registry.check_foreign(nic)) {
+    detail += "; a dma-buf that is not Level Zero's is staged, since " + foreign->cause;
   }
-
-  const std::string succeeds = "a trial registration succeeds";
-  // Where the user has overruled the provider's doubts, they remain worth a warning.
-  Verdict verdict = Verdict::failure;
-  topo::Check problem = mem::check_device_registration(nic, device.info().pci_address);
-  if (!problem) {
-    verdict = Verdict::warning;
-    problem = doubt_of_kernel(device, nic);
-  }
-  if (problem) problem->cause = succeeds + ", but " + problem->cause;
-  report.judge(check, problem, verdict, succeeds);
+  report.judge(check, problem, Verdict::failure, detail);
 }
 
 void check_distances(Report& report, const std::vector<ib::Port>& ports) {

@@ -21,9 +21,11 @@ void check_kernel(Report& report, bool network) {
                                   kernel.release, state_of(kernel.peer_to_peer),
                                   state_of(kernel.move_notify)));
   if (!network) return;
+  const std::string module = topo::gpu_module();
+  const bool out_of_tree = module == "xe" ? kernel.xe_out_of_tree : kernel.i915_out_of_tree;
   report.judge("module", topo::check_gpu_module(), Verdict::failure,
-               fmt::format("{} is loaded{}", topo::gpu_module(),
-                           kernel.xe_out_of_tree ? ", built outside the kernel's tree" : ""));
+               fmt::format("{} is loaded{}", module,
+                           out_of_tree ? ", built outside the kernel's tree" : ""));
 }
 
 void check_descriptors(Report& report) {

@@ -292,5 +292,15 @@ SCENARIO(gate) {
   }
 }
 
+// Prints whether a dma-buf that Level Zero did not allocate can be exposed.
+SCENARIO(foreign_dmabuf) {
+  Pair pair;
+  const UniqueFd fd(::memfd_create("foreign", 0));
+  REQUIRE(::ftruncate(fd.get(), kMiB) == 0);
+  const auto exposure =
+      pair.to_reader.channel->expose(must(gpu::adopt_dmabuf(fd.get(), nullptr, 0, kMiB)));
+  std::printf("%s\n", exposure ? "direct" : exposure.error().cause.c_str());
+}
+
 }  // namespace
 }  // namespace xe::scenario
