@@ -145,8 +145,9 @@ void get_p2p(ze_device_handle_t device, ze_device_handle_t peer, ze_device_p2p_p
 }
 
 void get_status(ze_device_handle_t handle) {
-  require(!find<Device>(handle)->driver->status_shows_loss() || !is_device_lost(),
-          ZE_RESULT_ERROR_DEVICE_LOST);
+  const Driver& driver = *find<Device>(handle)->driver;
+  require(driver.has_device_status(), ZE_RESULT_ERROR_UNSUPPORTED_FEATURE);
+  require(!driver.status_shows_loss() || !is_device_lost(), ZE_RESULT_ERROR_DEVICE_LOST);
 }
 
 // Core and Sysman have structures of the same shape.

@@ -23,9 +23,15 @@ struct FreeCallback {
   void* data;
 };
 
-// Extension functions bypass the loader, so a handle that it has wrapped is rejected here.
-std::shared_ptr<Storage> known(ze_context_handle_t context, const void* pointer) {
+// What queries can see. Extension functions bypass the loader, so a handle that it has wrapped is
+// rejected here.
+std::shared_ptr<Storage> visible(ze_context_handle_t context, const void* pointer) {
   auto storage = storage_at(find<Context>(context)->driver, address_of(pointer));
+  return storage && !storage->is_pinned() ? storage : nullptr;
+}
+
+std::shared_ptr<Storage> known(ze_context_handle_t context, const void* pointer) {
+  auto storage = visible(context, pointer);
   require(storage != nullptr);
   return storage;
 }
@@ -126,7 +132,7 @@ void get_properties(ze_context_handle_t context, const void* pointer,
                     ze_memory_allocation_properties_t* properties, ze_device_handle_t* device) {
   ++counts().queries;
   require(properties, ZE_RESULT_ERROR_INVALID_NULL_POINTER);
-  const auto storage = storage_at(find<Context>(context)->driver, address_of(pointer));
+  const auto storage = visible(context, pointer);
   properties->type = storage ? storage->type : ZE_MEMORY_TYPE_UNKNOWN;
   if (!storage) return;
   if (storage->physical && !storage->driver->mappings_have_a_type()) {
@@ -140,7 +146,7 @@ void get_properties(ze_context_handle_t context, const void* pointer,
 
 void get_range(ze_context_handle_t context, const void* pointer, void** base, size_t* size) {
   ++counts().queries;
-  const auto storage = storage_at(find<Context>(context)->driver, address_of(pointer));
+  const auto storage = visible(context, pointer);
   require(storage != nullptr, kAddressNotFound);
   const Range range = storage->is_pool() ? allocation_at(*storage, address_of(pointer))
                                          : Range{storage->base, storage->size};

@@ -43,6 +43,7 @@ struct Driver : Object {
   bool has_virtual_memory() const { return release >= 2305; }
   bool counts_gem_handles() const { return release >= 2309; }
   bool counts_exports() const { return release >= 2317; }
+  bool has_device_status() const { return release >= 2326; }
   bool imports_have_ids() const { return release >= 2330; }
   bool status_shows_loss() const { return release >= 2330; }
   bool mappings_have_a_type() const { return release >= 2531; }
@@ -50,11 +51,13 @@ struct Driver : Object {
   bool maps_to_host() const { return release >= 2601; }
   bool opaque_handles() const { return release >= (xe2 ? 2609U : 2631U); }
   bool import_consumes_fd() const { return release >= 2614; }
-  bool export_decompresses() const { return release >= 2614 && settings().decompression; }
+  bool export_decompresses() const { return release >= 2609 && settings().decompression; }
   bool honours_replaced_fd() const { return release >= 2618; }
   bool maps_at_offsets() const { return release >= 2627; }
   bool unmaps_ranges() const { return release >= 2627; }
   bool handles_have_physical_offset() const { return release > 2631; }
+  bool honours_uncompressed_hint() const { return release > 2631; }
+  size_t largest_pool() const { return release == 2627 ? 2 * kMiB : 16 * kMiB; }
 };
 
 inline unsigned Device::queue_groups() const { return driver->xe2 ? 2 : 3; }

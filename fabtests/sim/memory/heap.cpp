@@ -40,14 +40,15 @@ uint64_t free_address(const Storage& storage, size_t alignment) {
 
 bool would_compress(const Request& request) {
   return request.type == ZE_MEMORY_TYPE_DEVICE && request.driver->compresses &&
-         request.size > kKiB && !request.exportable && !request.uncompressed;
+         request.size > kKiB && !request.exportable &&
+         !(request.uncompressed && request.driver->honours_uncompressed_hint());
 }
 
 void back_on_device(Storage& storage, size_t size) {
   const Device& device = *storage.device;
-  const size_t count = size >= device.tiles * kDevicePage ? device.tiles : 1;
-  const size_t unit = storage.driver->xe2 && size >= 2 * kMiB ? 2 * kMiB : kDevicePage;
-  const size_t each = round_up((size + count - 1) / count, std::max(unit, backing().granularity()));
+  const size_t count = round_up(size, kDevicePage) >= device.tiles * kDevicePage ? device.tiles : 1;
+  const size_t each =
+      round_up((size + count - 1) / count, std::max(kDevicePage, backing().granularity()));
   storage.card = device.card;
   for (size_t i = 0; i < count; ++i) {
     storage.pieces.push_back({backing().create(Label{true, device.card}.text(), each), each});
@@ -90,20 +91,25 @@ bool is_same_kind(const Storage& storage, const Request& request) {
          storage.device == request.device;
 }
 
-// Chunks are cut from the top, so that even the first has an offset to forget.
+// The smaller half of a pool's sizes is cut from the top, and the larger half from the bottom.
 std::optional<uint64_t> cut_chunk(Storage& pool, const Request& request) {
   const size_t alignment = std::max<size_t>(request.alignment, 512);
-  size_t limit = pool.size;
-  for (auto below = pool.live.rbegin();; ++below) {
-    const size_t floor = below == pool.live.rend() ? 0 : below->first + below->second;
-    const size_t offset = (limit - request.size) / alignment * alignment;
-    if (limit >= request.size && offset >= floor) {
-      pool.live[offset] = request.size;
-      return pool.base + offset;
-    }
-    if (below == pool.live.rend()) return std::nullopt;
-    limit = below->first;
+  const bool from_top = request.size <= pool.pool_limit / 2;
+  std::optional<size_t> chosen;
+  size_t floor = 0;
+  const auto try_gap = [&](size_t ceiling) {
+    const size_t lowest = round_up(floor, alignment);
+    if (lowest + request.size > ceiling) return;
+    chosen = from_top ? (ceiling - request.size) / alignment * alignment : chosen.value_or(lowest);
+  };
+  for (const auto& [offset, size] : pool.live) {
+    try_gap(offset);
+    floor = offset + size;
   }
+  try_gap(pool.size);
+  if (!chosen) return std::nullopt;
+  pool.live[*chosen] = request.size;
+  return pool.base + *chosen;
 }
 
 // A pool is compressed as a whole, whatever the size and the hint of a chunk.
@@ -115,7 +121,7 @@ uint64_t allocate_in_pool(const Request& request) {
     if (pool->pool_limit != limit || !is_same_kind(*pool, request)) continue;
     if (const auto chunk = cut_chunk(*pool, request)) return *chunk;
   }
-  const size_t size = limit == kLargestPooled ? 16 * kMiB : 2 * kMiB;
+  const size_t size = limit == kLargestPooled ? request.driver->largest_pool() : 2 * kMiB;
   const auto pool = create_storage({request.type, request.driver, request.device, size, 0});
   pool->pool_limit = limit;
   return cut_chunk(*pool, request).value();

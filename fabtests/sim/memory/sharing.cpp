@@ -136,18 +136,24 @@ int export_piece(Storage& storage, size_t piece, std::optional<uint64_t> counted
 
 }  // namespace
 
-// Intel's driver asks itself for the IPC handle of the storage's first byte. In a pool that byte is
-// seldom allocated, and the driver then falls back on a way that neither counts nor decompresses.
+// Intel's driver asks itself for the IPC handle of the storage's first byte. In a pool that byte
+// may be free, and the driver then falls back on a way that neither counts nor decompresses.
 int export_by_query(Storage& storage) {
+  require(storage.type != ZE_MEMORY_TYPE_SHARED, ZE_RESULT_ERROR_UNSUPPORTED_FEATURE);
   const bool counted = !storage.is_pool() || storage.live.contains(0);
   return export_piece(storage.owner(), 0, counted ? std::optional(storage.base) : std::nullopt);
 }
 
 ze_ipc_mem_handle_t make_ipc_handle(Storage& storage, uint64_t address, size_t piece) {
   require(!storage.is_pool() || allocation_at(storage, address).size != 0);
+  if (storage.type == ZE_MEMORY_TYPE_SHARED && storage.pieces.empty()) {
+    // This stands for the device's copy, which need not be the current one.
+    const Label label{true, storage.device ? storage.device->card : 0};
+    storage.pieces.push_back({create_file(label.text(), storage.capacity), storage.capacity});
+  }
   const int fd = export_piece(storage.owner(), piece, storage.is_pool() ? storage.base : address);
   uint64_t offset = storage.is_pool() ? address - storage.base : 0;
-  uint8_t memory_type = storage.on_device() ? kDeviceMemory : kHostMemory;
+  uint8_t memory_type = storage.type == ZE_MEMORY_TYPE_HOST ? kHostMemory : kDeviceMemory;
   if (storage.physical_offset != 0 && storage.driver->handles_have_physical_offset()) {
     offset = storage.physical_offset;
     memory_type = kMappedDeviceMemory;
@@ -193,7 +199,6 @@ uint64_t import_dmabuf(Driver& driver, Device* device, int fd) {
 void import_host_pointer(Driver& driver, void* pointer, size_t size) {
   require(pointer && size != 0 && !storage_at(nullptr, address_of(pointer)));
   auto storage = std::make_shared<Storage>();
-  storage->type = ZE_MEMORY_TYPE_HOST;
   storage->driver = &driver;
   storage->imported = true;
   storage->base = address_of(pointer);

@@ -15,7 +15,7 @@ void put_ipc_handle(const ze_ipc_mem_handle_t& handle);
 uint64_t open_ipc_handles(Device& device, std::span<const ze_ipc_mem_handle_t> handles);
 uint64_t import_dmabuf(Driver& driver, Device* device, int fd);
 
-// Makes plain host memory reachable by kernels.
+// Pins plain host memory for copies.
 void import_host_pointer(Driver& driver, void* pointer, size_t size);
 
 // The storage's first byte in a CPU mapping that lasts as long as the storage. Null if refused.

@@ -20,6 +20,8 @@ struct Storage {
 
   bool on_device() const { return type == ZE_MEMORY_TYPE_DEVICE; }
   bool is_pool() const { return pool_limit != 0; }
+  // Plain pages given to zexDriverImportExternalPointer. Only copies know of them.
+  bool is_pinned() const { return type == ZE_MEMORY_TYPE_UNKNOWN; }
   // The storage that has the pieces and the exports.
   Storage& owner() { return physical ? *physical : *this; }
 

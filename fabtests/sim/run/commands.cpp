@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "memory/compression.hpp"
 #include "memory/files.hpp"
 #include "memory/migration.hpp"
 #include "memory/sharing.hpp"
@@ -62,6 +63,7 @@ Operand resolve(const Device& device, uint64_t address, size_t size) {
     reject(std::to_string(size) + " bytes at " + hex(address) +
            " are not inside a live allocation of this driver");
   }
+  make_resident(*storage);
   operand.bytes = storage->bytes.get() + (address - storage->base);
   if (storage->type == ZE_MEMORY_TYPE_SHARED) {
     migrate_to_device(storage->cpu_view.get(), storage->capacity);
@@ -121,7 +123,8 @@ Command kernel_command(const Device& device, Launch launch) {
     uint64_t address = 0;
     std::memcpy(&address, launch.arguments[i].data(), sizeof address);
     const auto storage = storage_at(device.driver, address);
-    const Range whole = storage ? allocation_at(*storage, address) : Range{};
+    const Range whole =
+        storage && !storage->is_pinned() ? allocation_at(*storage, address) : Range{};
     if (whole.size == 0) {
       launch.checked |= address != 0;  // Harmless unless the kernel uses it.
       continue;

@@ -2,60 +2,15 @@
 #include <glob.h>
 #include <sys/wait.h>
 
-#include <span>
 #include <string>
 
-#include "support.hpp"
+#include "widen.hpp"
 
 namespace {
 
-constexpr uint32_t kSample[] = {
-#include "fabtests/sim/test/sample.words"
-};
 constexpr uint32_t kUnsupported[] = {
 #include "fabtests/sim/test/unsupported.words"
 };
-
-constexpr size_t kCount = 4000;
-
-ze_result_t try_build(const Gpu& gpu, std::span<const uint32_t> words, ze_module_handle_t* module,
-                      ze_module_build_log_handle_t* log = nullptr) {
-  auto descriptor = described<ze_module_desc_t>(ZE_STRUCTURE_TYPE_MODULE_DESC);
-  descriptor.pInputModule = reinterpret_cast<const uint8_t*>(words.data());
-  descriptor.inputSize = words.size_bytes();
-  return zeModuleCreate(gpu.context(), gpu.device(), &descriptor, module, log);
-}
-
-ze_kernel_handle_t widen_kernel(const Gpu& gpu) {
-  ze_module_handle_t module = nullptr;
-  ZE_APP_CALL(try_build, gpu, kSample, &module);
-  auto descriptor = described<ze_kernel_desc_t>(ZE_STRUCTURE_TYPE_KERNEL_DESC);
-  descriptor.pKernelName = "widen";
-  ze_kernel_handle_t kernel = nullptr;
-  ZE_APP_CALL(zeKernelCreate, module, &descriptor, &kernel);
-  ZE_APP_CALL(zeKernelSetGroupSize, kernel, 32, 1, 1);
-  return kernel;
-}
-
-// Fewer work items than elements, so that each strides.
-void widen(const Gpu& gpu, ze_command_list_handle_t list, void* to, const void* from,
-           size_t count = kCount) {
-  auto* kernel = widen_kernel(gpu);
-  const uint64_t vectors = count / 4;
-  const int32_t bias = 7;
-  ZE_APP_CALL(zeKernelSetArgumentValue, kernel, 0, sizeof to, &to);
-  ZE_APP_CALL(zeKernelSetArgumentValue, kernel, 1, sizeof from, &from);
-  ZE_APP_CALL(zeKernelSetArgumentValue, kernel, 2, sizeof vectors, &vectors);
-  ZE_APP_CALL(zeKernelSetArgumentValue, kernel, 3, sizeof bias, &bias);
-  const ze_group_count_t groups{3, 1, 1};
-  ZE_APP_CALL(zeCommandListAppendLaunchKernel, list, kernel, &groups, nullptr, 0, nullptr);
-}
-
-std::vector<int32_t> widened() {
-  std::vector<int32_t> values;
-  for (const uint8_t byte : pattern(kCount, 1)) values.push_back(static_cast<int8_t>(byte) + 7);
-  return values;
-}
 
 bool widens_rightly(Kind source) {
   const Gpu gpu;
@@ -108,6 +63,28 @@ Test(kernels, a_stray_access_is_a_violation) {
   cr_assert_eq(counts().violations, 2, "plain host memory");
   widen(gpu, gpu.list(), to.get() + 4, from.get());
   cr_assert_eq(counts().violations, 3, "misaligned");
+}
+
+Test(kernels, running_into_a_hole_in_virtual_memory_is_a_violation) {
+  need_host_backing();
+  const Gpu gpu;
+  const auto from = filled(gpu, kCount, 1);
+  const PhysicalMemory physical(gpu, 2 * kMiB);
+  VirtualRange range(gpu, 4 * kMiB);
+  range.map(0, 2 * kMiB, physical);
+  widen(gpu, gpu.list(), range.data() + 2 * kMiB - 16, from.get());
+  cr_assert_eq(counts().violations, 1);
+}
+
+Test(kernels, pinned_pages_are_no_argument) {
+  need_host_backing();
+  const Gpu gpu;
+  const auto to = gpu.alloc(4 * kCount);
+  Bytes pages(kCount);
+  ZE_APP_CALL(extension<ze_result_t(void*, void*, size_t)>("zexDriverImportExternalPointer"),
+              driver(), pages.data(), pages.size());
+  widen(gpu, gpu.list(), to.get(), pages.data());
+  cr_assert_eq(counts().violations, 1);
 }
 
 Test(kernels, bad_launches_are_refused) {

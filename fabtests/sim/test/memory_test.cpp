@@ -9,8 +9,6 @@
 
 namespace {
 
-using MapToHost = ze_result_t(ze_context_handle_t, const void*, void**, void*);
-
 uint8_t* map_through_driver(const Gpu& gpu, const void* pointer) {
   void* mapped = nullptr;
   extension<MapToHost>("zeIntelMemMapDeviceMemToHost")(gpu.context(), pointer, &mapped, nullptr);
@@ -56,13 +54,12 @@ Test(memory, the_cpu_cannot_touch_a_device_pointer, .signal = SIGSEGV) {
   *static_cast<volatile uint8_t*>(memory.get()) = 1;
 }
 
-Test(memory, shared_usm_migrates_and_cannot_be_exported) {
+Test(memory, shared_usm_migrates) {
   const Gpu gpu;
   const auto memory = filled(gpu, 100, 1, Kind::shared);
   cr_assert_not(system_call_can_read(memory.get()));
   cr_assert(Bytes(memory.get(), memory.get() + 100) == pattern(100, 1));
   cr_assert(system_call_can_read(memory.get()));
-  cr_assert_throw(export_fd(gpu, memory.get()), std::runtime_error);
 }
 
 Test(memory, an_unknown_pointer_has_a_type_and_no_range) {
@@ -218,26 +215,6 @@ Test(memory, mappings_can_be_refused_except_to_the_nic, .init = on_battlemage) {
   cr_assert_eq(counts().mapped_bytes, 0);
 }
 
-Test(memory, a_pool_has_one_free_callback_which_a_deferred_free_skips, .init = on_battlemage) {
-  const Gpu gpu;
-  auto watched = gpu.alloc(100);
-  auto neighbour = gpu.alloc(100);
-  int calls = 0;
-  struct {
-    ze_base_desc_t header;
-    void (*function)(void*);
-    void* data;
-  } callback{{}, [](void* data) { ++*static_cast<int*>(data); }, &calls};
-  extension<ze_result_t(void*, void*, void*)>("zexMemFreeRegisterCallbackExt")(
-      gpu.context(), &callback, watched.get());
-  auto deferred = described<ze_memory_free_ext_desc_t>(ZE_STRUCTURE_TYPE_MEMORY_FREE_EXT_DESC);
-  deferred.freePolicy = ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_DEFER_FREE;
-  ZE_APP_CALL(zeMemFreeExt, gpu.context(), &deferred, watched.release());
-  cr_assert_eq(calls, 0);
-  neighbour.reset();
-  cr_assert_eq(calls, 1);
-}
-
 Test(memory, a_read_sync_is_a_violation) {
   need_preloading();
   const Gpu gpu;
@@ -245,4 +222,21 @@ Test(memory, a_read_sync_is_a_violation) {
   dma_buf_sync sync{DMA_BUF_SYNC_START | DMA_BUF_SYNC_READ};
   cr_assert_eq(ioctl(export_fd(gpu, memory.get()), DMA_BUF_IOCTL_SYNC, &sync), 0);
   cr_assert_eq(counts().violations, 1);
+}
+
+// The loader's wrapper of a handle is an object that points to it.
+Test(memory, extensions_reject_wrapped_handles, .init = on_battlemage) {
+  const Gpu gpu;
+  const auto memory = gpu.alloc(kMiB, Kind::exportable);
+  void* wrapped_driver[] = {driver()};
+  void* wrapped_context[] = {gpu.context()};
+  Bytes pages(4 * kKiB);
+  void* mapped = nullptr;
+  cr_expect_neq(extension<ze_result_t(void*, void*, size_t)>("zexDriverImportExternalPointer")(
+                    wrapped_driver, pages.data(), pages.size()),
+                ZE_RESULT_SUCCESS);
+  cr_expect_neq(extension<ze_result_t(void*, void*, void**, void*)>("zeIntelMemMapDeviceMemToHost")(
+                    wrapped_context, memory.get(), &mapped, nullptr),
+                ZE_RESULT_SUCCESS);
+  cr_expect_eq(counts().violations, 2);
 }

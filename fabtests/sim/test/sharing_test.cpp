@@ -6,8 +6,6 @@
 
 namespace {
 
-bool is_open(int fd) { return fcntl(fd, F_GETFD) >= 0; }
-
 ze_result_t try_import(const Gpu& gpu, int fd, void** pointer) {
   auto import =
       described<ze_external_memory_import_fd_t>(ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD);

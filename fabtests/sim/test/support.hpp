@@ -3,6 +3,7 @@
 
 #include <criterion/criterion.h>
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -16,6 +17,7 @@ using namespace ze_app;
 using Bytes = std::vector<uint8_t>;
 
 constexpr size_t kKiB = 1024, kMiB = 1024 * kKiB;
+constexpr uint64_t kSecond = 1'000'000'000;
 
 inline void with(const char* name, const char* value) { setenv(name, value, 1); }
 // For tests of what only the host backing has: files to read and map, checked kernels, exact
@@ -28,6 +30,7 @@ inline void need_host_backing() {
 inline void on_battlemage() { with("XE_SIM_PROFILE", "battlemage"); }
 inline void change(const char* name, const char* value) { cr_assert_eq(sim().set(name, value), 0); }
 
+inline bool is_open(int fd) { return fcntl(fd, F_GETFD) >= 0; }
 inline size_t size_of_dmabuf(int fd) { return lseek(fd, 0, SEEK_END); }
 
 // What a NIC would read.
@@ -43,6 +46,8 @@ inline Memory filled(const Gpu& gpu, size_t size, uint32_t seed, Kind kind = Kin
   gpu.upload(memory.get(), pattern(size, seed));
   return memory;
 }
+
+using MapToHost = ze_result_t(ze_context_handle_t, const void*, void**, void*);
 
 template <class Function>
 Function* extension(const char* name) {
@@ -68,13 +73,14 @@ class Async {
     queue.ordinal = ordinal;
     ZE_APP_CALL(zeCommandListCreateImmediate, gpu.context(), gpu.device(), &queue, &list);
     auto pool = described<ze_event_pool_desc_t>(ZE_STRUCTURE_TYPE_EVENT_POOL_DESC);
+    pool.flags = ZE_EVENT_POOL_FLAG_HOST_VISIBLE;
     pool.count = 256;
     ZE_APP_CALL(zeEventPoolCreate, gpu.context(), &pool, 0, nullptr, &pool_);
   }
   Async(const Async&) = delete;
   Async& operator=(const Async&) = delete;
   ~Async() {
-    sim().drain();
+    for (auto* event : copied_) zeEventHostSynchronize(event, kSecond);
     for (auto* event : events_) zeEventDestroy(event);
     zeEventPoolDestroy(pool_);
     zeCommandListDestroy(list);
@@ -83,6 +89,7 @@ class Async {
   ze_event_handle_t event() {
     auto descriptor = described<ze_event_desc_t>(ZE_STRUCTURE_TYPE_EVENT_DESC);
     descriptor.index = events_.size();
+    descriptor.signal = descriptor.wait = ZE_EVENT_SCOPE_FLAG_HOST;
     ZE_APP_CALL(zeEventCreate, pool_, &descriptor, &events_.emplace_back());
     return events_.back();
   }
@@ -91,6 +98,7 @@ class Async {
                          ze_event_handle_t after = nullptr) {
     auto* done = event();
     ZE_APP_CALL(zeCommandListAppendMemoryCopy, list, to, from, size, done, after ? 1 : 0, &after);
+    copied_.push_back(done);
     return done;
   }
 
@@ -99,6 +107,7 @@ class Async {
  private:
   ze_event_pool_handle_t pool_ = nullptr;
   std::vector<ze_event_handle_t> events_;
+  std::vector<ze_event_handle_t> copied_;
 };
 
 inline ze_result_t wait_for(ze_event_handle_t event) {
