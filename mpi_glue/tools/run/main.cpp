@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "run/placement.hpp"
+#include "run/sysman.hpp"
 #include "support/command_line.hpp"
 #include "support/environment.hpp"
 #include "support/launcher.hpp"
@@ -44,6 +45,9 @@ Status place(const Request& request) {
   const std::optional<uint64_t> local_rank = *rank;
   if (request.all_devices || (!local_rank && request.has_program)) {
     if (request.map) show(request, "every GPU and NIC stays visible");
+    if (sysman_is_chosen()) return {};
+    // Nothing else needs the survey here, so the program still runs if it fails.
+    if (const auto machine = survey_tiles()) enable_sysman_for(visible_tiles(*machine));
     return {};
   }
   const auto machine = survey_tiles();
@@ -52,6 +56,7 @@ Status place(const Request& request) {
   if (local_rank) {
     if (request.map) show(request, placement.describe(*local_rank));
     placement.apply(*local_rank);
+    enable_sysman_for(visible_tiles(*machine));
     return {};
   }
   for (size_t each = 0; each < std::max<size_t>(placement.tile_count(), 1); ++each) {

@@ -30,6 +30,8 @@ std::vector<Tile> named_by(const std::string& mask, std::vector<Tile> machine) {
   return named;
 }
 
+bool mask_is_set() { return !variable(kMask).empty() && variable(kMask) != "default"; }
+
 std::vector<Tile> preferring_discrete(const std::vector<Tile>& machine) {
   std::vector<Tile> discrete = machine;
   std::erase_if(discrete, [](const Tile& tile) { return tile.integrated; });
@@ -38,10 +40,12 @@ std::vector<Tile> preferring_discrete(const std::vector<Tile>& machine) {
 
 }  // namespace
 
-Placement::Placement(const std::vector<Tile>& machine) {
-  const std::string mask = variable(kMask);
-  tiles_ =
-      mask.empty() || mask == "default" ? preferring_discrete(machine) : named_by(mask, machine);
+std::vector<Tile> visible_tiles(const std::vector<Tile>& machine) {
+  return mask_is_set() ? named_by(variable(kMask), machine) : machine;
+}
+
+Placement::Placement(const std::vector<Tile>& machine)
+    : tiles_(mask_is_set() ? visible_tiles(machine) : preferring_discrete(machine)) {
   if (variable(kNics).empty()) return;
   for (Tile& tile : tiles_) tile.nics = variable(kNics);
 }

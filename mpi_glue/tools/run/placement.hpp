@@ -9,6 +9,9 @@
 
 namespace xe::run {
 
+// The tiles that a program would see under the ZE_AFFINITY_MASK of the environment.
+std::vector<Tile> visible_tiles(const std::vector<Tile>& machine);
+
 class Placement {
  public:
   // Keeps within the ZE_AFFINITY_MASK and FI_XE_VERBS_DEVICE of the environment.

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "base/pci_ids.hpp"
 #include "base/settings.hpp"
 #include "base/unique_fd.hpp"
 #include "gpu/device.hpp"
@@ -44,8 +45,9 @@ std::string describe_tiles() {
     uint32_t tiles = 0;
     XE_ZE_RESULT(zeDeviceGetSubDevices, handle, &tiles, nullptr);
     const std::string fields =
-        fmt::format("{} at {}\n{}\n{}\n", device->info().name, device->info().pci_address,
-                    nearest_nics(usable, *device), tools::is_integrated(*device));
+        fmt::format("{} at {}\n{}\n{}\n{}\n", device->info().name, device->info().pci_address,
+                    nearest_nics(usable, *device), tools::is_integrated(*device),
+                    is_before_xe2(device->info().pci_device_id));
     if (tiles == 0) lines += fmt::format("{}\n{}", index, fields);
     for (uint32_t tile = 0; tile < tiles; ++tile) {
       lines += fmt::format("{}.{}\n{}", index, tile, fields);
@@ -60,8 +62,12 @@ std::vector<Tile> parse_tiles(const std::string& text) {
   std::vector<Tile> tiles;
   for (Tile tile; std::getline(lines, tile.mask);) {
     std::string integrated;
-    for (std::string* field : {&tile.gpu, &tile.nics, &integrated}) std::getline(lines, *field);
+    std::string before_xe2;
+    for (std::string* field : {&tile.gpu, &tile.nics, &integrated, &before_xe2}) {
+      std::getline(lines, *field);
+    }
     tile.integrated = integrated == "true";
+    tile.before_xe2 = before_xe2 == "true";
     tiles.push_back(tile);
   }
   return tiles;
@@ -89,7 +95,8 @@ Result<std::vector<Tile>> survey_tiles() {
   }
   ::waitpid(child, nullptr, 0);
   if (!text.ends_with('.')) {
-    return fail(FI_EIO, "a driver crashed while listing GPUs and NICs; --all-devices skips that");
+    return fail(FI_EIO,
+                "a driver crashed while listing GPUs and NICs; --all-devices goes on regardless");
   }
   text.pop_back();
   return parse_tiles(text);

@@ -13,6 +13,7 @@ struct Tile {
   std::string gpu;   // For the user.
   std::string nics;  // For FI_XE_VERBS_DEVICE; empty where none is usable.
   bool integrated = false;
+  bool before_xe2 = false;
 };
 
 // Empty without a GPU. The drivers run in a child: Level Zero reads the mask only once, and what
