@@ -13,6 +13,11 @@ namespace xe::doctor {
 void check_system(Report& report, bool network);
 void check_gpus(Report& report);
 
+// Whether any process of this user may trace this one. Ask before Level Zero starts, and give the
+// answer to check_ptrace afterwards: it warns if the driver has changed that.
+bool others_may_trace();
+void check_ptrace(Report& report, bool traceable_at_start);
+
 // Returns the ports that can be used.
 std::vector<ib::Port> check_nics(Report& report);
 

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "doctor/checks.hpp"
+#include "doctor/small_bar.hpp"
 #include "doctor/trial.hpp"
 #include "gpu/backing.hpp"
 #include "gpu/buffer.hpp"
@@ -139,7 +140,11 @@ void check_gpus(Report& report) {
   if (pretended) report.note_simulated();
   const size_t render_nodes = pretended ? 0 : check_render_nodes(report);
   check_loader(report);
-  if (!gpu::present()) return report.add(Verdict::failure, "GPU", no_gpu(render_nodes));
+  const topo::Check rejected = check_rejected_cards();
+  if (!gpu::present()) {
+    return report.add(Verdict::failure, "GPU", rejected.value_or(no_gpu(render_nodes)));
+  }
+  if (rejected) report.add(Verdict::warning, "GPU", *rejected);
 
   for (const gpu::Driver* driver : gpu::drivers()) {
     report.ok("driver", fmt::format("version {}.{}.{}", driver->version >> 24,

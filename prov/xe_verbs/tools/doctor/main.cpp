@@ -29,8 +29,10 @@ std::vector<Leaf> leaves(const std::vector<ib::Port>& ports) {
 int examine(const Request& request) {
   const bool network = !request.single_node;
   Report report(request.json);
+  const bool traceable = others_may_trace();
   check_system(report, network);
   check_gpus(report);
+  check_ptrace(report, traceable);
   const std::vector<ib::Port> ports = network ? check_nics(report) : std::vector<ib::Port>();
   report.draw(draw_topology(leaves(ports)));
   const bool provider_loads = check_software(report);
