@@ -3,6 +3,7 @@
 #include <optional>
 #include <thread>
 
+#include "base/thread.hpp"
 #include "gpu/describe.hpp"
 #include "gpu/driver.hpp"
 
@@ -10,6 +11,15 @@ namespace xe::gpu {
 namespace {
 
 constexpr uint32_t kEventsInPool = 64;
+
+// Polling an event never reports a hang: Intel's driver looks for one only after 500 ms within one
+// wait. So a command that has been running for long is also waited for, on a thread of its own.
+// zeDeviceGetStatus would not do, since drivers before 23.30 lack it.
+constexpr std::chrono::seconds kHangCheckDelay{1};
+constexpr std::chrono::seconds kHangCheckPeriod{3};
+constexpr uint64_t kHangCheckNanoseconds = 700'000'000;
+
+Failure fail_lost() { return fail_driver("submitting to the GPU", ZE_RESULT_ERROR_DEVICE_LOST); }
 
 using QueueGroup = ze_command_queue_group_properties_t;
 
@@ -27,7 +37,8 @@ std::optional<uint32_t> find_group(const std::vector<QueueGroup>& groups, bool c
 // An error is reported only once the device has let go of the memory, or is lost.
 class Engine::Command final : public Work {
  public:
-  Command(Engine& engine, Held held) : engine_(engine), held_(std::move(held)) {}
+  Command(Engine& engine, List& list, Held held)
+      : engine_(engine), list_(list), held_(std::move(held)) {}
   ~Command() override { settle(); }
 
   void start(ze_event_handle_t event) { event_ = event; }
@@ -35,7 +46,10 @@ class Engine::Command final : public Work {
   Result<bool> done() override {
     if (event_ != nullptr) {
       const ze_result_t result = XE_ZE_RESULT(zeEventQueryStatus, event_);
-      if (result == ZE_RESULT_NOT_READY) return false;
+      if (result == ZE_RESULT_NOT_READY && !list_.hung) {
+        check_for_hang();
+        return false;
+      }
       if (result == ZE_RESULT_SUCCESS) end(result);
     }
     if (auto waited = wait(); !waited) return fail(waited);
@@ -48,8 +62,28 @@ class Engine::Command final : public Work {
   }
 
  private:
+  // The commands of a list hang together, so one check at a time serves them all.
+  void check_for_hang() {
+    const auto now = Clock::now();
+    if (check_due_ == Clock::time_point{}) check_due_ = now + kHangCheckDelay;
+    if (now < check_due_) return;
+    check_due_ = now + kHangCheckPeriod;
+    auto due = list_.next_hang_check.load();
+    if (now < due || !list_.next_hang_check.compare_exchange_strong(due, check_due_)) return;
+    end_hang_check();
+    hang_check_ = start_thread("xe_verbs_hang", [this] {
+      const auto result = XE_ZE_RESULT(zeEventHostSynchronize, event_, kHangCheckNanoseconds);
+      if (result == ZE_RESULT_ERROR_DEVICE_LOST) list_.hung = true;
+    });
+  }
+
+  void end_hang_check() noexcept {
+    if (hang_check_.joinable()) hang_check_.join();
+  }
+
   void settle() noexcept {
     if (event_ == nullptr) return;
+    if (list_.hung) return end(ZE_RESULT_ERROR_DEVICE_LOST);
     ze_result_t result = XE_ZE_RESULT(zeEventHostSynchronize, event_, UINT64_MAX);
     if (result != ZE_RESULT_SUCCESS && result != ZE_RESULT_ERROR_DEVICE_LOST) {
       while ((result = XE_ZE_RESULT(zeEventQueryStatus, event_)) == ZE_RESULT_NOT_READY) {
@@ -61,7 +95,9 @@ class Engine::Command final : public Work {
 
   // An event in an unknown state is never used again.
   void end(ze_result_t result) noexcept {
+    end_hang_check();
     result_ = result;
+    if (result == ZE_RESULT_ERROR_DEVICE_LOST) list_.hung = true;
     if (result == ZE_RESULT_SUCCESS &&
         XE_ZE_RESULT(zeEventHostReset, event_) == ZE_RESULT_SUCCESS) {
       engine_.return_event(event_);
@@ -70,14 +106,18 @@ class Engine::Command final : public Work {
   }
 
   Engine& engine_;
+  List& list_;
   Held held_;
+  Clock::time_point check_due_;        // Set by the first poll that finds the command running.
+  std::thread hang_check_;             // Waits on the event, so it ends before the event is reused.
   ze_event_handle_t event_ = nullptr;  // Set while the command runs.
   ze_result_t result_ = ZE_RESULT_SUCCESS;
 };
 
 Result<std::unique_ptr<Work>> Engine::submit(Lane lane, const Append& append, Held held) {
-  auto command = std::make_unique<Command>(*this, std::move(held));
   List& list = lists_[lane];
+  if (list.hung) return fail_lost();
+  auto command = std::make_unique<Command>(*this, list, std::move(held));
   const std::lock_guard lock(list.mutex);
   if (list.handle == nullptr) {
     if (auto created = create_list(lane); !created) return fail(created);
@@ -86,7 +126,9 @@ Result<std::unique_ptr<Work>> Engine::submit(Lane lane, const Append& append, He
   if (!event) return fail(event);
   if (auto appended = append(list.handle, *event); !appended) {
     return_event(*event);
-    return fail(appended);
+    // The driver reports the refusal of a banned queue as a lack of memory.
+    const auto status = XE_ZE_RESULT(zeDeviceGetStatus, handle_of(device_));
+    return status == ZE_RESULT_ERROR_DEVICE_LOST ? fail_lost() : fail(appended);
   }
   command->start(*event);
   return command;

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <vector>
 
+#include "base/service.hpp"
 #include "gpu/copy.hpp"
 #include "gpu/device.hpp"
 #include "gpu/level_zero.hpp"
@@ -37,6 +39,8 @@ class Engine {
   struct List {
     std::mutex mutex;
     ze_command_list_handle_t handle = nullptr;
+    std::atomic<bool> hung{false};  // Its commands will never end.
+    std::atomic<Clock::time_point> next_hang_check{};
   };
 
   Status create_list(Lane lane);

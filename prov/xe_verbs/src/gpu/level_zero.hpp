@@ -1,6 +1,7 @@
 // Calls into the Level Zero loader, which is opened at run time.
 #pragma once
 
+#include <level_zero/loader/ze_loader.h>
 #include <level_zero/ze_api.h>
 
 #include <atomic>
@@ -19,6 +20,7 @@
   X(zeDeviceGetMemoryProperties)            \
   X(zeDeviceGetModuleProperties)            \
   X(zeDeviceGetProperties)                  \
+  X(zeDeviceGetStatus)                      \
   X(zeDeviceGetSubDevices)                  \
   X(zeDevicePciGetPropertiesExt)            \
   X(zeDriverGet)                            \
@@ -42,7 +44,9 @@
   X(zeMemGetIpcHandle)                      \
   X(zeModuleBuildLogDestroy)                \
   X(zeModuleBuildLogGetString)              \
-  X(zeModuleCreate)
+  X(zeModuleCreate)                         \
+  X(zeVirtualMemGetAccessAttribute)         \
+  X(zelLoaderTranslateHandle)
 
 namespace xe::gpu {
 
