@@ -16,6 +16,7 @@
 #include "gpu/device.hpp"
 #include "gpu/kernel.hpp"
 #include "gpu/locate.hpp"
+#include "gpu/revocation.hpp"
 #include "gpu/share.hpp"
 
 struct fi_xe_verbs_hold {
@@ -127,26 +128,43 @@ Allocations& allocations() {
   return instance;
 }
 
+Status keep(const Result<gpu::Buffer>& buffer, void** address) {
+  if (!buffer) return fail(buffer);
+  const std::lock_guard lock(allocations().mutex);
+  allocations().buffers.emplace((*buffer)->address, *buffer);
+  *address = (*buffer)->address;
+  return {};
+}
+
 int allocate(fi_xe_verbs_device* device, size_t size, void** address) {
-  return run([&]() -> Status {
+  return run([&] {
     size = std::max<size_t>(size, 1);
-    const auto buffer = device != nullptr ? gpu::allocate_exportable(*inside(device), size)
-                                          : gpu::allocate_pinned(size);
-    if (!buffer) return fail(buffer);
-    const std::lock_guard lock(allocations().mutex);
-    allocations().buffers.emplace((*buffer)->address, *buffer);
-    *address = (*buffer)->address;
-    return {};
+    return keep(device != nullptr ? gpu::allocate_exportable(*inside(device), size)
+                                  : gpu::allocate_for_kernels(size),
+                address);
   });
+}
+
+int allocate_staging(size_t size, void** address) {
+  return run([&] { return keep(gpu::allocate_pinned(std::max<size_t>(size, 1)), address); });
 }
 
 int free(void* address) {
   return run([&]() -> Status {
-    decltype(Allocations::buffers)::node_type freed;
-    const std::lock_guard lock(allocations().mutex);
-    freed = allocations().buffers.extract(address);
+    std::unique_lock lock(allocations().mutex);
+    auto freed = allocations().buffers.extract(address);
+    lock.unlock();
     if (!freed) return fail(FI_ENOENT, "{} did not come from allocate", address);
+    freed = {};
+    gpu::await_revocations();
     return {};
+  });
+}
+
+int release_freed(const void* address, size_t size) {
+  return run([&] {
+    gpu::release_freed(address, size);
+    return Status();
   });
 }
 
@@ -270,6 +288,8 @@ constexpr fi_xe_verbs_process_ops kProcessOps{
     .copy = copy,
     .launch = launch,
     .test = test,
+    .allocate_staging = allocate_staging,
+    .release_freed = release_freed,
 };
 
 }  // namespace

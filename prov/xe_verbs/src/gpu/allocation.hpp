@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <compare>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -17,7 +18,7 @@ namespace xe::gpu {
 struct FileId {
   dev_t device;
   ino_t inode;
-  bool operator==(const FileId&) const = default;
+  auto operator<=>(const FileId&) const = default;
 };
 
 std::optional<FileId> file_id(int fd);
@@ -28,7 +29,7 @@ class Allocation {
  public:
   // On one tile, uncompressed and outside any pool.
   static Result<std::unique_ptr<Allocation>> exportable(Device& device, size_t size);
-  // The descriptor stays the caller's.
+  // The descriptor stays the caller's. Imports anew at each call, so use import_dmabuf.
   static Result<std::unique_ptr<Allocation>> import(Device& device, int dmabuf);
 
   Allocation(Device& device, size_t size) : device_(device), size_(size) {}

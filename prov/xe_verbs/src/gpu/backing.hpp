@@ -11,8 +11,9 @@ namespace xe::gpu {
 
 class Device;
 
-// One piece of device storage: an allocation, or the whole pool that it was cut from. The cache
-// lets go of it when it is idle or stale, never while a Span refers to it.
+// One piece of device storage: an allocation, the whole pool that it was cut from, or a mapping of
+// virtual memory. The cache lets go of it when it is idle or stale; it lasts while a Span refers
+// to it.
 class Backing {
  public:
   virtual ~Backing() = default;
@@ -27,6 +28,10 @@ class Backing {
   // A dma-buf that holds the storage's plain bytes, from base() on. The Backing owns the
   // descriptor. The cause of a failure (compressed, split over tiles, shared) is a fixed phrase.
   virtual Result<int> dmabuf() = 0;
+
+  // Whether it stands for several adjacent mappings of virtual memory. It then has no dma-buf, and
+  // first_mapping() leads to those of the mappings.
+  virtual bool spans_mappings() const = 0;
 
   // Valid once dmabuf() has succeeded.
   virtual std::byte* base() const = 0;

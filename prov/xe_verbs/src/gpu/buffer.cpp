@@ -15,7 +15,7 @@ namespace {
 struct PinnedPages {
   ~PinnedPages() {
     for (const Driver* driver : pinned_by) {
-      call_driver(driver->unpin_host, driver->handle, pages->address);
+      call_driver(driver->unpin_host, driver->native_handle, pages->address);
     }
   }
 
@@ -55,12 +55,16 @@ Result<Buffer> allocate_exportable(Device& device, size_t size) {
   auto allocation = Allocation::exportable(device, size);
   if (!allocation) return fail(allocation);
   std::byte* address = (*allocation)->address();
-  Export exported = export_own_memory((*allocation)->device(), {address, size});
+  Export exported = export_whole((*allocation)->device(), {address, size});
   if (!exported.dmabuf) return fail(exported.dmabuf);
   auto storage = Storage::own(std::move(*allocation), std::move(exported));
   if (!storage) return fail(storage);
   count(Counter::exports);
   return std::make_shared<const Span>(Span{address, size, Kind::device, std::move(*storage)});
+}
+
+Result<Buffer> allocate_for_kernels(size_t size) {
+  return present() ? allocate_host_usm(*drivers().front(), size) : allocate_pinned(size);
 }
 
 Result<Buffer> allocate_pinned(size_t size) {
@@ -82,7 +86,8 @@ Buffer pin(Buffer pages) {
   // A driver that declines still copies to and from the pages, only more slowly.
   for (const Driver* driver : drivers()) {
     if (driver->pin_host == nullptr) continue;
-    const auto result = call_driver(driver->pin_host, driver->handle, span.address, span.size);
+    const auto result =
+        call_driver(driver->pin_host, driver->native_handle, span.address, span.size);
     if (result == ZE_RESULT_SUCCESS) pinned->pinned_by.push_back(driver);
   }
   return {pinned, &span};

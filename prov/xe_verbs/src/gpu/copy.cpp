@@ -27,6 +27,31 @@ class Finished final : public Work {
   Status wait() override { return {}; }
 };
 
+// A copy through several mappings of virtual memory, with one command for each.
+class Parts final : public Work {
+ public:
+  void add(std::unique_ptr<Work> part) { running_.push_back(std::move(part)); }
+
+  Result<bool> done() override {
+    for (; !running_.empty(); running_.pop_back()) {
+      const auto ended = running_.back()->done();
+      if (ended && !*ended) return false;
+      if (!ended && status_) status_ = fail(ended);
+    }
+    if (!status_) return fail(status_);
+    return true;
+  }
+
+  Status wait() override {
+    while (done() == false) (void)running_.back()->wait();
+    return status_;
+  }
+
+ private:
+  std::vector<std::unique_ptr<Work>> running_;
+  Status status_;
+};
+
 // A copy between devices that cannot reach each other: down to the host and up again, piece by
 // piece.
 class Relay final : public Work {
@@ -96,9 +121,30 @@ struct End {
 Result<End> end_of(const Span& span) {
   if (span.on_host()) return End{span.address, nullptr};
   Storage& storage = Storage::of(span);
+  if (storage.spans_mappings()) return End{span.address, storage.mapping_at(span.address).device};
   if (!storage.cpu_only()) return End{storage.on_device(span.address), storage.device()};
   if (std::byte* mapped = storage.on_cpu(span.address)) return End{mapped, nullptr};
   return fail(FI_EOPNOTSUPP, "the dma-buf can be neither imported nor mapped");
+}
+
+// How many of the span's bytes lie in the mapping that it starts in. The driver is never given
+// more: it takes the device and the residency of a range from its first byte.
+size_t size_in_first_mapping(const Span& span) {
+  if (span.on_host() || !Storage::of(span).spans_mappings()) return span.size;
+  const Extent& mapping = Storage::of(span).mapping_at(span.address).extent;
+  return std::min(span.size, mapping.remaining(span.address));
+}
+
+Result<std::unique_ptr<Work>> start_parts(const Span& to, const Span& from) {
+  auto parts = std::make_unique<Parts>();
+  for (size_t offset = 0, size = 0; offset < from.size; offset += size) {
+    size = std::min(size_in_first_mapping(to.part(offset, from.size - offset)),
+                    size_in_first_mapping(from.part(offset, from.size - offset)));
+    auto part = start_copy(to.part(offset, size), from.part(offset, size));
+    if (!part) return fail(part);
+    parts->add(std::move(*part));
+  }
+  return parts;
 }
 
 std::byte* mapped_address(const Span& span) {
@@ -109,6 +155,9 @@ std::byte* mapped_address(const Span& span) {
 
 Result<std::unique_ptr<Work>> start_copy(const Span& to, const Span& from) {
   if (from.size == 0) return std::make_unique<Finished>();
+  if (size_in_first_mapping(to) < to.size || size_in_first_mapping(from) < from.size) {
+    return start_parts(to, from);
+  }
   const auto target = end_of(to);
   if (!target) return fail(target);
   const auto source = end_of(from);

@@ -60,7 +60,8 @@ Result<DeviceInfo> describe_device(ze_device_handle_t device) {
   info.pci_device_id = properties.deviceId;
   info.largest_allocation = properties.maxMemAllocSize;
   info.may_compress = may_compress(properties.deviceId);
-  if (!(properties.flags & ZE_DEVICE_PROPERTY_FLAG_INTEGRATED)) info.bar_size = bar_size(info);
+  info.integrated = (properties.flags & ZE_DEVICE_PROPERTY_FLAG_INTEGRATED) != 0;
+  if (!info.integrated) info.bar_size = bar_size(info);
 
   auto module =
       described<ze_device_module_properties_t>(ZE_STRUCTURE_TYPE_DEVICE_MODULE_PROPERTIES);

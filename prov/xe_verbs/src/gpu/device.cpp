@@ -50,6 +50,23 @@ void find_extension(const Driver& driver, const char* name, Function*& function)
   }
 }
 
+// The driver's own handle behind one of the loader's, or null.
+template <class Handle>
+Handle unwrap(zel_handle_type_t type, Handle handle) {
+  void* native = nullptr;
+  if (!XE_ZE(zelLoaderTranslateHandle, type, handle, &native)) return nullptr;
+  return static_cast<Handle>(native);
+}
+
+void find_extensions(Driver& driver) {
+  driver.native_handle = unwrap(ZEL_HANDLE_DRIVER, driver.handle);
+  driver.native_context = unwrap(ZEL_HANDLE_CONTEXT, driver.context);
+  if (driver.native_handle == nullptr || driver.native_context == nullptr) return;
+  find_extension(driver, "zeIntelMemMapDeviceMemToHost", driver.map_to_host);
+  find_extension(driver, "zexDriverImportExternalPointer", driver.pin_host);
+  find_extension(driver, "zexDriverReleaseImportedPointer", driver.unpin_host);
+}
+
 // Never changes once made, but for `unlisted`.
 class Machine {
  public:
@@ -118,9 +135,7 @@ class Machine {
     if (XE_ZE(zeDriverGetProperties, driver.handle, &properties)) {
       driver.version = properties.driverVersion;
     }
-    find_extension(driver, "zeIntelMemMapDeviceMemToHost", driver.map_to_host);
-    find_extension(driver, "zexDriverImportExternalPointer", driver.pin_host);
-    find_extension(driver, "zexDriverReleaseImportedPointer", driver.unpin_host);
+    find_extensions(driver);
     drivers.push_back(&driver);
     return {};
   }

@@ -22,7 +22,8 @@ struct DeviceInfo {
   uint32_t pci_device_id = 0;
   uint64_t memory_size = 0;
   uint64_t largest_allocation = 0;
-  uint64_t bar_size = 0;  // How much of its memory the CPU can reach. Zero if unknown.
+  uint64_t bar_size = 0;    // How much of its memory the CPU can reach. Zero if unknown.
+  bool integrated = false;  // Its memory is the system's.
   bool fp64 = false;
   bool may_compress = false;  // Default allocations may hold other bytes than the GPU reads.
 

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "gpu/device.hpp"
+#include "gpu/extent.hpp"
 #include "gpu/level_zero.hpp"
 
 namespace xe::gpu {
@@ -11,11 +12,16 @@ namespace xe::gpu {
 // Lives as long as the process.
 class Driver {
  public:
+  // Drivers before 23.30 give every import this id, so it tells no storage from another.
+  static constexpr uint64_t kAnyImport = 0xffffffff;
+
   // What the driver knows of an address, whichever context allocated it.
   struct Answer {
     ze_memory_type_t type = ZE_MEMORY_TYPE_UNKNOWN;
     uint64_t id = 0;  // Names storage, not an allocation: pools and recycled memory keep theirs.
     ze_device_handle_t device = nullptr;
+
+    bool names(uint64_t storage) const { return type != ZE_MEMORY_TYPE_UNKNOWN && id == storage; }
   };
 
   Result<Answer> query(const void* address) const {
@@ -25,7 +31,20 @@ class Driver {
     const auto result =
         XE_ZE_RESULT(zeMemGetAllocProperties, context, address, &properties, &device);
     if (result != ZE_RESULT_SUCCESS) return fail_driver("zeMemGetAllocProperties", result);
-    return Answer{properties.type, properties.id, device};
+    // Drivers before 25.31 give mapped virtual memory a device but no type.
+    const bool untyped = properties.type == ZE_MEMORY_TYPE_UNKNOWN && device != nullptr;
+    return Answer{untyped ? ZE_MEMORY_TYPE_DEVICE : properties.type, properties.id, device};
+  }
+
+  // The live allocation, or the mapping of virtual memory, around an address.
+  Result<Extent> allocation_at(const void* address) const {
+    void* base = nullptr;
+    size_t size = 0;
+    if (auto got = XE_ZE(zeMemGetAddressRange, context, address, &base, &size); !got) {
+      return fail(FI_EFAULT, "{} is not in a live device allocation ({})", address,
+                  got.error().cause);
+    }
+    return Extent{static_cast<std::byte*>(base), size};
   }
 
   // The device of an Answer. Shared memory with none gets the driver's first.
@@ -36,7 +55,10 @@ class Driver {
   uint32_t version = 0;
   Device* first_device = nullptr;
 
-  // Intel's extensions; null where the driver is too old.
+  // Intel's extensions; null where the driver is too old. Calls to them bypass the loader, which
+  // wraps handles when it has found several drivers, so they take these unwrapped ones.
+  ze_driver_handle_t native_handle = nullptr;
+  ze_context_handle_t native_context = nullptr;
   ze_result_t (*map_to_host)(ze_context_handle_t, const void*, void**, void*) = nullptr;
   ze_result_t (*pin_host)(ze_driver_handle_t, void*, size_t) = nullptr;
   ze_result_t (*unpin_host)(ze_driver_handle_t, void*) = nullptr;

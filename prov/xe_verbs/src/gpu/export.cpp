@@ -11,9 +11,8 @@
 namespace xe::gpu {
 namespace {
 
-// The two ways to a descriptor. Only the IPC handle tells where in a pool an allocation lies, and
-// only it can be put back, which lets the driver close its own descriptor; but its layout is
-// private.
+// The two ways to a descriptor. Only the IPC handle can be put back, which lets the driver close
+// its own descriptor; but its layout is private.
 enum class Route { query, ipc_handle };
 
 // A descriptor as the driver gave it.
@@ -31,7 +30,6 @@ class Loan {
   }
 
   int fd = -1;
-  uint64_t offset = 0;
 
  private:
   Status query(const void* allocation) {
@@ -53,7 +51,6 @@ class Loan {
     if (!got) return got;
     has_handle_ = true;
     std::memcpy(&fd, handle_.data, sizeof fd);
-    std::memcpy(&offset, handle_.data + 8, sizeof offset);
     return {};
   }
 
@@ -65,6 +62,11 @@ class Loan {
 struct Habits {
   Route route = Route::query;
   bool caller_closes = false;  // Old drivers open a new descriptor at each request.
+
+  // Whether an export leaves a descriptor open in the driver.
+  bool driver_keeps_descriptor() const {
+    return !caller_closes && (route == Route::query || level_zero.zeMemPutIpcHandle == nullptr);
+  }
 };
 
 // Asks twice. Nothing if the route does not lead to `file`, which the first route tried sets.
@@ -130,8 +132,8 @@ Result<Dmabuf> open_dmabuf(Device& device, const Extent& allocation) {
   if (!fd) return fail(fd);
 
   if (!habits->caller_closes) {
-    // The driver closes its descriptor when any thread frees a neighbour in the pool, or lets
-    // another device use the memory, and the number may have gone to another file since.
+    // The driver closes its descriptor when any thread lets another device use the memory, and the
+    // number may have gone to another file since.
     Loan again(device.driver());
     if (auto taken = again.take(habits->route, allocation.base); !taken) return fail(taken);
     if (file_id(again.fd) != file_id(fd->get())) {
@@ -140,38 +142,43 @@ Result<Dmabuf> open_dmabuf(Device& device, const Extent& allocation) {
   }
   const auto size = dmabuf_size(fd->get());
   if (!size) return fail(size);
-  auto* base = reinterpret_cast<std::byte*>(reinterpret_cast<uintptr_t>(allocation.base) -
-                                            static_cast<uintptr_t>(loan.offset));
-  return Dmabuf{std::move(*fd), {base, *size}};
+  return Dmabuf{std::move(*fd), {allocation.base, *size}};
 }
 
-// The offset comes from a private layout, so it is checked: the driver gives every byte of a pool
-// the pool's id, and the dma-buf starts at the first of them.
-Status check_start(const Driver& driver, const std::byte* base, uint64_t id) {
-  for (const bool inside : {true, false}) {
-    const auto answer = driver.query(inside ? base : base - 1);
+// How many bytes beyond `edge`, in the direction of `step` (1 or -1), have the storage's id too.
+Result<size_t> bytes_beyond(const Driver& driver, const std::byte* edge, int step, uint64_t id) {
+  size_t inside = 0;   // The farthest distance that is known to have the id.
+  size_t outside = 0;  // The nearest that is known not to; zero until one is found.
+  while (outside != inside + 1) {
+    const size_t distance = outside == 0 ? 2 * inside + 1 : inside + (outside - inside) / 2;
+    const auto answer = driver.query(step > 0 ? edge + distance : edge - distance);
     if (!answer) return fail(answer);
-    if ((answer->type != ZE_MEMORY_TYPE_UNKNOWN && answer->id == id) != inside) {
-      return fail(FI_EOPNOTSUPP, "the allocation's offset in its dma-buf is uncertain");
-    }
+    (answer->names(id) ? inside : outside) = distance;
   }
-  return {};
+  return inside;
 }
 
-Status check_whole(const Extent& dmabuf, const Extent& allocation) {
-  if (dmabuf.holds(allocation.base, allocation.size)) return {};
-  return fail(FI_EOPNOTSUPP, "the allocation is split over several tiles");
+// The pool that an allocation was cut from, or else the allocation itself. The driver gives every
+// byte of a pool the pool's id.
+Result<Extent> pool_around(const Driver& driver, const Extent& allocation, uint64_t id) {
+  const auto before = bytes_beyond(driver, allocation.base, -1, id);
+  if (!before) return fail(before);
+  const auto after = bytes_beyond(driver, allocation.base + allocation.size - 1, 1, id);
+  if (!after) return fail(after);
+  return Extent{allocation.base - *before, *before + allocation.size + *after};
 }
 
-// After the export, which newer drivers take as the cue to decompress.
-Status check_plain(const Device& device, const void* allocation) {
+// This comes before any export, which newer drivers take as the cue to decompress. That would wait
+// for the memory's kernels, and would not last: an eviction brings the compression back unseen.
+Status check_uncompressed(const Device& device, const void* allocation) {
   if (!device.info().may_compress) return {};
   const Driver& driver = device.driver();
   if (driver.map_to_host == nullptr) {
     return fail(FI_EOPNOTSUPP, "the allocation may be compressed, and the driver cannot tell");
   }
   void* mapped = nullptr;
-  const auto result = call_driver(driver.map_to_host, driver.context, allocation, &mapped, nullptr);
+  const auto result =
+      call_driver(driver.map_to_host, driver.native_context, allocation, &mapped, nullptr);
   constexpr uint32_t kIncompatibleResource = 0x7fff0003;
   if (static_cast<uint32_t>(result) == kIncompatibleResource) {
     return fail(FI_EOPNOTSUPP, "the allocation is compressed");
@@ -182,23 +189,40 @@ Status check_plain(const Device& device, const void* allocation) {
 }  // namespace
 
 Export export_application_memory(Device& device, const Extent& allocation, uint64_t id) {
-  auto dmabuf = open_dmabuf(device, allocation);
-  if (!dmabuf) return {allocation, fail(dmabuf)};
-  Status usable = check_start(device.driver(), dmabuf->extent.base, id);
-  if (usable) usable = check_whole(dmabuf->extent, allocation);
-  if (!usable) return {allocation, fail(usable)};
-  if (auto plain = check_plain(device, allocation.base); !plain) {
-    return {dmabuf->extent, fail(plain)};
+  const auto pool = pool_around(device.driver(), allocation, id);
+  if (!pool) return {allocation, fail(pool)};
+  if (auto plain = check_uncompressed(device, allocation.base); !plain) return {*pool, fail(plain)};
+  // A pool has one descriptor for all its users, and the driver miscounts them. After an export of
+  // ours, a put or a neighbour's free would close the descriptor that the application was given.
+  if (pool->size != allocation.size) {
+    return {*pool, fail(FI_EOPNOTSUPP, "the allocation is part of one of the driver's pools")};
   }
-  return {dmabuf->extent, std::move(dmabuf->fd)};
+  return export_whole(device, allocation);
 }
 
-Export export_own_memory(Device& device, const Extent& allocation) {
+Export export_virtual_mapping(Device& device, const Extent& mapping) {
+  if (auto plain = check_uncompressed(device, mapping.base); !plain) return {mapping, fail(plain)};
+  const auto habits = habits_of(device);
+  if (!habits) return {mapping, fail(habits)};
+  // The driver closes no descriptor of physical memory, so that memory could never be freed.
+  if (habits->driver_keeps_descriptor()) {
+    return {mapping, fail(FI_EOPNOTSUPP, "exporting virtual memory needs zeMemPutIpcHandle")};
+  }
+  // The dma-buf is the whole physical memory, and not every driver tells the mapping's offset.
+  Export exported = export_whole(device, mapping);
+  if (exported.extent.size != mapping.size) {
+    return {mapping, fail(FI_EOPNOTSUPP, "the mapping covers only part of its physical memory")};
+  }
+  return exported;
+}
+
+Export export_whole(Device& device, const Extent& allocation) {
   auto dmabuf = open_dmabuf(device, allocation);
   if (!dmabuf) return {allocation, fail(dmabuf)};
-  const Extent extent{allocation.base, dmabuf->extent.size};
-  if (auto whole = check_whole(extent, allocation); !whole) return {allocation, fail(whole)};
-  return {extent, std::move(dmabuf->fd)};
+  if (dmabuf->extent.size < allocation.size) {
+    return {allocation, fail(FI_EOPNOTSUPP, "the allocation is split over several tiles")};
+  }
+  return {dmabuf->extent, std::move(dmabuf->fd)};
 }
 
 }  // namespace xe::gpu

@@ -7,22 +7,12 @@
 #include "base/error.hpp"
 #include "base/unique_fd.hpp"
 #include "gpu/device.hpp"
+#include "gpu/extent.hpp"
 
 namespace xe::gpu {
 
-struct Extent {
-  std::byte* base = nullptr;
-  size_t size = 0;
-
-  bool holds(const void* address, size_t length) const {
-    const size_t offset = reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(base);
-    return offset < size && length <= size - offset;
-  }
-  bool overlaps(const Extent& other) const { return holds(other.base, 1) || other.holds(base, 1); }
-};
-
 struct Export {
-  Extent extent;  // The dma-buf's, if that is known; else the allocation's.
+  Extent extent;  // The dma-buf's, if there is one; else the allocation's or its pool's.
   Result<UniqueFd> dmabuf;
 
   // Whether another attempt would end the same way.
@@ -32,7 +22,11 @@ struct Export {
 // For a live allocation of the application, whose storage has the driver's `id`.
 Export export_application_memory(Device& device, const Extent& allocation, uint64_t id);
 
-// For what Allocation::exportable gave.
-Export export_own_memory(Device& device, const Extent& allocation);
+// For one mapping of virtual memory.
+Export export_virtual_mapping(Device& device, const Extent& mapping);
+
+// For memory that is known to be uncompressed and to start its dma-buf, as Allocation::exportable
+// gives.
+Export export_whole(Device& device, const Extent& allocation);
 
 }  // namespace xe::gpu

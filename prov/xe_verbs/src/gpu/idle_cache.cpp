@@ -29,7 +29,7 @@ Status IdleCache::insert(const Key& key, std::shared_ptr<Cached> value) {
     entry.value.swap(value);
     entry.last_use = Clock::now();
   }
-  trim();
+  trim(false);
   return {};
 }
 
@@ -39,13 +39,21 @@ void IdleCache::erase(const Key& key) {
   dropped = entries_.extract(key);
 }
 
-bool IdleCache::drop_idle(const std::function<bool(const Cached&)>& unwanted) {
+void IdleCache::drop(const std::function<bool(const Key&, const Cached&)>& unwanted) {
   decltype(entries_) dropped;
   const std::lock_guard lock(mutex_);
   for (auto next = entries_.begin(); next != entries_.end();) {
     const auto entry = next++;
-    const auto& value = entry->second.value;
-    if (value.use_count() == 1 && unwanted(*value)) dropped.insert(entries_.extract(entry));
+    if (unwanted(entry->first, *entry->second.value)) dropped.insert(entries_.extract(entry));
+  }
+}
+
+bool IdleCache::drop_idle() {
+  decltype(entries_) dropped;
+  const std::lock_guard lock(mutex_);
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    const auto entry = next++;
+    if (entry->second.value.use_count() == 1) dropped.insert(entries_.extract(entry));
   }
   return !dropped.empty();
 }
@@ -55,8 +63,8 @@ Status IdleCache::start_timer() {
   if (timer_runs_) return started;
   between_callbacks([&] {
     if (timer_runs_) return;
-    auto timer = Watch::every(std::clamp<std::chrono::milliseconds>(limits_.idle / 4, 10ms, 1s),
-                              [this] { trim(); });
+    auto timer = Watch::every(std::max<std::chrono::milliseconds>(limits_.idle / 40, 10ms),
+                              [this] { trim(true); });
     if (!timer) {
       started = fail(timer);
       return;
@@ -67,7 +75,7 @@ Status IdleCache::start_timer() {
   return started;
 }
 
-void IdleCache::trim() {
+void IdleCache::trim(bool looks_for_stale) {
   decltype(entries_) dropped;
   const std::lock_guard lock(mutex_);
   const auto now = Clock::now();
@@ -84,9 +92,12 @@ void IdleCache::trim() {
   uint64_t kept = 0;
   uint64_t bytes = 0;
   for (const auto entry : idle) {
-    const size_t size = entry->second.value->retained();
-    if (kept < limits_.entries && size <= limits_.bytes - bytes &&
-        now - entry->second.last_use < limits_.idle) {
+    const auto& [value, last_use] = entry->second;
+    const size_t size = value->retained();
+    // Asking costs a driver call, so what was used since the last look is passed over.
+    const bool stale = looks_for_stale && last_use != now && value->stale();
+    if (!stale && kept < limits_.entries && size <= limits_.bytes - bytes &&
+        now - last_use < limits_.idle) {
       ++kept;
       bytes += size;
     } else {

@@ -17,6 +17,9 @@ class Cached {
   // The bytes of device memory that it keeps from being freed.
   virtual size_t retained() const { return 0; }
 
+  // Whether what it stands for is gone, so that it will never be used again.
+  virtual bool stale() const { return false; }
+
   // For a use that did not go through the cache.
   void touch() { touched_.store(true, std::memory_order_relaxed); }
 
@@ -52,8 +55,11 @@ class IdleCache {
   Status insert(const Key& key, std::shared_ptr<Cached> value);
   void erase(const Key& key);
 
+  // Forgets entries whether or not they are in use.
+  void drop(const std::function<bool(const Key&, const Cached&)>& unwanted);
+
   // Returns whether there were any.
-  bool drop_idle(const std::function<bool(const Cached&)>& unwanted);
+  bool drop_idle();
 
  private:
   struct Entry {
@@ -63,7 +69,7 @@ class IdleCache {
 
   std::shared_ptr<Cached> find_entry(const Key& key);
   Status start_timer();
-  void trim();
+  void trim(bool looks_for_stale);
 
   const Limits limits_;
   std::mutex mutex_;

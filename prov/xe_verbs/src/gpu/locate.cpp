@@ -4,12 +4,17 @@
 
 #include "base/counters.hpp"
 #include "gpu/driver.hpp"
+#include "gpu/import.hpp"
+#include "gpu/revocation.hpp"
 #include "gpu/storage.hpp"
+#include "gpu/virtual_memory.hpp"
 
 namespace xe::gpu {
 namespace {
 
 using Key = IdleCache::Key;
+
+constexpr Extent kAllAddresses{nullptr, SIZE_MAX};
 
 // The application's storage, by driver and id. The driver is asked for the id at every use, so an
 // entry whose memory was freed is never found again.
@@ -69,52 +74,70 @@ Failure overrun(const void* address, size_t size) {
               address);
 }
 
-Export export_storage(const Owner& owner, Device& device, const Extent& allocation) {
+void drop_stale_within(const Extent& range) {
+  cache().drop([&](const Key&, const Cached& entry) {
+    return static_cast<const Storage&>(entry).extent().overlaps(range) && entry.stale();
+  });
+}
+
+Export export_storage(const Owner& owner, Device& device, const Extent& allocation,
+                      bool is_virtual) {
   if (owner.kind() == Kind::shared_usm) {
     return {allocation, fail(FI_EOPNOTSUPP, "shared USM cannot be exported")};
   }
-  Export exported = export_application_memory(device, allocation, owner.answer.id);
+  const auto attempt = [&] {
+    return is_virtual ? export_virtual_mapping(device, allocation)
+                      : export_application_memory(device, allocation, owner.answer.id);
+  };
+  Export exported = attempt();
   // Idle entries hold descriptors, which may be what was missing.
   const auto short_of = [&](int code) { return exported.dmabuf.error().code == code; };
-  if (!exported.dmabuf && (short_of(FI_EMFILE) || short_of(FI_ENOMEM)) &&
-      cache().drop_idle([](const Cached&) { return true; })) {
-    return export_application_memory(device, allocation, owner.answer.id);
+  if (!exported.dmabuf && (short_of(FI_EMFILE) || short_of(FI_ENOMEM)) && cache().drop_idle()) {
+    return attempt();
   }
   return exported;
 }
 
+// Nothing would tell a cached export of such an import from a later import at its address.
+Result<std::shared_ptr<Storage>> import_without_id(const Owner& owner, const Extent& allocation) {
+  if (auto own = Storage::find_own({owner.driver, reinterpret_cast<uintptr_t>(allocation.base)})) {
+    return own;
+  }
+  const auto device = owner.driver->device_for(owner.answer.device);
+  if (!device) return fail(device);
+  return std::make_shared<Storage>(
+      *device, Export{allocation, fail(FI_ENOKEY, "the driver gives imported memory no id")});
+}
+
+// The storage of the range's first byte. The range may run past its end only if it is virtual.
 Result<std::shared_ptr<Storage>> find_or_export(const Owner& owner, const void* address,
                                                 size_t size) {
   auto storage = find_shared(owner.key());
-  if (storage && storage->extent().holds(address, size)) return storage;
+  if (storage && (storage->extent().holds(address, size) || storage->is_virtual())) return storage;
 
-  void* base = nullptr;
-  size_t length = 0;
-  if (auto got = XE_ZE(zeMemGetAddressRange, owner.driver->context, address, &base, &length);
-      !got) {
-    return fail(FI_EFAULT, "{} is not in a live device allocation ({})", address,
-                got.error().cause);
-  }
-  const Extent allocation{static_cast<std::byte*>(base), length};
-  if (!allocation.holds(address, size)) return overrun(address, size);
+  const auto allocation = owner.driver->allocation_at(address);
+  if (!allocation) return fail(allocation);
+  const auto is_virtual = is_virtual_mapping(*owner.driver, *allocation);
+  if (!is_virtual) return fail(is_virtual);
+  if (!*is_virtual && !allocation->holds(address, size)) return overrun(address, size);
+  if (owner.answer.id == Driver::kAnyImport) return import_without_id(owner, *allocation);
 
   // One thread exports; the others then find its result.
   static constinit std::mutex exporting;
   const std::lock_guard lock(exporting);
   storage = find_shared(owner.key());
-  // Storage that cannot be exported serves every allocation with its id, wherever it lies.
-  if (storage && (!storage->exported() || storage->extent().holds(address, size))) return storage;
+  if (storage && storage->extent().holds(allocation->base, allocation->size)) return storage;
 
   const auto device = owner.driver->device_for(owner.answer.device);
   if (!device) return fail(device);
   warn_of_late_mask();
-  // Whatever lay at this address before has been freed.
-  cache().drop_idle([&](const Cached& entry) {
-    return static_cast<const Storage&>(entry).extent().overlaps(allocation);
-  });
-  Export exported = export_storage(owner, **device, allocation);
+  // What the caches keep of freed memory is then never more than was live at one time.
+  drop_stale_within(kAllAddresses);
+  Export exported = export_storage(owner, **device, *allocation, *is_virtual);
   const bool worth_keeping = exported.final();
   storage = std::make_shared<Storage>(*device, std::move(exported));
+  storage->set_driver_id(owner.answer.id);
+  if (*is_virtual) storage->set_virtual();
   if (storage->exported()) count(Counter::exports);
   if (worth_keeping) (void)cache().insert(owner.key(), storage);
   return storage;
@@ -157,9 +180,29 @@ Result<Span> locate(const void* address, size_t size) {
   span.kind = owner->kind();
   if (owner->on_host()) return span;
   auto storage = storage_for(*owner, address, size);
+  if (storage && (*storage)->is_virtual() && !(*storage)->extent().holds(address, size)) {
+    storage = join_mappings(*owner->driver, {span.address, size});
+  }
   if (!storage) return fail(storage);
   span.backing = std::move(*storage);
   return span;
+}
+
+Span first_mapping(Span memory) {
+  if (memory.on_host() || !memory.backing->spans_mappings()) return memory;
+  const Extent& mapping = Storage::of(memory).mapping_at(memory.address).extent;
+  memory.size = std::min(memory.size, mapping.remaining(memory.address));
+  // If that fails the bytes can still be copied, as from any memory that has no dma-buf.
+  auto located = locate(memory.address, memory.size);
+  return located && !located->on_host() ? std::move(*located) : memory;
+}
+
+void release_freed(const void* address, size_t size) {
+  // The service thread may be dropping the same entry, and must have revoked it before the wait.
+  between_callbacks([&] {
+    drop_stale_within({static_cast<std::byte*>(const_cast<void*>(address)), size});
+  });
+  await_revocations();
 }
 
 Result<Pointer> classify(const void* address) {
@@ -188,9 +231,9 @@ Result<Span> adopt_dmabuf(int fd, const void* base, uint64_t offset, size_t size
   auto copy = duplicate(fd);
   if (!copy) return fail(copy);
   Device* device = present() ? devices().front() : nullptr;
-  std::unique_ptr<Allocation> allocation;
+  std::shared_ptr<Allocation> allocation;
   if (device != nullptr) {
-    if (auto imported = Allocation::import(*device, fd)) allocation = std::move(*imported);
+    if (auto imported = import_dmabuf(*device, fd)) allocation = std::move(*imported);
   }
   const bool cpu_only = allocation == nullptr;
   auto storage =

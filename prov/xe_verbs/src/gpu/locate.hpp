@@ -14,8 +14,17 @@ class Device;
 bool present();
 
 // One driver query when the storage is known. A pointer into a Backing's CPU mapping resolves to
-// the device memory behind it. Fails if the range runs off the end of device storage.
+// the device memory behind it. Fails if the range runs off the end of device storage, unless into
+// an adjacent mapping of virtual memory.
 Result<Span> locate(const void* address, size_t size);
+
+// The span itself, unless it runs through several mappings of virtual memory: then its part in the
+// first of them, with that mapping's Backing. The span is not empty.
+Span first_mapping(Span memory);
+
+// Lets go of the cached storage in this range that the application has freed, and waits until the
+// node's other processes have let go of it too.
+void release_freed(const void* address, size_t size);
 
 struct Pointer {
   Kind kind = Kind::host;

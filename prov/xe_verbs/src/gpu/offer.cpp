@@ -1,17 +1,19 @@
-// One connection carries one request, the secret, and one answer: a sample slot with the
-// descriptors. A refusal closes it unanswered.
+// One connection carries one OfferRequest. A fetch has one answer: a sample slot with the
+// descriptors. A refusal or a revocation closes the connection unanswered.
 #include "gpu/offer.hpp"
 
 #include <sys/eventfd.h>
 
 #include <csignal>
 #include <list>
+#include <set>
 
 #include "base/random.hpp"
 #include "base/settings.hpp"
 #include "base/unix_socket.hpp"
 #include "gpu/idle_cache.hpp"
 #include "gpu/peer.hpp"
+#include "gpu/revocation.hpp"
 
 namespace xe::gpu {
 namespace {
@@ -29,12 +31,17 @@ class Desk {
   struct Item {
     std::weak_ptr<Cached> owner;
     std::vector<int> descriptors;
+    std::set<uint64_t> importers;
   };
 
-  Result<Ticket> add(Item item) {
+  Status listen() {
     Status opened;
     if (name_ == 0) between_callbacks([&] { opened = open(); });
-    if (!opened) return fail(opened);
+    return opened;
+  }
+
+  Result<Ticket> add(Item item) {
+    if (auto listening = listen(); !listening) return fail(listening);
     const Ticket ticket{name_, random_id()};
     const std::lock_guard lock(mutex_);
     items_.emplace(ticket.secret, std::move(item));
@@ -42,8 +49,11 @@ class Desk {
   }
 
   void remove(uint64_t secret) {
-    const std::lock_guard lock(mutex_);
-    items_.erase(secret);
+    std::unique_lock lock(mutex_);
+    const auto item = items_.extract(secret);
+    lock.unlock();
+    if (!item) return;
+    for (const uint64_t importer : item.mapped().importers) revoke(importer, secret);
   }
 
   Item find(uint64_t secret) {
@@ -53,6 +63,8 @@ class Desk {
   }
 
   uint64_t name() const { return name_; }
+
+  std::atomic<OnRevoked> on_revoked{nullptr};
 
  private:
   struct Caller {
@@ -104,15 +116,28 @@ class Desk {
 
   // False while the request has not come.
   bool answer(int socket) {
-    uint64_t secret = 0;
-    const auto request = receive_datagram(socket, room_of(secret));
-    if (!request) return request.error().code != FI_EAGAIN;
-    const Item item = request->size == sizeof secret ? find(secret) : Item{};
-    if (const auto owner = item.owner.lock()) {
-      // If this fails, the caller sees the connection close.
-      (void)send_datagram(socket, bytes_of(next_sample_slot()), item.descriptors);
-    }
+    OfferRequest request;
+    const auto datagram = receive_datagram(socket, room_of(request));
+    if (!datagram) return datagram.error().code != FI_EAGAIN;
+    if (datagram->size != sizeof request && datagram->size != sizeof request.secret) return true;
+    if (request.kind == OfferRequest::Kind::fetch) deliver(socket, request);
+    const OnRevoked let_go = on_revoked;
+    if (request.kind == OfferRequest::Kind::revoke && let_go != nullptr) let_go(request.secret);
     return true;
+  }
+
+  void deliver(int socket, const OfferRequest& request) {
+    const Item item = find(request.secret);
+    const auto owner = item.owner.lock();
+    if (!owner) return;
+    if (request.importer != 0) {
+      heard_from(request.importer);
+      const std::lock_guard lock(mutex_);
+      const auto offered = items_.find(request.secret);
+      if (offered != items_.end()) offered->second.importers.insert(request.importer);
+    }
+    // If this fails, the caller sees the connection close.
+    (void)send_datagram(socket, bytes_of(next_sample_slot()), item.descriptors);
   }
 
   std::atomic<uint64_t> name_{0};
@@ -141,14 +166,20 @@ IdleCache& requests() {
   return instance;
 }
 
-Result<std::shared_ptr<Request>> send_request(const Ticket& ticket) {
+Result<std::shared_ptr<Request>> send_request(const Ticket& ticket, OnRevoked on_revoked) {
+  OfferRequest fetch{ticket.secret};
+  if (on_revoked != nullptr) {
+    if (auto listening = desk().listen(); !listening) return fail(listening);
+    desk().on_revoked = on_revoked;
+    fetch.importer = desk().name();
+  }
   auto connection = connect_local(ticket.socket);
   if (!connection) {
     if (connection.error().code == FI_ECONNREFUSED) return owner_gone();
     if (connection.error().code != FI_EACCES) return fail(connection);
     return fail(FI_EACCES, "the memory belongs to another user");
   }
-  auto sent = send_datagram(connection->socket.get(), bytes_of(ticket.secret));
+  auto sent = send_datagram(connection->socket.get(), bytes_of(fetch));
   if (!sent) return fail(sent);
   auto request = std::make_shared<Request>();
   request->connection = std::move(*connection);
@@ -174,7 +205,7 @@ Result<Delivery> collect(const LocalConnection& connection) {
 
 Result<std::shared_ptr<Offer>> Offer::make(const std::shared_ptr<Cached>& owner,
                                            std::vector<int> descriptors) {
-  const auto ticket = desk().add({owner, std::move(descriptors)});
+  const auto ticket = desk().add({owner, std::move(descriptors), {}});
   if (!ticket) return fail(ticket);
   return std::make_shared<Offer>(*ticket);
 }
@@ -189,14 +220,14 @@ Result<std::shared_ptr<Cached>> offered_owner(const Ticket& ticket) {
   return owner;
 }
 
-Result<Delivery> fetch_offer(const Ticket& ticket) {
+Result<Delivery> fetch_offer(const Ticket& ticket, OnRevoked on_revoked) {
   // Of two threads that wait for one answer, the second would take the close for a refusal.
   static constinit std::mutex mutex;
   const std::lock_guard lock(mutex);
   const IdleCache::Key key{nullptr, ticket.secret};
   auto request = requests().find<Request>(key);
   if (!request) {
-    auto sent = send_request(ticket);
+    auto sent = send_request(ticket, on_revoked);
     if (!sent) return fail(sent);
     request = std::move(*sent);
     if (auto kept = requests().insert(key, request); !kept) return fail(kept);

@@ -16,7 +16,7 @@ struct Ticket {
   uint64_t secret = 0;
 };
 
-// The service thread answers for it until it is destroyed.
+// The service thread answers for it until it is destroyed, which revokes it.
 class Offer {
  public:
   // The descriptors must stay open while `owner` lives.
@@ -44,7 +44,11 @@ struct Delivery {
   uint32_t sample_slot = 0;
 };
 
+// Lets go of what was made from an offer's descriptors. It runs on the service thread.
+using OnRevoked = void (*)(uint64_t secret);
+
 // Never blocks: FI_EAGAIN until the answer has come. Any other failure's cause is a fixed phrase.
-Result<Delivery> fetch_offer(const Ticket& ticket);
+// With `on_revoked`, of which a process has one, the owner tells us when it ends the offer.
+Result<Delivery> fetch_offer(const Ticket& ticket, OnRevoked on_revoked = nullptr);
 
 }  // namespace xe::gpu

@@ -9,6 +9,7 @@
 #include "gpu/driver.hpp"
 #include "gpu/engine.hpp"
 #include "gpu/export.hpp"
+#include "gpu/import.hpp"
 
 namespace xe::gpu {
 namespace {
@@ -132,7 +133,7 @@ Result<const Sample*> sample_of(Device& owner) {
   if (auto written = write_pattern(made.device(), made.address(), 0); !written) {
     return fail(written);
   }
-  Export exported = export_own_memory(made.device(), {made.address(), made.size()});
+  Export exported = export_whole(made.device(), {made.address(), made.size()});
   if (!exported.dmabuf) return fail(exported.dmabuf);
   return &(samples[&owner] = Sample{std::move(*memory), std::move(*exported.dmabuf)});
 }
@@ -158,7 +159,7 @@ Status check_imported_access(Device& user, const Uuid& owner, int sample, uint32
     if (const Device* visible = device_of_uuid(owner)) {
       if (auto claimed = check_claim(user, *visible); !claimed) return claimed;
     }
-    const auto imported = Allocation::import(user, sample);
+    const auto imported = import_dmabuf(user, sample);
     if (!imported) return fail(imported);
     if ((*imported)->size() < kSlots * kSlotSize) {
       return fail(FI_EINVAL, "the peer's sample buffer is too small");

@@ -2,6 +2,7 @@
 
 #include "base/bytes.hpp"
 #include "base/counters.hpp"
+#include "gpu/import.hpp"
 #include "gpu/locate.hpp"
 #include "gpu/offer.hpp"
 #include "gpu/peer.hpp"
@@ -42,13 +43,17 @@ IdleCache& imports() {
   return instance;
 }
 
+void drop_imports(uint64_t secret) {
+  imports().drop([&](const IdleCache::Key& key, const Cached&) { return key.second == secret; });
+}
+
 Result<std::shared_ptr<Storage>> import_delivery(const Handle& handle, const Delivery& delivery,
                                                  Device& device) {
   if (delivery.descriptors.size() != 2) return fail(FI_EINVAL, "the handle is malformed");
   auto reachable = check_imported_access(device, handle.owner, delivery.descriptors[1].get(),
                                          delivery.sample_slot);
   if (!reachable) return fail(reachable);
-  auto allocation = Allocation::import(device, delivery.descriptors[0].get());
+  auto allocation = import_dmabuf(device, delivery.descriptors[0].get());
   if (!allocation) return fail(allocation);
   Export none{{(*allocation)->address(), (*allocation)->size()},
               fail(FI_EOPNOTSUPP, "the memory is another process's")};
@@ -64,13 +69,12 @@ Result<std::shared_ptr<Storage>> find_or_import(const Handle& handle, Device& de
   static constinit std::mutex importing;
   const std::lock_guard lock(importing);
   if (auto known = imports().find<Storage>(key)) return known;
-  const auto delivery = fetch_offer(handle.ticket);
+  const auto delivery = fetch_offer(handle.ticket, drop_imports);
   auto storage = delivery ? import_delivery(handle, *delivery, device) : fail(delivery);
   if (storage) {
     count(Counter::imports);
     (void)imports().insert(key, *storage);
-  } else if (storage.error().code == FI_EMFILE &&
-             imports().drop_idle([](const Cached&) { return true; })) {
+  } else if (storage.error().code == FI_EMFILE && imports().drop_idle()) {
     return fail(FI_EAGAIN, "idle imports have made room");
   }
   return storage;

@@ -23,7 +23,8 @@ auto alias_after(std::vector<Alias>& aliases, const void* address) {
 // A Storage takes itself out of both before its address or id can be used again.
 struct Index {
   std::mutex mutex;
-  std::map<IdleCache::Key, std::weak_ptr<Storage>> own;
+  // One import may be behind several Storages.
+  std::multimap<IdleCache::Key, std::weak_ptr<Storage>> own;
   std::vector<Alias> aliases;  // By address.
 };
 
@@ -66,30 +67,38 @@ std::optional<Span> search(AliasCopy& copy, const void* address, size_t size) {
 Storage::~Storage() {
   if (!own_key_ && !aliased_) return;
   const std::lock_guard lock(index().mutex);
-  if (own_key_) index().own.erase(*own_key_);
+  if (own_key_) {
+    auto [entry, end] = index().own.equal_range(*own_key_);
+    while (entry != end)
+      entry = entry->second.expired() ? index().own.erase(entry) : std::next(entry);
+  }
   if (aliased_) {
     index().aliases.erase(alias_after(index().aliases, mapping_->data()) - 1);
     ++alias_version;
   }
 }
 
-Result<std::shared_ptr<Storage>> Storage::own(std::unique_ptr<Allocation> allocation,
+Result<std::shared_ptr<Storage>> Storage::own(std::shared_ptr<Allocation> allocation,
                                               Export exported) {
   Device& device = allocation->device();
   const auto answer = device.driver().query(allocation->address());
   if (!answer) return fail(answer);
-  const IdleCache::Key key{&device.driver(), answer->id};
+  const auto address = reinterpret_cast<uintptr_t>(allocation->address());
+  const IdleCache::Key key{&device.driver(),
+                           answer->id == Driver::kAnyImport ? address : answer->id};
   auto storage = std::make_shared<Storage>(&device, std::move(exported), std::move(allocation));
   storage->own_key_ = key;
   const std::lock_guard lock(index().mutex);
-  index().own[key] = storage;
+  index().own.emplace(key, storage);
   return storage;
 }
 
 std::shared_ptr<Storage> Storage::find_own(const IdleCache::Key& key) {
   const std::lock_guard lock(index().mutex);
-  const auto found = index().own.find(key);
-  return found == index().own.end() ? nullptr : found->second.lock();
+  for (auto [entry, end] = index().own.equal_range(key); entry != end; ++entry) {
+    if (auto storage = entry->second.lock()) return storage;
+  }
+  return nullptr;
 }
 
 std::optional<Span> Storage::behind_alias(const void* address, size_t size) {
@@ -100,6 +109,20 @@ std::optional<Span> Storage::behind_alias(const void* address, size_t size) {
   }
   thread_local AliasCopy copy;
   return search(copy, address, size);
+}
+
+// Storage that was not exported keeps nothing allocated, and is not worth a driver call.
+bool Storage::stale() const {
+  if (!driver_id_ || !exported()) return false;
+  const auto answer = device_->driver().query(base());
+  return answer && !answer->names(*driver_id_);
+}
+
+const DeviceExtent& Storage::mapping_at(const std::byte* address) const {
+  return *std::partition_point(mappings_.begin(), mappings_.end(),
+                               [&](const DeviceExtent& mapping) {
+                                 return mapping.extent.base + mapping.extent.size <= address;
+                               });
 }
 
 Result<int> Storage::dmabuf() {
@@ -125,6 +148,9 @@ void Storage::map() {
     mapping_ = fail(export_.dmabuf);
   } else if (!cpu_only_ && !settings().cpu_mapping) {
     mapping_ = fail(FI_EOPNOTSUPP, "FI_XE_VERBS_CPU_MAPPING is off");
+  } else if (!cpu_only_ && device_->info().integrated) {
+    // The CPU would cache such a mapping, and not every integrated GPU snoops those caches.
+    mapping_ = fail(FI_EOPNOTSUPP, "the GPU is integrated");
   } else if (!cpu_only_ && device_->info().small_bar()) {
     // mmap would succeed, and the first touch beyond the BAR raise SIGBUS.
     mapping_ = fail(FI_EOPNOTSUPP, "the GPU's BAR is smaller than its memory");

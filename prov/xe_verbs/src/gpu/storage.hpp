@@ -15,16 +15,22 @@
 
 namespace xe::gpu {
 
+struct DeviceExtent {
+  Extent extent;
+  Device* device;
+};
+
 // The export is made first, while the allocation that led to the storage is known to be live.
 class Storage final : public Backing, public Cached, public std::enable_shared_from_this<Storage> {
  public:
-  // `allocation`, if given, is where the GPU finds the bytes, and is freed with the storage.
-  Storage(Device* device, Export exported, std::unique_ptr<Allocation> allocation = nullptr)
+  // `allocation`, if given, is where the GPU finds the bytes, and is held as long as the storage.
+  Storage(Device* device, Export exported, std::shared_ptr<Allocation> allocation = nullptr)
       : device_(device), allocation_(std::move(allocation)), export_(std::move(exported)) {}
   ~Storage() override;
 
-  // Storage around memory of our own, which find_own() then knows.
-  static Result<std::shared_ptr<Storage>> own(std::unique_ptr<Allocation> allocation,
+  // Storage around memory of our own, which find_own() then knows by its driver and id. An import
+  // whose id is Driver::kAnyImport goes by its address instead.
+  static Result<std::shared_ptr<Storage>> own(std::shared_ptr<Allocation> allocation,
                                               Export exported);
   static std::shared_ptr<Storage> find_own(const IdleCache::Key& key);
 
@@ -40,6 +46,21 @@ class Storage final : public Backing, public Cached, public std::enable_shared_f
   size_t size() const override { return export_.extent.size; }
   Result<std::shared_ptr<void>> attachment(const void* key, const Attach& make) override;
   size_t retained() const override { return exported() || allocation_ ? size() : 0; }
+  bool stale() const override;
+  bool spans_mappings() const override { return !mappings_.empty(); }
+
+  // These three are for the maker of the storage, before anyone else can see it.
+  // It is the application's memory, which lives as long as the driver answers with this id.
+  void set_driver_id(uint64_t id) { driver_id_ = id; }
+  // It is one mapping of virtual memory, so a range may go on into the next.
+  void set_virtual() { is_virtual_ = true; }
+  // It stands for these adjacent mappings, in order, and has no dma-buf of its own.
+  void set_mappings(std::vector<DeviceExtent> mappings) { mappings_ = std::move(mappings); }
+
+  bool is_virtual() const { return is_virtual_; }
+
+  // The mapping that holds one of the storage's addresses. Only if spans_mappings().
+  const DeviceExtent& mapping_at(const std::byte* address) const;
 
   const Extent& extent() const { return export_.extent; }
   bool exported() const { return export_.dmabuf.has_value(); }
@@ -69,10 +90,13 @@ class Storage final : public Backing, public Cached, public std::enable_shared_f
   void map();
 
   Device* const device_;
-  const std::unique_ptr<Allocation> allocation_;
+  const std::shared_ptr<Allocation> allocation_;
   const Export export_;
   std::optional<IdleCache::Key> own_key_;
   bool foreign_ = false;
+  std::optional<uint64_t> driver_id_;
+  std::vector<DeviceExtent> mappings_;
+  bool is_virtual_ = false;
   bool cpu_only_ = false;
 
   std::mutex mapping_mutex_;

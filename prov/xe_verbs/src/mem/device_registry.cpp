@@ -6,7 +6,7 @@
 #include "base/bytes.hpp"
 #include "base/settings.hpp"
 #include "gpu/buffer.hpp"
-#include "gpu/driver.hpp"
+#include "gpu/device.hpp"
 #include "mem/registration.hpp"
 #include "topo/pci.hpp"
 
@@ -17,12 +17,6 @@ namespace {
 bool is_shortage(const Error& error) {
   constexpr std::array kOthers{EMFILE, ENFILE, ENOSPC, EAGAIN, EBUSY, EINTR, ETIMEDOUT};
   return is_out_of_locked_memory(error.code) || std::ranges::count(kOthers, error.code) > 0;
-}
-
-bool is_integrated(const gpu::Device& device) {
-  auto properties = gpu::described<ze_device_properties_t>(ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES);
-  return XE_ZE(zeDeviceGetProperties, gpu::handle_of(device), &properties) &&
-         (properties.flags & ZE_DEVICE_PROPERTY_FLAG_INTEGRATED) != 0;
 }
 
 Failure declined(const topo::Problem& problem) { return fail(FI_EOPNOTSUPP, "{}", problem.cause); }
@@ -145,7 +139,7 @@ topo::Problem DeviceRegistry::explain(const Error& refusal, const Registrar& nic
 // `device` is null where no GPU is visible.
 topo::Check DeviceRegistry::limit_of_kernel(const Registrar& nic, const gpu::Device* device) const {
   // An integrated GPU's buffers are in system memory already.
-  if (device != nullptr && is_integrated(*device)) return {};
+  if (device != nullptr && device->info().integrated) return {};
   // Both modules are often loaded, and then the one that drives this GPU counts.
   const bool bound_to_i915 =
       device != nullptr && topo::pci_device(device->info().pci_address, root_).driver == "i915";

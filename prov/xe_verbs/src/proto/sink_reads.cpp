@@ -3,6 +3,7 @@
 
 #include "base/settings.hpp"
 #include "gpu/backing.hpp"
+#include "gpu/locate.hpp"
 #include "proto/sink.hpp"
 
 namespace xe::proto {
@@ -19,10 +20,17 @@ void Sink::Step::finished(const Status& status) {
 
 // Begins to read the piece's next bytes, or finds another way to. False if it must wait.
 Result<bool> Sink::begin_step(Piece& piece) {
+  // A read into a mapping of virtual memory holds that mapping's descriptor and registration.
+  constexpr size_t kMostOpenSteps = 128;
+  if (steps_.size() >= kMostOpenSteps) {
+    schedule();
+    return false;
+  }
   const uint64_t offset = piece.offset + piece.begun;
-  gpu::Span destination = memory_.run_at(offset, piece.size - piece.begun);
-  const gpu::Span rest_of_segment = memory_.run_at(offset, SIZE_MAX);
-  if (const std::byte* end = rest_of_segment.address + rest_of_segment.size; end != landing_for_) {
+  gpu::Span destination = gpu::first_mapping(memory_.run_at(offset, SIZE_MAX));
+  const std::byte* end = destination.address + destination.size;
+  destination.size = std::min(destination.size, piece.size - piece.begun);
+  if (end != landing_for_) {
     landing_for_ = end;
     landing_ = Landing::direct;
     if (!destination.on_host() && settings().staging == Staging::always) {

@@ -3,6 +3,7 @@
 
 #include "base/settings.hpp"
 #include "gpu/backing.hpp"
+#include "gpu/locate.hpp"
 #include "proto/source.hpp"
 
 namespace xe::proto {
@@ -83,7 +84,8 @@ Result<link::Exposure> Source::expose(const gpu::Span& span,
 
 // Takes a piece off the front of the range. False if it must wait for a chunk.
 Result<bool> Source::cut_piece(Range& range) {
-  gpu::Span span = memory_.run_at(range.offset, std::min(range.size, link::kLargestWindow));
+  gpu::Span span =
+      gpu::first_mapping(memory_.run_at(range.offset, std::min(range.size, link::kLargestWindow)));
   Piece piece;
   auto exposure = expose(span);
   if (exposure) {
