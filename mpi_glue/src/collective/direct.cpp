@@ -24,6 +24,8 @@ void Direct::run() {
   board_.enter_buffers(batch_);
   transfer();
   batch_.wait();
+  // A peer may free its buffer as soon as it returns, and expects the memory back.
+  opened_.clear();
   board_.leave_buffers();
   board_.begin_step(batch_);
   board_.post(batch_);
@@ -81,7 +83,7 @@ Buffer Direct::output_of(int rank) {
 
 Buffer Direct::open(const fi_xe_verbs_handle& handle, size_t size) {
   if (batch_.error()) return {};
-  const auto opened = loans_.open(handle, size, device_);
+  const auto opened = opened_.open(handle, size, device_);
   return batch_.check(opened) ? *opened : Buffer{};
 }
 

@@ -36,6 +36,7 @@ class Direct {
   const Task& task_;
   Device* device_;
   Loans loans_;
+  Loans opened_;
 };
 
 }  // namespace xe::glue::collective

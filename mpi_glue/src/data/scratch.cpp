@@ -21,6 +21,11 @@ struct Block {
   void* address;
 };
 
+int allocate(Block& block) {
+  return block.device != nullptr ? ops().allocate(block.device, block.size, &block.address)
+                                 : ops().allocate_staging(block.size, &block.address);
+}
+
 class Pool {
  public:
   Scratch take(fi_xe_verbs_device* device, size_t size) {
@@ -39,9 +44,9 @@ class Pool {
     }
     if (taken.empty()) {
       Block& block = taken.emplace_back(Block{device, size, nullptr});
-      if (ops().allocate(device, size, &block.address) != 0) {
+      if (allocate(block) != 0) {
         trim(0);
-        require(checked(ops().allocate(device, size, &block.address)));
+        require(checked(allocate(block)));
       }
     }
     auto* address = static_cast<std::byte*>(taken.front().address);
