@@ -72,6 +72,9 @@ void run_scenario(const std::string& name) {
   Scenarios scenarios{{"refusals", refusals}, {"settings", settings}};
   scenarios.merge(message_scenarios());
   scenarios.merge(memory_scenarios());
+  scenarios.merge(virtual_scenarios());
+  scenarios.merge(freed_scenarios());
+  scenarios.merge(driver_scenarios());
   const int wanted = name == "threads" ? MPI_THREAD_MULTIPLE : MPI_THREAD_SERIALIZED;
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, wanted, &provided);

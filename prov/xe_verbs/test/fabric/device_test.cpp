@@ -119,7 +119,7 @@ Test(device, opens_one_allocation_once_for_many_sends) {
 }
 
 Test(device, small_messages_launch_no_copy) {
-  use_machine("XE_SIM_PROFILE=max");
+  use_machine("XE_SIM_PROFILE=max FI_XE_VERBS_CACHE_IDLE=10m");
   const Gpu gpu;
   Pair pair;
   Buffer from(&gpu, Buffer::device, 256);

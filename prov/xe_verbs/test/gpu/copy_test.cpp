@@ -122,17 +122,32 @@ Test(copy, eight_threads_share_the_lists_and_caches) {
   cr_expect_eq(counts().violations, 0);
 }
 
-Test(copy, a_lost_device_is_an_error) {
-  use_machine("XE_SIM_COMPLETION=held");
+void expect_errors_from_lost_device(const std::string& machine) {
+  use_machine("XE_SIM_COMPLETION=held " + machine);
   const Buffer device = must(allocate_exportable(*devices()[0], 1000));
   const Data data(1000);
   const auto polled = must(start_copy(*device, host_span(data.data(), 1000)));
   const auto awaited = must(start_copy(*device, host_span(data.data(), 1000)));
   sim().set("XE_SIM_LOSE_DEVICE", "0");
+  cr_assert(eventually([&] { return polled->done() != false; }), "polling never ends");
   expect_phrase(cause_of(polled->done()), "GPU was lost");
   expect_phrase(cause_of(awaited->wait()), "GPU was lost");
   expect_phrase(cause_of(copy(*device, host_span(data.data(), 1000))), "GPU was lost");
   cr_expect(must(locate(data.data(), 1000)).on_host());
+}
+
+Test(copy, a_lost_device_is_an_error) { expect_errors_from_lost_device(""); }
+Test(copy, a_lost_device_is_an_error_where_the_driver_has_no_status) {
+  expect_errors_from_lost_device("XE_SIM_RELEASE=22.43 XE_SIM_EXPORT_FD=caller");
+}
+
+Test(copy, a_refused_append_names_the_lost_device) {
+  use_machine();
+  const Buffer device = must(allocate_exportable(*devices()[0], 1000));
+  const Data data(1000);
+  write(*device, data);
+  sim().set("XE_SIM_LOSE_DEVICE", "0");
+  expect_phrase(cause_of(copy(*device, host_span(data.data(), 1000))), "GPU was lost");
 }
 
 Test(copy, without_working_peer_access_it_is_staged_and_counted) {
@@ -177,11 +192,18 @@ Test(copy, two_drivers_have_a_context_each) {
   cr_expect(span.backing->device() == devices()[1]);
   write(span, pattern(kMiB, 5));
   cr_expect(read_dmabuf(span) == pattern(kMiB, 5));
+
+  // With two drivers the loader wraps handles, which Intel's extensions must not be given.
+  const ze_app::Gpu gpu;
+  const auto compressed = gpu.alloc(4 * kMiB);
+  expect_phrase(cause_of(must(locate(compressed.get(), 1)).backing->dmabuf()), "is compressed");
+  must(allocate_pinned(kMiB));
+  cr_expect_eq(counts().violations, 0);
 }
 
 // In a fresh process each time, since most calls are made only once.
 Test(copy, survives_the_failure_of_each_driver_call_in_turn) {
-  for (const char* machine : {"XE_SIM_POOLING=1", "XE_SIM_PROFILE=battlemage XE_SIM_DEVICES=2"}) {
+  for (const char* machine : {"XE_SIM_PROFILE=max", "XE_SIM_PROFILE=battlemage XE_SIM_DEVICES=2"}) {
     uint64_t failing = 1;
     for (bool reached = true; reached; ++failing) {
       Child child([&](Line& line) {

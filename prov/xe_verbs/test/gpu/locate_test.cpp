@@ -30,8 +30,10 @@ ParameterizedTest(const size_t* index, locate, an_export_holds_the_plain_bytes) 
       cr_assert(read(span) == tail, "%s", variant.variables);
 
       const auto dmabuf = span.backing->dmabuf();
-      const bool expected =
-          kind == ze_app::Kind::device ? variant.default_exports : variant.exportable_exports;
+      const char* refusal = size > 2 * kMiB ? variant.large_refusal : variant.small_refusal;
+      if (kind != ze_app::Kind::device)
+        refusal = variant.exportable_exports ? nullptr : "compressed";
+      const bool expected = refusal == nullptr;
       cr_assert_eq(dmabuf.has_value(), expected, "%s, %zu bytes: %s", variant.variables, size,
                    cause_of(dmabuf).c_str());
       Data mapped(64);
@@ -40,7 +42,7 @@ ParameterizedTest(const size_t* index, locate, an_export_holds_the_plain_bytes) 
         cr_assert(read_dmabuf(span) == tail, "%s, %zu bytes", variant.variables, size);
         cr_assert(std::equal(mapped.begin(), mapped.end(), tail.begin()));
       } else {
-        expect_phrase(cause_of(dmabuf), "compressed");
+        expect_phrase(cause_of(dmabuf), refusal);
       }
     }
   }
@@ -67,7 +69,8 @@ ParameterizedTest(const size_t* index, locate, a_warm_lookup_is_one_query) {
   use_machine(kVariants[*index].variables);
   const ze_app::Gpu gpu;
   const auto memory = gpu.alloc(kMiB);
-  const Backing* backing = must(locate(memory.get(), 8)).backing.get();
+  const Span held = must(locate(memory.get(), 8));  // Or the service thread might query it too.
+  const Backing* backing = held.backing.get();
   const uint64_t exports = read_counter(Counter::exports);
   sim().reset();
   for (size_t i = 0; i < 1000; ++i) {
@@ -187,15 +190,35 @@ ParameterizedTest(const size_t* index, locate, leaves_the_drivers_descriptor_alo
 }
 
 Test(locate, mapped_writes_reach_the_gpu_with_no_driver_call) {
-  use_machine("XE_SIM_POOLING=1");
+  use_machine();
   const ze_app::Gpu gpu;
-  const auto neighbour = gpu.alloc(4096);
   const auto memory = gpu.alloc(4096);
   const Span span = must(locate(memory.get() + 3, 200));
   sim().reset();
   cr_assert(write_mapped(span, pattern(200, 2).data()));
   cr_expect_eq(counts().calls, 0);
   cr_expect(gpu.download(memory.get() + 3, 200) == pattern(200, 2));
+}
+
+Test(locate, an_integrated_gpus_memory_is_not_mapped) {
+  use_machine("XE_SIM_INTEGRATED=0");
+  const Buffer buffer = must(allocate_exportable(*devices()[0], 100));
+  Data data(100);
+  cr_expect(!write_mapped(*buffer, data.data()) && !read_mapped(data.data(), *buffer));
+  expect_phrase(cause_of(map_alias(*buffer)), "integrated");
+}
+
+Test(locate, the_chunks_of_a_pool_share_one_entry_and_are_never_exported) {
+  use_machine("XE_SIM_POOLING=1");
+  const ze_app::Gpu gpu;
+  const std::array chunks{gpu.alloc(5000), gpu.alloc(5000), gpu.alloc(5000)};
+  const Span middle = must(locate(chunks[1].get(), 5000));
+  expect_phrase(cause_of(middle.backing->dmabuf()), "pools");
+  cr_expect_eq(counts().exports, 0);
+  sim().reset();
+  for (const auto& chunk : chunks)
+    cr_expect(must(locate(chunk.get(), 5000)).backing == middle.backing);
+  cr_expect_eq(counts().calls, chunks.size());
 }
 
 Test(locate, the_user_can_turn_mappings_off) {
@@ -241,14 +264,14 @@ Test(locate, adopts_a_dmabuf_with_or_without_a_gpu) {
 
 // libfabric's own recipe takes the allocation for the start of the dma-buf, which in a pool it is
 // not.
-Test(locate, an_adopted_dmabuf_that_level_zero_knows_gets_its_true_offset) {
+Test(locate, an_adopted_dmabuf_that_level_zero_knows_gives_the_allocations_bytes) {
   use_machine("XE_SIM_POOLING=1");
   const ze_app::Gpu gpu;
   const std::array memory{gpu.alloc(5000), gpu.alloc(5000)};
   for (const auto& chunk : memory) gpu.upload(chunk.get(), pattern(5000, &chunk - memory.data()));
-  const Span known = must(locate(memory[1].get(), 5000));
+  const int pool = ze_app::export_fd(gpu, memory[1].get());
   for (size_t i = 0; i < memory.size(); ++i) {
-    const Span span = must(adopt_dmabuf(must(known.backing->dmabuf()), memory[i].get(), 0, 5000));
-    cr_expect(read_dmabuf(span) == pattern(5000, i));
+    const Span span = must(adopt_dmabuf(pool, memory[i].get(), 0, 5000));
+    cr_expect(!span.backing->dmabuf() && read(span) == pattern(5000, i));
   }
 }

@@ -62,14 +62,14 @@ ParameterizedTest(const size_t* index, share, reused_addresses_never_give_old_by
   cr_expect_leq(counts().live_imports, 3);
 }
 
-Test(share, the_applications_pooled_memory_opens_at_its_offset) {
-  use_machine("XE_SIM_PROFILE=battlemage XE_SIM_COMPRESSION=0");
+Test(share, ranges_of_one_allocation_open_at_their_offsets) {
+  use_machine();
   Child owner([](Line& line) {
     const ze_app::Gpu gpu;
-    std::vector<ze_app::Memory> chunks;
+    const auto memory = gpu.alloc(4 * kSize);
     for (uint32_t seed = 1; seed <= 3; ++seed) {
-      gpu.upload(chunks.emplace_back(gpu.alloc(kSize)).get(), pattern(kSize, seed));
-      line.send(must(share(must(locate(chunks.back().get(), kSize)))));
+      gpu.upload(memory.get() + seed * kSize, pattern(kSize, seed));
+      line.send(must(share(must(locate(memory.get() + seed * kSize, kSize)))));
     }
     line.await_close();
   });

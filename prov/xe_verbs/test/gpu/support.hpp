@@ -31,23 +31,26 @@ using ze_app::sim;
 // The ways in which Intel's drivers differ.
 struct Variant {
   const char* variables;
-  bool default_exports;     // Whether a default allocation can be sent as it is.
-  bool exportable_exports;  // The same, for one that the application asked to be exportable.
+  // Why a default allocation cannot be sent as it is, if small and if too large for a pool. Null
+  // where it can.
+  const char* small_refusal;
+  const char* large_refusal;
+  bool exportable_exports;  // Whether one that the application asked to be exportable can.
 };
 
 constexpr std::array<Variant, 10> kVariants{{
-    {"XE_SIM_PROFILE=max", true, true},
-    {"XE_SIM_PROFILE=max XE_SIM_EXPORT_FD=caller XE_SIM_RELEASE=23.05", true, true},
-    {"XE_SIM_PROFILE=max XE_SIM_RELEASE=26.31", true, true},
-    {"XE_SIM_PROFILE=max XE_SIM_POOLING=1 XE_SIM_RECYCLING=1", true, true},
-    {"XE_SIM_PROFILE=battlemage", false, true},
-    {"XE_SIM_PROFILE=battlemage XE_SIM_RELEASE=26.09", false, true},
-    {"XE_SIM_PROFILE=battlemage XE_SIM_RELEASE=25.40", false, false},
-    {"XE_SIM_PROFILE=battlemage XE_SIM_DECOMPRESSION=1", true, true},
-    {"XE_SIM_PROFILE=battlemage XE_SIM_COMPRESSION=0", true, true},
+    {"XE_SIM_PROFILE=max", nullptr, nullptr, true},
+    {"XE_SIM_PROFILE=max XE_SIM_EXPORT_FD=caller XE_SIM_RELEASE=23.05", nullptr, nullptr, true},
+    {"XE_SIM_PROFILE=max XE_SIM_RELEASE=26.31", nullptr, nullptr, true},
+    {"XE_SIM_PROFILE=max XE_SIM_POOLING=1 XE_SIM_RECYCLING=1", "pools", nullptr, true},
+    {"XE_SIM_PROFILE=battlemage", "compressed", "compressed", true},
+    {"XE_SIM_PROFILE=battlemage XE_SIM_RELEASE=26.09", "compressed", "compressed", true},
+    {"XE_SIM_PROFILE=battlemage XE_SIM_RELEASE=25.40", "compressed", "compressed", false},
+    {"XE_SIM_PROFILE=battlemage XE_SIM_DECOMPRESSION=1", "compressed", "compressed", true},
+    {"XE_SIM_PROFILE=battlemage XE_SIM_COMPRESSION=0", "pools", nullptr, true},
     {"XE_SIM_PROFILE=battlemage XE_SIM_RELEASE=25.40 NEOReadDebugKeys=1 "
      "RenderCompressedBuffersEnabled=0",
-     true, true},
+     "pools", nullptr, true},
 }};
 
 // The indices of kVariants, for a ParameterizedTest.
