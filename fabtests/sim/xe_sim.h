@@ -14,6 +14,11 @@ extern "C" {
 
 #define XE_SIM_CONTROL "xe_sim_control_table"
 
+/* The rig around Intel's driver (docs/intel-driver.md) offers the same table. A count that it
+ * cannot keep reads as at least this, and grows with every reading, so that no difference is zero.
+ */
+#define XE_SIM_NOT_COUNTED (UINT64_C(1) << 62)
+
 /* Totals of this process since the last reset. Copies and kernels count when they are appended. */
 #define XE_SIM_TOTALS(X)                                                                     \
   X(device_to_host_bytes)   /* Copied from device memory to any memory that the CPU owns. */ \
@@ -59,6 +64,8 @@ struct xe_sim_control {
   void (*drain)(void);
   /* Nonzero when the driver is preloaded, and so sees and can refuse mmap of its descriptors. */
   int (*sees_mappings)(void);
+  /* What stands in for the GPU, as a phrase for people: "a simulated driver, no GPU". */
+  const char* (*describe)(void);
 };
 
 #ifdef __cplusplus

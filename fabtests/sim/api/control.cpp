@@ -86,6 +86,11 @@ void report_at_exit() { reporting_process = getpid(); }
 }  // namespace xe::sim
 
 const xe_sim_control xe_sim_control_table = {
-    xe::sim::read_counts, xe::sim::reset_counts, xe::sim::calls_of,
-    xe::sim::set,         xe::sim::drain_all,    [] { return xe::sim::is_preloaded() ? 1 : 0; },
+    xe::sim::read_counts,
+    xe::sim::reset_counts,
+    xe::sim::calls_of,
+    xe::sim::set,
+    xe::sim::drain_all,
+    [] { return xe::sim::is_preloaded() ? 1 : 0; },
+    [] { return "a simulated driver, no GPU"; },
 };

@@ -23,13 +23,6 @@ using Words = std::vector<std::string>;
   throw BuildFailure{what + ": " + std::strerror(error)};
 }
 
-std::string cache_directory() {
-  if (!settings().cache.empty()) return settings().cache;
-  const Text base = environment("XDG_CACHE_HOME");
-  if (!base.empty()) return fmt::format("{}/xe_verbs/kernels", base);
-  return fmt::format("{}/.cache/xe_verbs/kernels", environment("HOME"));
-}
-
 std::string path_for(Text content) {
   return fmt::format("{}/{:016x}", cache_directory(), std::hash<Text>{}(content));
 }
@@ -96,6 +89,13 @@ Words flags_for(Target target) {
 }
 
 }  // namespace
+
+std::string cache_directory() {
+  if (!settings().cache.empty()) return settings().cache;
+  const Text base = environment("XDG_CACHE_HOME");
+  if (!base.empty()) return fmt::format("{}/xe_verbs/kernels", base);
+  return fmt::format("{}/.cache/xe_verbs/kernels", environment("HOME"));
+}
 
 std::string read_file(const std::string& path) {
   const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));

@@ -12,6 +12,7 @@ std::string translate(std::span<const std::byte> spirv);
 // The path of a shared library, or of PTX.
 std::string compile(std::string_view assembly, Target target);
 
+std::string cache_directory();
 std::string read_file(const std::string& path);
 
 }  // namespace xe::sim
