@@ -33,6 +33,7 @@ include mpi_glue/examples/Makefile.include
 include mpi_glue/tools/Makefile.include
 include fabtests/sim/Makefile.include
 include fabtests/conformance/Makefile.include
+include fabtests/intel/Makefile.include
 include fabtests/vm/Makefile.include
 include fabtests/bench/Makefile.include
 include fabtests/clients/Makefile.include

@@ -11,6 +11,7 @@
 #   libfabric-2.1             built with Level Zero, with upstream's shm, tcp, verbs and rxm
 #   fabtests                  upstream's, built with Level Zero; they run on any libfabric 2.x
 #   guest-kernel              Debian's 6.12 image and modules, unpacked
+#   intel-driver              Intel's GPU driver, its compiler and the loader, from Debian unstable
 
 export XE_CACHE=${XE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/xe_verbs}
 

@@ -150,8 +150,10 @@ void demonstrate(const Options& options, Team& team) {
   };
   say(fmt::format("MPI: {}", exchange.port().description()));
   say(fmt::format("GPU: {}, {}", memory.device_name(),
-                  memory.simulated() ? "SIMULATED: the speeds below say nothing about hardware"
-                                     : "real hardware"));
+                  memory.simulated()
+                      ? fmt::format("SIMULATED ({}): the speeds below say nothing about hardware",
+                                    ze_app::sim().describe())
+                      : "real hardware"));
   constexpr const char* kLine = "{:>8}  {:<28}{:>12}{:>12}{:>14}  {}";
   say(fmt::format(kLine, "size", "path", "one way, us", "MB/s", "bytes staged", "data"));
   for (const uint64_t size : options.sizes) {

@@ -65,11 +65,26 @@ Status place(const Request& request) {
   return {};
 }
 
-Status prepare(const Request& request) {
+// The survey of tiles runs in this process, and Intel's driver finds none without the fake kernel.
+// So xe-run starts again with that preloaded.
+Status load_fake_kernel(const tools::Installation& installation, char** argv) {
+  constexpr const char* kRestarted = "XE_RUN_RESTARTED";
+  if (tools::variable(kRestarted).empty()) {
+    tools::set_variable(kRestarted, "1");
+    ::execv(installation.running_tool.c_str(), argv);
+    return fail_call(installation.running_tool.c_str());
+  }
+  ::unsetenv(kRestarted);
+  return {};
+}
+
+Status prepare(const Request& request, char** argv) {
   const tools::Installation installation = tools::find_installation();
   Status status = tools::use_provider(installation);
   if (status && !request.profile.empty())
     status = tools::use_simulator(installation, request.profile);
+  if (status && request.profile.starts_with("intel-"))
+    status = load_fake_kernel(installation, argv);
   if (status && !request.no_glue) status = tools::use_glue(installation);
   return status ? place(request) : status;
 }
@@ -89,8 +104,10 @@ int run(int argc, char** argv) {
   const tools::Command command{
       .name = kTool,
       .description = "Runs one rank of a job on xe_verbs: mpiexec -n 2 xe-run ./app",
-      .options = {tools::choice("--sim", request.profile, {"max", "battlemage"},
-                                "Use the simulated GPU driver with this profile"),
+      .options = {tools::choice(
+                      "--sim", request.profile,
+                      {"max", "battlemage", "intel-max", "intel-battlemage", "intel-flex"},
+                      "Use no GPU, but the simulated driver, or Intel's over a fake kernel"),
                   tools::flag("--all-devices", request.all_devices,
                               "Leave every GPU and NIC visible to every rank"),
                   tools::flag("--map", request.map,
@@ -103,7 +120,7 @@ int run(int argc, char** argv) {
   if (!request.has_program && !request.map) {
     return tools::complain(kTool, "name a program to run; see --help", tools::kUsageStatus);
   }
-  if (const Status ready = prepare(request); !ready) {
+  if (const Status ready = prepare(request, argv); !ready) {
     return tools::complain(kTool, ready.error().cause, kOwnFailure);
   }
   return request.has_program ? become(given.operands) : 0;

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <filesystem>
 
 namespace xe::tools {
 namespace {
@@ -33,6 +34,59 @@ Status preload(const std::string& library) {
   });
 }
 
+void remove_from(const char* name, const std::string& entry) {
+  std::string list = ':' + variable(name) + ':';
+  const size_t at = list.find(':' + entry + ':');
+  if (at == std::string::npos) return;
+  list.erase(at, entry.size() + 1);
+  set_variable(name, list.size() > 1 ? list.substr(1, list.size() - 2) : "");
+}
+
+void stop_preloading(const std::string& library) {
+  const bool by_name = library.find(' ') != std::string::npos;
+  remove_from("LD_PRELOAD", by_name ? library.substr(library.rfind('/') + 1) : library);
+}
+
+std::string variable_or(const char* name, const std::string& otherwise) {
+  return variable(name).empty() ? otherwise : variable(name);
+}
+
+std::string user_cache() {
+  return variable_or("XDG_CACHE_HOME", variable("HOME") + "/.cache") + "/xe_verbs";
+}
+
+// The folder of libraries that scripts/setup --tests unpacks.
+std::string current_intel_driver() {
+  return variable_or("XE_SIM_DRIVER", variable_or("XE_CACHE", user_cache()) + "/intel-driver/lib");
+}
+
+constexpr const char* kCppLibrary = "/libstdc++.so.6";
+
+Status use_current_intel_driver() {
+  const std::string folder = current_intel_driver();
+  if (!exists(folder + "/libze_intel_gpu.so.1")) {
+    return fail(FI_ENOENT,
+                "Intel's driver is not in {}: run scripts/setup --tests, or set XE_SIM_DRIVER",
+                folder);
+  }
+  if (auto listable = check_listable("LD_LIBRARY_PATH", folder, ":;"); !listable) return listable;
+  remove_from("LD_LIBRARY_PATH", folder);
+  const std::string others = variable("LD_LIBRARY_PATH");
+  set_variable("LD_LIBRARY_PATH", others.empty() ? folder : folder + ':' + others);
+  // A program's own run path may lead to a C++ library that is too old for the driver.
+  return exists(folder + kCppLibrary) ? preload(folder + kCppLibrary) : Status{};
+}
+
+// Intel's driver keeps what it compiles only if the folder exists. The second name is 22.43's.
+void cache_intel_kernels() {
+  const std::string folder = variable_or("XE_SIM_CACHE", user_cache() + "/kernels") + "/intel";
+  std::error_code ignored;
+  std::filesystem::create_directories(folder, ignored);
+  for (const char* name : {"NEO_CACHE_DIR", "l0_cache_dir"}) {
+    set_variable(name, variable_or(name, folder));
+  }
+}
+
 }  // namespace
 
 std::string variable(const char* name) {
@@ -56,14 +110,33 @@ Status use_glue(const Installation& installation) {
 }
 
 Status use_simulator(const Installation& installation, const std::string& profile) {
-  const std::string& driver = installation.simulated_driver;
+  constexpr std::string_view kIntel = "intel-";
+  const bool is_intel = profile.starts_with(kIntel);
+  // Preloading is what lets either of them see CPU mappings of device memory.
+  const std::string& preloaded =
+      is_intel ? installation.fake_kernel : installation.simulated_driver;
+  const std::string& driver = is_intel ? installation.forwarding_driver : preloaded;
   if (!exists(driver)) return fail(FI_ENOENT, "--sim needs {}, which is not installed", driver);
   if (auto listable = check_listable("ZE_ENABLE_ALT_DRIVERS", driver, ","); !listable) {
     return listable;
   }
   set_variable("ZE_ENABLE_ALT_DRIVERS", driver);
-  set_variable("XE_SIM_PROFILE", profile);
-  return preload(driver);  // So that it sees CPU mappings of its memory.
+  stop_preloading(is_intel ? installation.simulated_driver : installation.fake_kernel);
+  // Flex runs on the driver that the system has installed.
+  if (is_intel && profile != "intel-flex") {
+    if (auto found = use_current_intel_driver(); !found) return found;
+  } else {
+    remove_from("LD_LIBRARY_PATH", current_intel_driver());
+    stop_preloading(current_intel_driver() + kCppLibrary);
+  }
+  ::unsetenv(is_intel ? "XE_SIM_PROFILE" : "XE_SIM_INTEL");
+  if (is_intel) {
+    set_variable("XE_SIM_INTEL", profile.substr(kIntel.size()));
+    cache_intel_kernels();
+  } else {
+    set_variable("XE_SIM_PROFILE", profile);
+  }
+  return preload(preloaded);
 }
 
 }  // namespace xe::tools

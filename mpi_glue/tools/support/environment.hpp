@@ -15,6 +15,8 @@ void set_variable(const char* name, const std::string& value);
 Status use_provider(const Installation& installation);
 // Does nothing in an installation built without an MPI.
 Status use_glue(const Installation& installation);
+// A profile of the simulated driver's, or "intel-" and one of the fake kernel's. It replaces the
+// profile of an enclosing xe-run.
 Status use_simulator(const Installation& installation, const std::string& profile);
 
 }  // namespace xe::tools

@@ -6,13 +6,16 @@ namespace xe::tools {
 
 Installation find_installation() {
   namespace fs = std::filesystem;
-  const fs::path tools = fs::read_symlink("/proc/self/exe").parent_path();
+  const fs::path tool = fs::read_symlink("/proc/self/exe");
   const fs::path to_libraries = fs::path(XE_LIBDIR).lexically_relative(XE_BINDIR);
-  const fs::path libraries = (tools / to_libraries).lexically_normal();
-  return {.provider_directory = libraries / "libfabric",
+  const fs::path libraries = (tool.parent_path() / to_libraries).lexically_normal();
+  return {.running_tool = tool,
+          .provider_directory = libraries / "libfabric",
           .provider = libraries / "libfabric/libxe_verbs-fi.so",
           .glue = libraries / "libxe_mpi_glue.so",
-          .simulated_driver = libraries / PACKAGE_NAME "/libze_xe_sim.so"};
+          .simulated_driver = libraries / PACKAGE_NAME "/libze_xe_sim.so",
+          .fake_kernel = libraries / PACKAGE_NAME "/libxe_fake_kernel.so",
+          .forwarding_driver = libraries / PACKAGE_NAME "/libze_xe_forward.so"};
 }
 
 }  // namespace xe::tools

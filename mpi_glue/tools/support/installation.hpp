@@ -7,10 +7,14 @@
 namespace xe::tools {
 
 struct Installation {
+  std::string running_tool;
   std::string provider_directory;  // For FI_PROVIDER_PATH.
   std::string provider;
   std::string glue;
   std::string simulated_driver;
+  // The rig around Intel's driver.
+  std::string fake_kernel;
+  std::string forwarding_driver;
 };
 
 Installation find_installation();

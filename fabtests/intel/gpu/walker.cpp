@@ -1,0 +1,71 @@
+#include "gpu/walker.hpp"
+
+#include "kernels/catalog.hpp"
+#include "machine/common.hpp"
+#include "machine/machine.hpp"
+
+namespace xe::intel {
+namespace {
+
+constexpr size_t kGroupCounts = 7;
+
+// Xe2 has one more word before the interface descriptor, so the rest is found from the end.
+constexpr size_t kInlineWords = 8;
+constexpr size_t kPostSyncWords = 5;
+constexpr size_t kDescriptorWords = 8;
+
+size_t inline_data(const Instruction& command) { return command.length() - kInlineWords; }
+size_t post_sync(const Instruction& command) { return inline_data(command) - kPostSyncWords; }
+size_t descriptor(const Instruction& command) { return post_sync(command) - kDescriptorWords; }
+
+// The arguments start in the command itself, and go on in the general state heap.
+std::vector<std::byte> payload_of(const Instruction& command, const Heaps& heaps,
+                                  const AddressSpace& space) {
+  const bool emits_inline = command.flag(4, 25);
+  const auto first = std::as_bytes(
+      std::span(command.words).subspan(inline_data(command), emits_inline ? kInlineWords : 0));
+  const uint32_t indirect_size = command.field(2, 0, 16);
+  std::vector<std::byte> payload(first.begin(), first.end());
+  payload.resize(first.size() + indirect_size);
+  space.read(payload.data() + first.size(), heaps.general_state + (command.words[3] & ~63U),
+             indirect_size);
+  return payload;
+}
+
+// The driver polls the context's end, so that comes last.
+template <class Word>
+void write_timestamps(const AddressSpace& space, uint64_t address) {
+  enum Slot { kContextStart, kGlobalStart, kContextEnd, kGlobalEnd };
+  for (const Slot slot : {kContextStart, kGlobalStart, kGlobalEnd, kContextEnd}) {
+    space.store<Word>(address + slot * sizeof(Word), timestamp());
+  }
+}
+
+void announce_end(const Instruction& command, uint64_t offset, const AddressSpace& space) {
+  enum Operation { kWriteImmediate = 1, kWriteTimestamps = 3 };
+  const size_t first = post_sync(command);
+  const uint32_t operation = command.field(first, 0, 1);
+  const uint64_t address = command.quad(first + 1) + offset;
+  if (operation == kWriteImmediate) return space.store(address, command.quad(first + 3));
+  if (operation != kWriteTimestamps) return;
+  if (machine().model.xe2) return write_timestamps<uint64_t>(space, address);
+  write_timestamps<uint32_t>(space, address);
+}
+
+}  // namespace
+
+void walk(const Instruction& command, const Heaps& heaps, Registers& registers,
+          const AddressSpace& space) {
+  // Where tiles share a launch, the first does all of it. The driver waits for every tile anyway.
+  const bool partitioned = command.flag(0, 9);
+  if (!partitioned || registers.partition() == 0) {
+    const uint64_t entry = heaps.instructions + (command.words[descriptor(command)] & ~63U);
+    const auto kernel = recognise_kernel(space, entry);
+    const uint32_t* const groups = &command.words[kGroupCounts];
+    kernel->run(Launch(kernel->binary, payload_of(command, heaps, space),
+                       {groups[0], groups[1], groups[2]}, space));
+  }
+  announce_end(command, partitioned ? registers.partition_offset() : 0, space);
+}
+
+}  // namespace xe::intel
