@@ -22,7 +22,7 @@ intel_version() {
 }
 
 # usage: intel_probe PROFILE
-# Copies, fills, shares memory and runs a kernel, with none of the product. A suite does it once,
+# Copies, fills, exports memory and runs a kernel, with none of the product. A suite does it once,
 # and without the settings of whichever check comes first.
 intel_probe() (
   local log=$XE_SCRATCH/.probe-$1 name

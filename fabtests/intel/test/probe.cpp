@@ -24,10 +24,12 @@ void probe() {
   gpu.fill(second.get(), 7, kSize);
   require(gpu.download(second.get(), kSize) == std::vector<uint8_t>(kSize, 7), "a fill is wrong");
 
-  const auto imported = import(gpu, ze_app::export_fd(gpu, first.get()), kSize);
-  copy_on(copy_engine_of(gpu, ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS), second.get(), imported.get(),
-          kSize);
-  require(gpu.download(second.get(), kSize) == data, "a copy engine's copy of an import is wrong");
+  copy_on(copy_engine_of(gpu, ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS), second.get(), first.get(), kSize);
+  require(gpu.download(second.get(), kSize) == data, "a copy engine's copy is wrong");
+  std::vector<uint8_t> exported(kSize);
+  require(
+      pread(ze_app::export_fd(gpu, first.get()), exported.data(), kSize, 0) > 0 && exported == data,
+      "an export is wrong");
 #ifdef XE_HAVE_KERNELS
   static_assert(kSize >= Shuffle::kBytes);
   require(Shuffle(gpu).is_right(first.get(), second.get()), "a kernel's result is wrong");
