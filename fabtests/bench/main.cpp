@@ -90,6 +90,13 @@ std::vector<Benchmark> benchmarks(Options& o) {
       {{"allreduce", "MPI_Allreduce with MPI_SUM", collectives}, run_collective},
       {{"allgather", "MPI_Allgather", collectives}, run_collective},
       {{"bcast", "MPI_Bcast, from each rank in turn", collectives}, run_collective},
+      {{"coherence",
+        "Check that a kernel sees what another MPI rank wrote to a buffer that it had read",
+        {choice("--memory", o.memory, {"device", "exportable", "virtual"},
+                "Where the buffers lie (default: device); virtual ones span two mappings"),
+         amounts("--sizes", o.sizes, 8, 64 * kMiB, "Multiples of 8 (default: 8,256,4K,32K,256K)"),
+         iterations("Rounds for each size and transfer (default: 500)"), devices, json}},
+       run_coherence},
       {{"instructions",
         "Instructions a message, counted by callgrind",
         {provider, plugin, memory, devices, sizes, json,
@@ -114,12 +121,22 @@ std::vector<Benchmark> benchmarks(Options& o) {
        run_matching}};
 }
 
+// The default sizes fit in a GPU's caches, and take each of the provider's paths.
+const char* complete_coherence(Options& o) {
+  if (o.memory.empty()) o.memory = "device";
+  if (o.iterations == 0) o.iterations = 500;
+  if (o.sizes.empty()) o.sizes = {8, 256, 4 * kKiB, 32 * kKiB, 256 * kKiB};
+  const bool aligned = std::ranges::all_of(o.sizes, [](uint64_t size) { return size % 8 == 0; });
+  return aligned ? nullptr : "coherence takes sizes that are multiples of 8";
+}
+
 // Fills in the defaults that depend on the command. Returns what cannot go together, or null.
 const char* complete(Options& o, const Benchmark& benchmark) {
   const bool collective = benchmark.run == run_collective;
   const bool demo = benchmark.run == run_demo;
   const bool counting = benchmark.run == run_instructions;
   const bool bare = o.api.ends_with("-copy");
+  if (benchmark.run == run_coherence) return complete_coherence(o);
   if (demo) o.api = "mpi";
   if (o.memory.empty()) o.memory = bare ? "exportable" : collective || demo ? "device" : "host";
   if (o.iterations == 0 && counting) o.iterations = 100;
