@@ -92,6 +92,11 @@ std::vector<ib::Port> check_nics(Report& report) {
         {chosen.error().cause, "correct or unset that variable; ibv_devinfo lists the NICs"});
   }
 
+  // Soft-RoCE and its like are not on a PCI bus.
+  for (const ib::Port& port : chosen.value_or(std::vector<ib::Port>())) {
+    if (port.pci.address.empty()) report.note_software_nic(port.name());
+  }
+
   std::vector<ib::Port> usable;
   for (const ib::Port& port : all) {
     if (port.problem) {

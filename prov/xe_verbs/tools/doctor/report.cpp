@@ -68,6 +68,11 @@ void Report::note_simulated() {
   say("  The GPUs are SIMULATED: nothing below describes this machine's own.");
 }
 
+void Report::note_software_nic(const std::string& port) {
+  software_nic_ = true;
+  say(fmt::format("  {} is a SOFTWARE NIC: nothing below describes RDMA hardware.", port));
+}
+
 size_t Report::count(Verdict verdict) const {
   return std::count_if(findings_.begin(), findings_.end(),
                        [&](const Finding& finding) { return finding.verdict == verdict; });
@@ -87,6 +92,7 @@ std::string Report::as_json(int status) const {
   return Json::object({{"version", PACKAGE_VERSION},
                        {"host", topo::read_text("/proc/sys/kernel/hostname")},
                        {"simulated", simulated_},
+                       {"software_nic", software_nic_},
                        {"status", status},
                        {"checks", checks},
                        {"topology", topology}})

@@ -27,6 +27,7 @@ class Report {
 
   void draw(const std::vector<std::string>& topology);
   void note_simulated();
+  void note_software_nic(const std::string& port);
 
   // Returns the exit status.
   int finish() const;
@@ -45,6 +46,7 @@ class Report {
 
   bool json_;
   bool simulated_ = false;
+  bool software_nic_ = false;
   std::string section_;
   std::vector<Finding> findings_;
   std::vector<std::string> topology_;
