@@ -66,6 +66,7 @@ Test(compression, an_export_decompresses_if_the_kernel_can, .init = with_decompr
   const Gpu gpu;
   for (const size_t size : {kSize, size_t{4000}}) {
     const auto memory = gpu.alloc(size);
+    cr_expect_eq(try_mapping(gpu, memory.get()), kIncompatibleResource, "asking does not");
     cr_expect(exports_its_bytes(gpu, memory) && try_mapping(gpu, memory.get()) == 0, "%zu", size);
   }
 }

@@ -31,12 +31,16 @@ Test(pools, a_chunk_lies_in_its_pool_where_the_handle_says) {
   }
 }
 
-Test(pools, the_pools_id_begins_at_its_first_byte, .init = need_battlemage) {
+Test(pools, exactly_the_pools_bytes_have_its_id, .init = need_battlemage) {
   const Gpu gpu;
   const auto chunk = gpu.alloc(1000);
-  const uint8_t* first = chunk.get() - Handle(gpu, chunk.get()).offset;
-  cr_expect(is_known(gpu, first) && id_of(gpu, first) == id_of(gpu, chunk.get()));
-  cr_expect(!is_known(gpu, first - 1) || id_of(gpu, first - 1) != id_of(gpu, first));
+  const Handle handle(gpu, chunk.get());
+  const uint8_t* first = chunk.get() - handle.offset;
+  const uint8_t* last = first + size_of_dmabuf(handle.fd) - 1;
+  const auto in_pool = [&](const uint8_t* byte) {
+    return is_known(gpu, byte) && id_of(gpu, byte) == id_of(gpu, chunk.get());
+  };
+  cr_expect(in_pool(first) && in_pool(last) && !in_pool(first - 1) && !in_pool(last + 1));
 }
 
 Test(pools, a_freed_chunk_keeps_its_type_and_loses_its_range, .init = need_battlemage) {

@@ -1,4 +1,6 @@
 // What the driver says of devices and pointers.
+#include <level_zero/loader/ze_loader.h>
+
 #include <set>
 #include <string>
 
@@ -25,6 +27,13 @@ Test(queries, another_context_knows_an_interior_pointer) {
   cr_expect_eq(id_of(other, last), id_of(gpu, memory.get()));
   cr_expect(range_of(other, last) == Extent(memory.get(), 3 * kMiB + 5));
   cr_expect_eq(device_of(other, last), gpu.device());
+}
+
+Test(queries, an_id_ends_with_its_allocation_even_in_recycled_memory) {
+  const Gpu gpu;
+  gpu.alloc(4 * kMiB).reset();
+  const auto memory = gpu.alloc(3 * kMiB + 5);
+  cr_expect_not(is_known(gpu, memory.get() + 3 * kMiB + 5));
 }
 
 Test(queries, each_kind_of_memory_has_its_type) {
@@ -71,11 +80,13 @@ Test(queries, pinned_pages_stay_unknown_and_can_be_copied) {
   auto* pin = extension<ze_result_t(void*, void*, size_t)>("zexDriverImportExternalPointer");
   auto* unpin = extension<ze_result_t(void*, void*)>("zexDriverReleaseImportedPointer");
   cr_assert(pin && unpin);
-  ZE_APP_CALL(pin, driver(), page, sizeof page);
+  void* native = nullptr;
+  ZE_APP_CALL(zelLoaderTranslateHandle, ZEL_HANDLE_DRIVER, driver(), &native);
+  ZE_APP_CALL(pin, native, page, sizeof page);
   cr_expect(!is_known(gpu, page) && !range_of(gpu, page));
   gpu.copy(page, memory.get(), sizeof page);
   cr_expect(Bytes(page, std::end(page)) == pattern(sizeof page, 1));
-  ZE_APP_CALL(unpin, driver(), page);
+  ZE_APP_CALL(unpin, native, page);
 }
 
 Test(queries, extensions_appear_with_their_release) {

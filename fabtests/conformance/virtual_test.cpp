@@ -46,7 +46,12 @@ TestSuite(virtual_memory, .timeout = 60);
 Test(virtual_memory, it_exists_from_23_05) {
   const Gpu gpu;
   const auto memory = gpu.alloc(3 * kMiB);
-  cr_expect_not(reservation_size(gpu, memory.get()), "no release takes an allocation for it");
+  ze_memory_access_attribute_t access{};
+  size_t size = 0;
+  cr_expect_eq(
+      zeVirtualMemGetAccessAttribute(gpu.context(), memory.get(), 1, &access, &size),
+      release() < 2305 ? ZE_RESULT_ERROR_UNSUPPORTED_FEATURE : ZE_RESULT_ERROR_INVALID_ARGUMENT,
+      "the answer for ordinary memory");
   if (release() < 2305) cr_expect_throw(VirtualRange(gpu, kPiece), std::runtime_error);
   if (release() >= 2305) cr_expect(reservation_size(gpu, VirtualRange(gpu, kPiece).data()));
 }
