@@ -2,6 +2,8 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include <tuple>
+
 #include "support.hpp"
 
 namespace {
@@ -89,7 +91,7 @@ Test(imports, a_second_import_survives_the_free_of_the_first_from_23_09) {
   const Gpu gpu;
   const auto target = gpu.alloc(kSize);
   Import first(gpu, dmabuf);
-  const Import second(gpu, dmabuf);
+  Import second(gpu, dmabuf);
   Async async(gpu, copy_group(gpu));
   // This first copy makes whatever a copy needs, so that nothing takes the freed GEM handle.
   cr_assert_eq(wait_for(async.copy(target.get(), first.memory.get(), kSize)), ZE_RESULT_SUCCESS);
@@ -98,6 +100,7 @@ Test(imports, a_second_import_survives_the_free_of_the_first_from_23_09) {
   auto* done = async.copy(target.get(), second.memory.get(), kSize);
   if (release() < 2309) {
     cr_expect_eq(zeEventHostSynchronize(done, kSecond / 4), ZE_RESULT_NOT_READY);
+    std::ignore = second.memory.release();  // Intel's driver would abort in the free.
   } else {
     cr_expect(wait_for(done) == 0 && gpu.download(target.get(), kSize) == pattern(kSize, 1));
   }

@@ -86,6 +86,9 @@ void free_pointer(const Driver* driver, const void* pointer, bool deferred = fal
     reject(hex(address_of(pointer)) + " is freed, but is not the start of a live allocation");
   }
   if (is_in_use(range)) violation(hex(range.base) + " is freed while a command uses it");
+  if (storage->handle_closed) {
+    violation(hex(range.base) + " is freed after its GEM handle was closed; Intel's driver aborts");
+  }
   if (!deferred) release_exports(*storage, range.base);
   release(storage, range.base);
 }
