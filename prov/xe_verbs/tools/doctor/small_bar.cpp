@@ -38,10 +38,11 @@ bool is_visible(const std::string& address) {
 }  // namespace
 
 topo::Check check_rejected_cards() {
-  const std::string bus = "/sys/bus/pci/devices/";
-  for (const std::string& address : topo::list_directory(bus)) {
-    if (address == kIntegrated || topo::resolved_name(bus + address + "/driver") != "xe") continue;
-    const uint64_t size = memory_bar_size(bus + address);
+  for (const std::string& node : topo::list_directory("/sys/class/drm")) {
+    const std::string card = "/sys/class/drm/" + node + "/device";
+    const std::string address = topo::resolved_name(card);
+    if (address == kIntegrated || topo::resolved_name(card + "/driver") != "xe") continue;
+    const uint64_t size = memory_bar_size(card);
     if (size == 0 || size >= kSmallestMemory || is_visible(address)) continue;
     return topo::Problem{
         fmt::format("the card at {} has a BAR of only {} MiB, and under xe Intel's driver rejects "
