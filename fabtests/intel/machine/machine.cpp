@@ -9,6 +9,7 @@
 #include "base/values.hpp"
 #include "core/settings.hpp"
 #include "machine/common.hpp"
+#include "machine/honoured.hpp"
 
 namespace xe::intel {
 namespace {
@@ -57,13 +58,6 @@ constexpr Model kModels[] = {
      .memory = 16 * kGiB},
 };
 
-// The last four only choose among behaviours that a test must tolerate anyway.
-constexpr Text kHonoured[] = {"XE_SIM_INTEL",      "XE_SIM_DRIVER",    "XE_SIM_DEVICES",
-                              "XE_SIM_TILES",      "XE_SIM_BAR",       "XE_SIM_DECOMPRESSION",
-                              "XE_SIM_STATS",      "XE_SIM_CACHE",     "XE_SIM_LOSE_DEVICE",
-                              "XE_SIM_MAPPINGS",   "XE_SIM_PROFILE",   "XE_SIM_SEED",
-                              "XE_SIM_COMPLETION", "XE_SIM_VIOLATIONS"};
-
 // Returns false, for the caller's verdict.
 bool refuse(const char* name, Text accepted) {
   fmt::print(stderr, "xe_sim: {}={} is not accepted; give {}\n", name, sim::environment(name),
@@ -76,7 +70,7 @@ bool has_no_simulator_only_setting() {
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const Text setting = *entry;
     const size_t equals = setting.find('=');
-    if (!setting.starts_with("XE_SIM_") || equals + 1 == setting.size()) continue;
+    if (equals == Text::npos || equals + 1 == setting.size()) continue;
     if (!is_simulator_only(setting.substr(0, equals), setting.substr(equals + 1))) continue;
     fmt::print(stderr, "xe_sim: {} is not accepted on Intel's driver\n", setting);
     none = false;
@@ -120,11 +114,6 @@ Machine read_machine() {
 const Machine& machine() {
   static const Machine chosen = read_machine();
   return chosen;
-}
-
-bool is_simulator_only(Text name, Text value) {
-  if (name == "XE_SIM_COMPLETION") return value == "held";
-  return std::ranges::find(kHonoured, name) == std::end(kHonoured);
 }
 
 }  // namespace xe::intel

@@ -35,7 +35,4 @@ struct Machine {
 // Reads the environment on first use, and names each bad setting on standard error.
 const Machine& machine();
 
-// Whether a setting of the simulator's means anything here.
-bool is_simulator_only(std::string_view name, std::string_view value);
-
 }  // namespace xe::intel

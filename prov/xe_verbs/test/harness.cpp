@@ -12,7 +12,34 @@
 #include <sstream>
 #include <thread>
 
+#include "../../../fabtests/intel/machine/honoured.hpp"
+
 namespace xe::test {
+namespace {
+
+// One release of Intel's driver serves as Max and as Battlemage, so the test still chooses. The
+// older one has only Flex, of which as many cards as Max has tiles stand in for Max.
+void use_intel_machine(const std::string& variables) {
+  const char* const chosen = std::getenv("XE_SIM_INTEL");
+  const bool is_flex = chosen != nullptr && std::string_view(chosen) == "flex";
+  set_variables(is_flex ? "XE_SIM_DEVICES=4" : "XE_SIM_INTEL=max");
+  std::istringstream words(variables);
+  for (std::string word; words >> word;) {
+    const std::string name = word.substr(0, word.find('='));
+    const std::string value = word.substr(name.size() + 1);
+    if (word == "XE_SIM_PROFILE=max") continue;
+    if (is_flex && (word == "XE_SIM_PROFILE=battlemage" || value == "COMPOSITE")) {
+      cr_skip_test("Flex has no %s", word.c_str());
+    } else if (word == "XE_SIM_PROFILE=battlemage") {
+      word = "XE_SIM_INTEL=battlemage";
+    } else if (intel::is_simulator_only(name, value)) {
+      needs_simulator(word);
+    }
+    set_variables(word);
+  }
+}
+
+}  // namespace
 
 void set_variables(const std::string& variables) {
   std::istringstream words(variables);
@@ -23,10 +50,17 @@ void set_variables(const std::string& variables) {
 }
 
 void use_machine(const std::string& variables) {
-  ::setenv("ZE_ENABLE_ALT_DRIVERS", XE_SIM_DRIVER_PATH, 1);
   set_variables(
-      "ZE_ENABLE_VALIDATION_LAYER=1 ZE_ENABLE_PARAMETER_VALIDATION=1 XE_SIM_VIOLATIONS=abort " +
-      variables);
+      "ZE_ENABLE_VALIDATION_LAYER=1 ZE_ENABLE_PARAMETER_VALIDATION=1 XE_SIM_VIOLATIONS=abort");
+  if (on_intel_driver()) return use_intel_machine(variables);
+  ::setenv("ZE_ENABLE_ALT_DRIVERS", XE_SIM_DRIVER_PATH, 1);
+  set_variables(variables);
+}
+
+bool on_intel_driver() { return std::getenv("XE_SIM_INTEL") != nullptr; }
+
+void needs_simulator(const std::string& what) {
+  if (on_intel_driver()) cr_skip_test("only the simulator has %s", what.c_str());
 }
 
 bool is_full_run() {

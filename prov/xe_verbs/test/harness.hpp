@@ -14,8 +14,13 @@ namespace xe::test {
 // "NAME=value NAME=value".
 void set_variables(const std::string& variables);
 
-// Chooses the simulated driver, and sets `variables`.
+// Chooses the simulated driver, and sets `variables`. Under xe-run --sim=intel-*, it keeps Intel's
+// driver, and skips the test if `variables` asks for what only the simulator has.
 void use_machine(const std::string& variables = "");
+
+bool on_intel_driver();
+// Skips the test on Intel's driver. Not for a Child, which cannot skip.
+void needs_simulator(const std::string& what);
 
 // Whether scripts/test was given --full.
 bool is_full_run();

@@ -290,6 +290,7 @@ Test(device, sends_a_region_given_as_a_dmabuf) {
 // Each rank sees another card as its device 0, and copies between the cards fail or lie.
 Test(device, stages_or_refuses_where_peer_copies_do_not_work) {
   if (over_verbs()) cr_skip_test("peer copies are node-local");
+  needs_simulator("XE_SIM_PEER");
   for (const char* fault : {"fail", "corrupt", "none"}) {
     for (const bool may_stage : {true, false}) {
       const auto play = [&](Line& line, bool sends) {

@@ -19,13 +19,17 @@
 namespace xe::doctor {
 namespace {
 
-bool simulated() {
-  const auto all = gpu::drivers();
-  return std::any_of(all.begin(), all.end(), [](const gpu::Driver* driver) {
+// What stands in for the GPUs, or null. A fake kernel is there even if the driver rejects its
+// cards.
+const xe_sim_control* stand_in() {
+  for (const gpu::Driver* driver : gpu::drivers()) {
     void* table = nullptr;
-    return XE_ZE(zeDriverGetExtensionFunctionAddress, driver->handle, XE_SIM_CONTROL, &table) &&
-           table != nullptr;
-  });
+    if (XE_ZE(zeDriverGetExtensionFunctionAddress, driver->handle, XE_SIM_CONTROL, &table) &&
+        table != nullptr) {
+      return static_cast<const xe_sim_control*>(table);
+    }
+  }
+  return static_cast<const xe_sim_control*>(::dlsym(RTLD_DEFAULT, XE_SIM_CONTROL));
 }
 
 bool intel_gpu_on_the_bus() {
@@ -136,8 +140,9 @@ std::vector<size_t> gpus_for_jobs() {
 
 void check_gpus(Report& report) {
   report.begin("GPUs");
-  const bool pretended = simulated();
-  if (pretended) report.note_simulated();
+  const xe_sim_control* const simulation = stand_in();
+  if (simulation != nullptr) report.note_simulated(simulation->describe());
+  const bool pretended = simulation != nullptr && gpu::present();
   const size_t render_nodes = pretended ? 0 : check_render_nodes(report);
   check_loader(report);
   const topo::Check rejected = check_rejected_cards();

@@ -63,9 +63,9 @@ void Report::draw(const std::vector<std::string>& topology) {
   for (const std::string& line : topology) say("  " + line);
 }
 
-void Report::note_simulated() {
+void Report::note_simulated(const std::string& stand_in) {
   simulated_ = true;
-  say("  The GPUs are SIMULATED: nothing below describes this machine's own.");
+  say("  The GPUs are SIMULATED (" + stand_in + "): nothing below describes this machine's own.");
 }
 
 void Report::note_software_nic(const std::string& port) {

@@ -26,8 +26,8 @@ class Report {
              const std::string& detail);
 
   void draw(const std::vector<std::string>& topology);
-  void note_simulated();
   void note_software_nic(const std::string& port);
+  void note_simulated(const std::string& stand_in);
 
   // Returns the exit status.
   int finish() const;
