@@ -10,7 +10,7 @@
 #include "core/settings.hpp"
 #include "gpu/activity.hpp"
 #include "machine/common.hpp"
-#include "machine/honoured.hpp"
+#include "machine/differences.hpp"
 #include "memory/watch.hpp"
 
 namespace xe::intel {

@@ -9,7 +9,7 @@
 #include "base/values.hpp"
 #include "core/settings.hpp"
 #include "machine/common.hpp"
-#include "machine/honoured.hpp"
+#include "machine/differences.hpp"
 
 namespace xe::intel {
 namespace {

@@ -7,17 +7,15 @@
 #include <cerrno>
 
 #include "machine/common.hpp"
+#include "machine/differences.hpp"
 #include "memory/files.hpp"
 #include "memory/purpose.hpp"
 
 namespace xe::intel {
 namespace {
 
-// A real handle takes no descriptor. Ours keep out of the low numbers while there is room above,
-// so that the driver's and the application's are reused as they would be.
 UniqueFd duplicate_high(int fd) {
-  constexpr int kOutOfTheWay = 512;
-  UniqueFd copy(fcntl(fd, F_DUPFD_CLOEXEC, kOutOfTheWay));
+  UniqueFd copy(fcntl(fd, F_DUPFD_CLOEXEC, kFirstHandleDescriptor));
   return copy ? std::move(copy) : UniqueFd(fcntl(fd, F_DUPFD_CLOEXEC, 0));
 }
 

@@ -8,12 +8,13 @@
 namespace xe::intel {
 namespace {
 
-void count_copy(bool to_device, bool from_device, uint64_t size) {
-  if (to_device && from_device) {
+// The driver also uploads to objects of its own, which is no data of the application's.
+void count_copy(const BufferObject& to, const BufferObject& from, uint64_t size) {
+  if (to.on_device && from.on_device) {
     counts().device_to_device_bytes += size;
-  } else if (to_device) {
+  } else if (to.on_device && to.for_application) {
     counts().host_to_device_bytes += size;
-  } else if (from_device) {
+  } else if (from.on_device) {
     counts().device_to_host_bytes += size;
   }
 }
@@ -30,7 +31,7 @@ void copy(const AddressSpace& space, uint64_t to, uint64_t from, uint64_t size) 
     } else {
       recode(target.bytes, source.bytes, part);
     }
-    count_copy(target.object->on_device, source.object->on_device, part);
+    count_copy(*target.object, *source.object, part);
     done += part;
   }
 }

@@ -198,15 +198,16 @@ Test(hang, comes_after_the_given_number_of_commands) {
   const Gpu gpu;
   const List list = copy_engine_of(gpu, ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS);
   auto memory = gpu.alloc(kMi, Kind::exportable);
-  cr_assert_eq(sim().set("XE_SIM_LOSE_DEVICE", "2"), 0);
+  // Release 22.43 has no zeDeviceGetStatus, and makes two commands of this copy.
+  const bool is_old = runs_on("flex");
+  cr_assert_eq(sim().set("XE_SIM_LOSE_DEVICE", is_old ? "4" : "2"), 0);
   for (int i = 0; i < 3; ++i) {
-    cr_expect_eq(zeDeviceGetStatus(gpu.device()), ZE_RESULT_SUCCESS);
+    cr_expect(is_old || zeDeviceGetStatus(gpu.device()) == ZE_RESULT_SUCCESS);
     copy_on(list, memory.get() + kPage, memory.get(), 100);
     sim().drain();
   }
   cr_expect(counts().device_to_device_bytes == 200 && counts().violations == 0);
-  // Release 22.43 has no way to ask but waiting.
-  if (!runs_on("flex")) cr_expect_eq(zeDeviceGetStatus(gpu.device()), ZE_RESULT_ERROR_DEVICE_LOST);
+  cr_expect(is_old || zeDeviceGetStatus(gpu.device()) == ZE_RESULT_ERROR_DEVICE_LOST);
 }
 
 #ifdef XE_HAVE_KERNELS
@@ -254,6 +255,7 @@ Test(kernels, run_across_pieces_of_virtual_memory) {
 }
 
 Test(kernels, fault_on_memory_that_is_not_bound) {
+  if (runs_on("flex")) cr_skip_test("release 22.43 refuses a null argument");
   setenv("XE_SIM_VIOLATIONS", "report", 1);
   const Gpu gpu;
   const auto from = gpu.alloc(Shuffle::kBytes);
@@ -319,7 +321,8 @@ Test(kernel_driver, keeps_compressed_memory_from_a_plain_reader) {
 
 Test(kernel_driver, lets_go_of_freed_memory) {
   const Gpu gpu;
-  auto memory = gpu.alloc(kLarge, Kind::exportable);
+  // The driver keeps smaller allocations, to use them again.
+  auto memory = gpu.alloc(300 * kMi, Kind::exportable);
   gpu.fill(memory.get(), 1, kLarge);
   const std::string link = "/proc/self/fd/" + std::to_string(ze_app::export_fd(gpu, memory.get()));
   cr_expect(std::filesystem::read_symlink(link).string().starts_with("/memfd:xe_sim:d"));

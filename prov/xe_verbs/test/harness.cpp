@@ -12,7 +12,7 @@
 #include <sstream>
 #include <thread>
 
-#include "../../../fabtests/intel/machine/honoured.hpp"
+#include "../../../fabtests/intel/machine/differences.hpp"
 
 namespace xe::test {
 namespace {
@@ -75,7 +75,10 @@ void expect_phrase(const std::string& text, const char* phrase) {
 size_t open_descriptors() {
   const std::unique_ptr<DIR, int (*)(DIR*)> folder(::opendir("/proc/self/fd"), ::closedir);
   size_t entries = 0;
-  while (::readdir(folder.get()) != nullptr) ++entries;
+  while (const dirent* entry = ::readdir(folder.get())) {
+    const long fd = std::strtol(entry->d_name, nullptr, 10);
+    if (!on_intel_driver() || fd < intel::kFirstHandleDescriptor) ++entries;
+  }
   return entries - 3;  // Dot, dot-dot and the folder's own.
 }
 

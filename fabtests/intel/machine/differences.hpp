@@ -1,4 +1,4 @@
-// Which of the simulator's settings mean something on Intel's driver. Tests use this too.
+// How the rig differs from the simulator, for the rig itself and for tests that run on both.
 #pragma once
 
 #include <algorithm>
@@ -6,6 +6,10 @@
 #include <string_view>
 
 namespace xe::intel {
+
+// A real GEM handle takes no descriptor. The rig's start here while there is room, so that the
+// driver's and the application's are reused as they would be, and can be counted.
+constexpr int kFirstHandleDescriptor = 512;
 
 inline bool is_simulator_only(std::string_view name, std::string_view value) {
   // The last two have no effect here, and no test can depend on one.
