@@ -22,14 +22,15 @@ class Path {
  public:
   explicit Path(const char* given) : given_(given) {
     const Text path = given != nullptr ? given : "";
-    // The machine's real GPUs are hidden, and its other PCI devices are not.
-    const bool of_drm = path.starts_with("/dev/dri") || path.starts_with("/sys/class/drm") ||
-                        path.starts_with("/sys/dev/char/226:");
+    // The machine's real GPUs are hidden. Its other PCI devices can still be reached by name.
+    const bool of_gpus = path.starts_with("/dev/dri") || path.starts_with("/sys/class/drm") ||
+                         path.starts_with("/sys/dev/char/226:") || path == "/sys/bus/pci/devices" ||
+                         path == "/sys/bus/pci/devices/";
     const bool of_pci = path.starts_with("/sys/") && path.find("0000:") != Text::npos;
-    if (!of_drm && !of_pci) return;
+    if (!of_gpus && !of_pci) return;
     const int error = errno;
     moved_ = (sysfs_root().empty() ? "/nonexistent" : sysfs_root()) + given;
-    if (!of_drm && syscall(SYS_faccessat, AT_FDCWD, moved_.c_str(), F_OK) != 0) moved_.clear();
+    if (!of_gpus && syscall(SYS_faccessat, AT_FDCWD, moved_.c_str(), F_OK) != 0) moved_.clear();
     errno = error;
   }
 

@@ -17,6 +17,8 @@
 namespace xe::test {
 namespace {
 
+bool is_child = false;
+
 // One release of Intel's driver serves as Max and as Battlemage, so the test still chooses. The
 // older one has only Flex, of which as many cards as Max has tiles stand in for Max.
 void use_intel_machine(const std::string& variables) {
@@ -60,7 +62,13 @@ void use_machine(const std::string& variables) {
 bool on_intel_driver() { return std::getenv("XE_SIM_INTEL") != nullptr; }
 
 void needs_simulator(const std::string& what) {
-  if (on_intel_driver()) cr_skip_test("only the simulator has %s", what.c_str());
+  if (!on_intel_driver()) return;
+  if (is_child) throw std::runtime_error("the test must first call needs_simulator, for " + what);
+  cr_skip_test("only the simulator has %s", what.c_str());
+}
+
+void keep_copies_on_the_gpu() {
+  if (on_intel_driver()) set_variables("NEOReadDebugKeys=1 ExperimentalCopyThroughLock=0");
 }
 
 bool is_full_run() {
@@ -115,6 +123,7 @@ Child::Child(const std::function<void(Line&)>& body) {
   ::close(ends[process_ == 0 ? 0 : 1]);
   line = Line(ends[process_ == 0 ? 1 : 0]);
   if (process_ != 0) return;
+  is_child = true;
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   // The last exit handler to run: those before it are Criterion's, and belong to the parent.
   static int status = 0;

@@ -88,8 +88,7 @@ Test(device, moves_nothing_through_the_host_on_battlemage) {
   cr_expect_eq(through_host("XE_SIM_PROFILE=battlemage FI_XE_VERBS_STAGING=never", kMi + 9, 2), 0);
 }
 Test(device, moves_everything_through_the_host_when_forced) {
-  // What Intel's driver copies with the CPU is counted in whole pages, and this count is exact.
-  if (on_intel_driver()) set_variables("NEOReadDebugKeys=1 ExperimentalCopyThroughLock=0");
+  keep_copies_on_the_gpu();
   cr_expect_eq(through_host("XE_SIM_PROFILE=max FI_XE_VERBS_STAGING=always", kMi + 9, 2),
                2 * (kMi + 9));
 }

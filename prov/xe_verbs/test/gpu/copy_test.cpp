@@ -142,6 +142,7 @@ Test(copy, a_lost_device_is_an_error_where_the_driver_has_no_status) {
 }
 
 Test(copy, a_refused_append_names_the_lost_device) {
+  keep_copies_on_the_gpu();
   use_machine();
   const Buffer device = must(allocate_exportable(*devices()[0], 1000));
   const Data data(1000);
@@ -151,6 +152,7 @@ Test(copy, a_refused_append_names_the_lost_device) {
 }
 
 Test(copy, without_working_peer_access_it_is_staged_and_counted) {
+  needs_simulator("XE_SIM_PEER");
   constexpr size_t kSize = 9 * kMiB;
   for (const char* peer : {"none", "fail", "corrupt"}) {
     Child child([&](Line& line) {
@@ -175,6 +177,7 @@ Test(copy, staging_never_refuses_a_relay) {
 }
 
 Test(copy, two_drivers_have_a_context_each) {
+  needs_simulator("a second driver");
   const auto second = std::filesystem::path(XE_SIM_DRIVER_PATH)
                           .replace_filename("second-" + std::to_string(::getpid()) + ".so");
   std::filesystem::copy_file(XE_SIM_DRIVER_PATH, second);
@@ -203,6 +206,7 @@ Test(copy, two_drivers_have_a_context_each) {
 
 // In a fresh process each time, since most calls are made only once.
 Test(copy, survives_the_failure_of_each_driver_call_in_turn) {
+  needs_simulator("XE_SIM_FAIL");
   for (const char* machine : {"XE_SIM_PROFILE=max", "XE_SIM_PROFILE=battlemage XE_SIM_DEVICES=2"}) {
     uint64_t failing = 1;
     for (bool reached = true; reached; ++failing) {
@@ -282,6 +286,7 @@ Test(copy, process_ops_allocate_map_and_free) {
 }
 
 Test(copy, process_ops_name_what_they_refuse) {
+  if (on_intel_driver()) cr_skip_test("Intel's compiler ends the process if given no SPIR-V");
   use_machine();
   uint64_t value = 1;
   cr_expect(ops().read_counter("exports", &value) == 0 && value == 0);

@@ -112,6 +112,7 @@ Test(share, each_process_may_see_another_gpu_as_its_first) {
 }
 
 Test(share, bad_peer_copies_are_found_at_first_use) {
+  needs_simulator("XE_SIM_PEER");
   struct Case {
     const char* machine;
     const char* phrase;
