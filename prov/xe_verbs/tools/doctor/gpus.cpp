@@ -111,8 +111,8 @@ void check_export(Report& report, const std::string& name, gpu::Device& device) 
   report.add(Verdict::warning, check,
              {"default allocations cost one more copy on the GPU, since " + dmabuf.error().cause,
               split ? "set ZE_FLAT_DEVICE_HIERARCHY=FLAT, or allocate on one tile"
-                    : "set NEOReadDebugKeys=1 RenderCompressedBuffersEnabled=0, or allocate with "
-                      "MPI_Alloc_mem and a memory kind"});
+                    : "set NEOReadDebugKeys=1 RenderCompressedBuffersEnabled=0 "
+                      "EnableDeviceUsmAllocationPool=0, or allocate with MPI_Alloc_mem and a memory kind"});
 }
 
 void check_bar(Report& report, const std::string& name, const gpu::DeviceInfo& info) {
