@@ -13,7 +13,6 @@
 #include "gpu/device.hpp"
 #include "gpu/level_zero.hpp"
 #include "ib/ports.hpp"
-#include "support/gpus.hpp"
 
 namespace xe::run {
 namespace {
@@ -46,7 +45,7 @@ std::string describe_tiles() {
     XE_ZE_RESULT(zeDeviceGetSubDevices, handle, &tiles, nullptr);
     const std::string fields =
         fmt::format("{} at {}\n{}\n{}\n{}\n", device->info().name, device->info().pci_address,
-                    nearest_nics(usable, *device), tools::is_integrated(*device),
+                    nearest_nics(usable, *device), device->info().integrated,
                     is_before_xe2(device->info().pci_device_id));
     if (tiles == 0) lines += fmt::format("{}\n{}", index, fields);
     for (uint32_t tile = 0; tile < tiles; ++tile) {

@@ -49,8 +49,7 @@ Result<std::unique_ptr<Allocation>> Allocation::import(Device& device, int dmabu
   auto lent = duplicate(dmabuf);
   if (!lent) return fail(lent);
   auto allocation = std::make_unique<Allocation>(device, *size);
-  allocation->lent_ = std::move(*lent);
-  allocation->lent_file_ = file_id(dmabuf);
+  allocation->close_after_free(lent->release());
 
   auto imported =
       described<ze_external_memory_import_fd_t>(ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD);
@@ -66,6 +65,15 @@ Result<std::unique_ptr<Allocation>> Allocation::import(Device& device, int dmabu
 Allocation::~Allocation() {
   if (address_ != nullptr) XE_ZE_RESULT(zeMemFree, device_.driver().context, address_);
   forget_lent_if_closed();
+}
+
+Status Allocation::free() {
+  return XE_ZE(zeMemFree, device_.driver().context, std::exchange(address_, nullptr));
+}
+
+void Allocation::close_after_free(int fd) {
+  lent_ = UniqueFd(fd);
+  lent_file_ = file_id(fd);
 }
 
 Status Allocation::allocate(void* extension) {

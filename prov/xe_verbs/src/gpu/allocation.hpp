@@ -41,6 +41,12 @@ class Allocation {
   std::byte* address() const { return static_cast<std::byte*>(address_); }
   size_t size() const { return size_; }
 
+  // For a caller that must know whether it worked. The destructor frees otherwise.
+  Status free();
+
+  // Takes on a descriptor of the driver's, and closes it if the free leaves it open.
+  void close_after_free(int fd);
+
  private:
   Status allocate(void* extension);
   void forget_lent_if_closed();
@@ -49,8 +55,8 @@ class Allocation {
   size_t size_;
   void* address_ = nullptr;
 
-  // The copy of the descriptor that an import was made from. Depending on its version the driver
-  // closes it at once, with the memory, or never.
+  // The descriptor that an import was made from, or that an export left with the driver. Depending
+  // on its version the driver closes it at once, with the memory, or never.
   UniqueFd lent_;
   std::optional<FileId> lent_file_;
 };

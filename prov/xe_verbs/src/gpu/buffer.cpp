@@ -55,7 +55,7 @@ Result<Buffer> allocate_exportable(Device& device, size_t size) {
   auto allocation = Allocation::exportable(device, size);
   if (!allocation) return fail(allocation);
   std::byte* address = (*allocation)->address();
-  Export exported = export_whole((*allocation)->device(), {address, size});
+  Export exported = export_own_memory(**allocation);
   if (!exported.dmabuf) return fail(exported.dmabuf);
   auto storage = Storage::own(std::move(*allocation), std::move(exported));
   if (!storage) return fail(storage);

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/unique_fd.hpp"
+#include "gpu/allocation.hpp"
 #include "gpu/device.hpp"
 #include "gpu/extent.hpp"
 
@@ -25,8 +26,7 @@ Export export_application_memory(Device& device, const Extent& allocation, uint6
 // For one mapping of virtual memory.
 Export export_virtual_mapping(Device& device, const Extent& mapping);
 
-// For memory that is known to be uncompressed and to start its dma-buf, as Allocation::exportable
-// gives.
-Export export_whole(Device& device, const Extent& allocation);
+// For what Allocation::exportable gave. Only once for each.
+Export export_own_memory(Allocation& allocation);
 
 }  // namespace xe::gpu

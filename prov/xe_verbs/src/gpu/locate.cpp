@@ -4,6 +4,7 @@
 
 #include "base/counters.hpp"
 #include "gpu/driver.hpp"
+#include "gpu/driver_descriptor.hpp"
 #include "gpu/import.hpp"
 #include "gpu/revocation.hpp"
 #include "gpu/storage.hpp"
@@ -166,6 +167,13 @@ bool describes(const Span& located, int fd) {
   return !own || file_id(*own) == file_id(fd);
 }
 
+// An adopted dma-buf may be one of this process's own allocations. Drivers before 23.09 would close
+// that allocation's kernel handle with the import. They are told by how they treat descriptors.
+bool may_import_own_buffer(Device& device) {
+  const auto habits = habits_of(device);
+  return habits && !habits->never_closes && !habits->caller_closes;
+}
+
 }  // namespace
 
 Result<Span> locate(const void* address, size_t size) {
@@ -232,7 +240,7 @@ Result<Span> adopt_dmabuf(int fd, const void* base, uint64_t offset, size_t size
   if (!copy) return fail(copy);
   Device* device = present() ? devices().front() : nullptr;
   std::shared_ptr<Allocation> allocation;
-  if (device != nullptr) {
+  if (device != nullptr && may_import_own_buffer(*device)) {
     if (auto imported = import_dmabuf(*device, fd)) allocation = std::move(*imported);
   }
   const bool cpu_only = allocation == nullptr;

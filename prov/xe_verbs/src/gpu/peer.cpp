@@ -133,7 +133,7 @@ Result<const Sample*> sample_of(Device& owner) {
   if (auto written = write_pattern(made.device(), made.address(), 0); !written) {
     return fail(written);
   }
-  Export exported = export_whole(made.device(), {made.address(), made.size()});
+  Export exported = export_own_memory(**memory);
   if (!exported.dmabuf) return fail(exported.dmabuf);
   return &(samples[&owner] = Sample{std::move(*memory), std::move(*exported.dmabuf)});
 }

@@ -138,7 +138,7 @@ void expect_errors_from_lost_device(const std::string& machine) {
 
 Test(copy, a_lost_device_is_an_error) { expect_errors_from_lost_device(""); }
 Test(copy, a_lost_device_is_an_error_where_the_driver_has_no_status) {
-  expect_errors_from_lost_device("XE_SIM_RELEASE=22.43 XE_SIM_EXPORT_FD=caller");
+  expect_errors_from_lost_device("XE_SIM_RELEASE=22.43");
 }
 
 Test(copy, a_refused_append_names_the_lost_device) {

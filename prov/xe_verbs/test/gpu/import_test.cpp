@@ -11,7 +11,7 @@ using namespace xe::gpu::test;
 namespace {
 
 constexpr size_t kSize = 3 * kMiB;
-constexpr const char* kOldDriver = "XE_SIM_RELEASE=22.43 XE_SIM_EXPORT_FD=caller";
+constexpr const char* kOldDriver = "XE_SIM_RELEASE=22.43";
 
 // Shares an allocation of the application's, and frees it when asked. The request says whether to
 // call release_freed.
@@ -76,14 +76,24 @@ Test(import, one_dmabuf_imported_twice_survives_the_first_free) {
   use_machine(kOldDriver);
   Child owner(offer_dmabufs);
   const UniqueFd dmabuf = foreign_dmabuf(owner, 1);
-  const auto* base = reinterpret_cast<const void*>(0xff11'0000'0000'0000);
-  Span first = must(adopt_dmabuf(dmabuf.get(), base, 0, kSize));
-  const Span second = must(adopt_dmabuf(dmabuf.get(), base, 0, kSize));
+  auto first = must(import_dmabuf(*devices()[0], dmabuf.get()));
+  const auto second = must(import_dmabuf(*devices()[0], dmabuf.get()));
   // Another tile of the card has the same handle in the kernel.
   must(import_dmabuf(*devices()[1], dmabuf.get()));
-  first = {};
-  cr_expect(read(second) == pattern(kSize, 1));
+  first.reset();
+  cr_expect(read(must(locate(second->address(), kSize))) == pattern(kSize, 1));
   cr_expect_eq(counts().imports, 1);
+}
+
+Test(import, adopting_the_applications_own_dmabuf_leaves_its_allocation_alive) {
+  use_machine(kOldDriver);
+  const ze_app::Gpu gpu;
+  const auto memory = gpu.alloc(kSize);
+  gpu.upload(memory.get(), pattern(kSize, 1));
+  const auto* elsewhere = reinterpret_cast<const void*>(0xff11'0000'0000'0000);
+  const int dmabuf = ze_app::export_fd(gpu, memory.get());
+  cr_expect(read(must(adopt_dmabuf(dmabuf, elsewhere, 0, kSize))) == pattern(kSize, 1));
+  cr_expect(gpu.download(memory.get(), kSize) == pattern(kSize, 1));
 }
 
 Test(import, the_applications_imports_are_told_apart_where_they_share_an_id) {

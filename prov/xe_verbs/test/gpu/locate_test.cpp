@@ -31,8 +31,7 @@ ParameterizedTest(const size_t* index, locate, an_export_holds_the_plain_bytes) 
 
       const auto dmabuf = span.backing->dmabuf();
       const char* refusal = size > 2 * kMiB ? variant.large_refusal : variant.small_refusal;
-      if (kind != ze_app::Kind::device)
-        refusal = variant.exportable_exports ? nullptr : "compressed";
+      if (kind != ze_app::Kind::device) refusal = variant.exportable_exports ? nullptr : refusal;
       const bool expected = refusal == nullptr;
       cr_assert_eq(dmabuf.has_value(), expected, "%s, %zu bytes: %s", variant.variables, size,
                    cause_of(dmabuf).c_str());

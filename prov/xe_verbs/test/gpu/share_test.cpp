@@ -58,7 +58,7 @@ ParameterizedTest(const size_t* index, share, reused_addresses_never_give_old_by
     cr_assert(read(span) == pattern(kSize, seed), "%s", kVariants[*index].variables);
     if (seed == 5) descriptors = open_descriptors();
   }
-  cr_expect_leq(open_descriptors(), descriptors);
+  cr_expect(eventually([&] { return open_descriptors() <= descriptors; }));
   cr_expect_leq(counts().live_imports, 3);
 }
 
@@ -217,7 +217,10 @@ Test(share, a_failed_import_can_be_tried_again) {
   must(open(request(owner, 1)));
   for (const char* call : {"zeMemAllocDevice:1", "zeMemGetAllocProperties:1"}) {
     const SharedHandle handle = request(owner, 2);
-    const size_t descriptors = open_descriptors();
+    // The owner has freed what it shared before. Its revocation closes descriptors here.
+    cr_assert(eventually([] { return counts().live_imports == 0; }));
+    size_t descriptors = 0;
+    between_callbacks([&] { descriptors = open_descriptors(); });
     sim().set("XE_SIM_FAIL", call);
     expect_phrase(cause_of(open(handle)), "out of device memory");
     cr_expect_eq(open_descriptors(), descriptors, "%s", call);

@@ -38,9 +38,10 @@ struct Variant {
   bool exportable_exports;  // Whether one that the application asked to be exportable can.
 };
 
-constexpr std::array<Variant, 10> kVariants{{
+constexpr std::array<Variant, 11> kVariants{{
     {"XE_SIM_PROFILE=max", nullptr, nullptr, true},
     {"XE_SIM_PROFILE=max XE_SIM_EXPORT_FD=caller XE_SIM_RELEASE=23.05", nullptr, nullptr, true},
+    {"XE_SIM_PROFILE=max XE_SIM_RELEASE=22.43", "before 23.17", "before 23.17", false},
     {"XE_SIM_PROFILE=max XE_SIM_RELEASE=26.31", nullptr, nullptr, true},
     {"XE_SIM_PROFILE=max XE_SIM_POOLING=1 XE_SIM_RECYCLING=1", "pools", nullptr, true},
     {"XE_SIM_PROFILE=battlemage", "compressed", "compressed", true},

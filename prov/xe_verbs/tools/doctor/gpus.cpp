@@ -12,7 +12,6 @@
 #include "gpu/buffer.hpp"
 #include "gpu/driver.hpp"
 #include "gpu/locate.hpp"
-#include "support/gpus.hpp"
 #include "topo/sysfs.hpp"
 #include "xe_sim.h"
 
@@ -108,11 +107,13 @@ void check_export(Report& report, const std::string& name, gpu::Device& device) 
   const auto dmabuf = span->backing->dmabuf();
   if (dmabuf) return report.ok(check, "default allocations are sent as they are");
   const bool split = &device.first_tile() != &device;
-  report.add(Verdict::warning, check,
-             {"default allocations cost one more copy on the GPU, since " + dmabuf.error().cause,
-              split ? "set ZE_FLAT_DEVICE_HIERARCHY=FLAT, or allocate on one tile"
-                    : "set NEOReadDebugKeys=1 RenderCompressedBuffersEnabled=0 "
-                      "EnableDeviceUsmAllocationPool=0, or allocate with MPI_Alloc_mem and a memory kind"});
+  report.add(
+      Verdict::warning, check,
+      {"default allocations cost one more copy on the GPU, since " + dmabuf.error().cause,
+       split
+           ? "set ZE_FLAT_DEVICE_HIERARCHY=FLAT, or allocate on one tile"
+           : "set NEOReadDebugKeys=1 RenderCompressedBuffersEnabled=0 "
+             "EnableDeviceUsmAllocationPool=0, or allocate with MPI_Alloc_mem and a memory kind"});
 }
 
 void check_bar(Report& report, const std::string& name, const gpu::DeviceInfo& info) {
@@ -133,7 +134,7 @@ std::vector<size_t> gpus_for_jobs() {
   std::vector<size_t> discrete;
   std::vector<size_t> integrated;
   for (size_t index = 0; index < gpu::devices().size(); ++index) {
-    (tools::is_integrated(*gpu::devices()[index]) ? integrated : discrete).push_back(index);
+    (gpu::devices()[index]->info().integrated ? integrated : discrete).push_back(index);
   }
   return discrete.empty() ? integrated : discrete;
 }
