@@ -1,10 +1,11 @@
 #include "gpu/describe.hpp"
 
-#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <vector>
+
+#include "base/pci_ids.hpp"
 
 namespace xe::gpu {
 namespace {
@@ -16,14 +17,11 @@ bool variable_is(const char* name, std::string_view value) {
 
 // From Xe2 on, the driver compresses by default. A GPU that we do not know is taken to be newer.
 bool may_compress(uint32_t pci_device_id) {
-  // The upper byte of the ids of Max, DG1, Arc A and Flex, and integrated Xe-LP and Xe-LPG.
-  constexpr std::array<uint32_t, 9> kBeforeXe2{0x0b, 0x49, 0x4f, 0x56, 0x46,
-                                               0x4c, 0x7d, 0x9a, 0xa7};
   if (variable_is("NEOReadDebugKeys", "1")) {
     if (variable_is("RenderCompressedBuffersEnabled", "0")) return false;
     if (variable_is("RenderCompressedBuffersEnabled", "1")) return true;
   }
-  return std::find(kBeforeXe2.begin(), kBeforeXe2.end(), pci_device_id >> 8) == kBeforeXe2.end();
+  return !is_before_xe2(pci_device_id);
 }
 
 std::string pci_address(ze_device_handle_t device) {

@@ -11,6 +11,7 @@
 #include "gpu/backing.hpp"
 #include "gpu/buffer.hpp"
 #include "gpu/driver.hpp"
+#include "gpu/driver_descriptor.hpp"
 #include "gpu/locate.hpp"
 #include "topo/sysfs.hpp"
 #include "xe_sim.h"
@@ -93,6 +94,17 @@ void check_loader(Report& report) {
              {gpu::absence_reason(), "install libze_loader.so.1 (Debian: libze1)"});
 }
 
+const char* how_to_avoid_bounce(gpu::Device& device) {
+  if (gpu::habits_of(device).value_or(gpu::Habits{}).never_closes) {
+    return "update Intel's Level Zero driver, or allocate with MPI_Alloc_mem and a memory kind";
+  }
+  if (&device.first_tile() != &device) {
+    return "set ZE_FLAT_DEVICE_HIERARCHY=FLAT, or allocate on one tile";
+  }
+  return "set NEOReadDebugKeys=1 RenderCompressedBuffersEnabled=0 EnableDeviceUsmAllocationPool=0, "
+         "or allocate with MPI_Alloc_mem and a memory kind";
+}
+
 // Exports what a program would allocate, and what the provider falls back on.
 void check_export(Report& report, const std::string& name, gpu::Device& device) {
   const std::string check = name + " export";
@@ -106,14 +118,9 @@ void check_export(Report& report, const std::string& name, gpu::Device& device) 
   }
   const auto dmabuf = span->backing->dmabuf();
   if (dmabuf) return report.ok(check, "default allocations are sent as they are");
-  const bool split = &device.first_tile() != &device;
-  report.add(
-      Verdict::warning, check,
-      {"default allocations cost one more copy on the GPU, since " + dmabuf.error().cause,
-       split
-           ? "set ZE_FLAT_DEVICE_HIERARCHY=FLAT, or allocate on one tile"
-           : "set NEOReadDebugKeys=1 RenderCompressedBuffersEnabled=0 "
-             "EnableDeviceUsmAllocationPool=0, or allocate with MPI_Alloc_mem and a memory kind"});
+  report.add(Verdict::warning, check,
+             {"default allocations cost one more copy on the GPU, since " + dmabuf.error().cause,
+              how_to_avoid_bounce(device)});
 }
 
 void check_bar(Report& report, const std::string& name, const gpu::DeviceInfo& info) {
