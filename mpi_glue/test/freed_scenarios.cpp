@@ -17,8 +17,8 @@ namespace {
 
 constexpr std::string_view kDeviceFile = "/memfd:xe_sim:d";
 
-// Past what a driver keeps for recycling. Only a little of it is touched.
-size_t own_size() { return (512 + 2 * rank_in()) * kMiB; }
+// The argument is rank 0's size in MiB. Battlemage's driver itself keeps up to 256 for recycling.
+size_t own_size() { return (std::stoul(argument) + size_t{2} * rank_in()) * kMiB; }
 
 std::vector<int> all_processes() {
   std::vector<int> processes(ranks_in());
@@ -73,11 +73,11 @@ void use(const Gpu& gpu, uint8_t* buffer, uint32_t round) {
 }
 
 // When the free returns nobody holds the memory, so the next allocation can have it.
-void freed() {
+void expect_memory_back(bool is_virtual) {
   const Gpu gpu;
   const auto processes = all_processes();
   for (uint32_t round = 0; round < 12; ++round) {
-    if (argument == "virtual") {
+    if (is_virtual) {
       const ze_app::PhysicalMemory physical(gpu, own_size());
       ze_app::VirtualRange range(gpu, own_size());
       range.map(0, own_size(), physical);
@@ -128,8 +128,10 @@ void scratch_makes_way() {
 }  // namespace
 
 Scenarios freed_scenarios() {
-  return {
-      {"freed", freed}, {"freed_unseen", freed_unseen}, {"scratch_makes_way", scratch_makes_way}};
+  return {{"freed", [] { expect_memory_back(false); }},
+          {"unmapped", [] { expect_memory_back(true); }},
+          {"freed_unseen", freed_unseen},
+          {"scratch_makes_way", scratch_makes_way}};
 }
 
 }  // namespace test
