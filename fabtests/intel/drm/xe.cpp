@@ -1,4 +1,6 @@
 // The xe driver: explicit binds, and user fences for completion.
+#include <algorithm>
+
 #include "core/settings.hpp"
 #include "drm/queries.hpp"
 #include "drm/render_node.hpp"

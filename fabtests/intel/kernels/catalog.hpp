@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "kernels/launch.hpp"
+#include "kernels/decoded_launch.hpp"
 
 namespace xe::intel {
 
