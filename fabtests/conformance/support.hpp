@@ -6,7 +6,7 @@
 
 #include <optional>
 
-#include "base/unique_fd.hpp"
+#include "common/unique_fd.hpp"
 #include "test/support.hpp"
 
 // The driver's release, such as 2627 for 26.27. Level Zero has no call that tells it.

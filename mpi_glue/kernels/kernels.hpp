@@ -12,7 +12,7 @@
 #include <memory>
 #include <span>
 
-#include "base/error.hpp"
+#include "common/error.hpp"
 
 namespace xe::glue::kernels {
 

@@ -11,7 +11,7 @@
 namespace xe::intel {
 namespace {
 
-constexpr size_t kMostFunctions = 384;
+constexpr size_t kMaxFunctions = 384;
 
 // Level Zero's core functions take at most twelve arguments, all integers or pointers. The caller
 // removes them from the stack, so this one type can pass on the arguments of any.
@@ -27,7 +27,7 @@ struct Slot {
 
 struct Slots {
   std::mutex lock;  // For taking a slot, and for the names.
-  std::array<Slot, kMostFunctions> all;
+  std::array<Slot, kMaxFunctions> all;
 };
 
 template <size_t kIndex, class... Words>
@@ -40,13 +40,13 @@ Word count_and_call(Words... words) {
 
 template <size_t... kIndices>
 constexpr auto make_counters(std::index_sequence<kIndices...>) {
-  return std::array<AnyFunction, kMostFunctions>{count_and_call<kIndices>...};
+  return std::array<AnyFunction, kMaxFunctions>{count_and_call<kIndices>...};
 }
 
 }  // namespace
 
 void* counting(void* function, const std::string& name) {
-  static constexpr auto kCounters = make_counters(std::make_index_sequence<kMostFunctions>());
+  static constexpr auto kCounters = make_counters(std::make_index_sequence<kMaxFunctions>());
   const auto wanted = reinterpret_cast<AnyFunction>(function);
   auto& slots = the<Slots>();
   const std::lock_guard held(slots.lock);

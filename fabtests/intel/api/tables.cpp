@@ -18,7 +18,7 @@ using Text = std::string_view;
 using Getter = ze_result_t (*)(ze_api_version_t, void*);
 
 // Tables grow with the API's version, and none comes near this.
-constexpr size_t kLargestTable = 128;
+constexpr size_t kMaxTable = 128;
 
 // A place in a table. The function's name is "ze", the table's and the member's.
 struct Member {
@@ -99,7 +99,7 @@ ze_result_t fill_table(const char* name, ze_api_version_t version, void** table)
   if (!Text(name).starts_with("zeGet")) return getter(version, table);  // Sysman, or the tools.
 
   // The size of the loader's table is unknown, so only what the driver fills in is passed on.
-  std::array<void*, kLargestTable> functions{};
+  std::array<void*, kMaxTable> functions{};
   const ze_result_t result = getter(version, functions.data());
   for (size_t index = 0; index < functions.size(); ++index) {
     if (functions[index] == nullptr) continue;

@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kTooDifferent = 17;
 
 // A launch may enter a kernel after a prologue that it does not need.
-constexpr uint64_t kLongestPrologue = 512;
+constexpr uint64_t kMaxPrologue = 512;
 constexpr uint64_t kEntryAlignment = 32;
 
 struct Match {
@@ -36,7 +36,7 @@ size_t count_differences(std::string_view code, const Binding& memory) {
 }
 
 void improve(Match& best, const Kernels& kernels, const AddressSpace& space, uint64_t entry) {
-  for (uint64_t skipped = 0; skipped <= kLongestPrologue; skipped += kEntryAlignment) {
+  for (uint64_t skipped = 0; skipped <= kMaxPrologue; skipped += kEntryAlignment) {
     const auto memory = space.find(entry - skipped);
     if (!memory) return;
     for (const auto& kernel : kernels) {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/values.hpp"
+#include "common/values.hpp"
 #include "core/settings.hpp"
 #include "machine/common.hpp"
 #include "machine/differences.hpp"

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "base/unique_fd.hpp"
+#include "common/unique_fd.hpp"
 
 namespace xe::intel {
 

@@ -12,7 +12,7 @@
 #include <fstream>
 #include <functional>
 
-#include "base/unique_fd.hpp"
+#include "common/unique_fd.hpp"
 #include "support.hpp"
 #include "uapi/i915.hpp"
 

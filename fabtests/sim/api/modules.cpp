@@ -8,7 +8,7 @@
 namespace xe::sim {
 namespace {
 
-constexpr uint32_t kLargestGroup = 1024;
+constexpr uint32_t kMaxGroup = 1024;
 
 struct Module : Object {
   using Handle = ze_module_handle_t;
@@ -86,14 +86,14 @@ void set_argument(ze_kernel_handle_t handle, uint32_t index, size_t size, const 
 }
 
 void set_group_size(ze_kernel_handle_t handle, uint32_t x, uint32_t y, uint32_t z) {
-  require(x != 0 && x <= kLargestGroup, ZE_RESULT_ERROR_INVALID_GROUP_SIZE_DIMENSION);
+  require(x != 0 && x <= kMaxGroup, ZE_RESULT_ERROR_INVALID_GROUP_SIZE_DIMENSION);
   require(y == 1 && z == 1, ZE_RESULT_ERROR_UNSUPPORTED_FEATURE);
   find<Kernel>(handle)->launch.group_size = x;
 }
 
 void suggest_group_size(ze_kernel_handle_t, uint32_t items, uint32_t, uint32_t, uint32_t* x,
                         uint32_t* y, uint32_t* z) {
-  for (*x = kLargestGroup; items % *x != 0;) --*x;
+  for (*x = kMaxGroup; items % *x != 0;) --*x;
   *y = *z = 1;
 }
 
@@ -101,7 +101,7 @@ void get_kernel_properties(ze_kernel_handle_t handle, ze_kernel_properties_t* pr
   auto& out = answer(properties);
   out.numKernelArgs = find<Kernel>(handle)->launch.arguments.size();
   out.maxSubgroupSize = 32;
-  out.maxNumSubgroups = kLargestGroup / out.maxSubgroupSize;
+  out.maxNumSubgroups = kMaxGroup / out.maxSubgroupSize;
 }
 
 void set_indirect_access(ze_kernel_handle_t handle, ze_kernel_indirect_access_flags_t) {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "base/unique_fd.hpp"
+#include "common/unique_fd.hpp"
 #include "core/settings.hpp"
 
 namespace xe::sim {

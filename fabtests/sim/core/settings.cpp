@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "base/values.hpp"
+#include "common/values.hpp"
 
 namespace xe::sim {
 namespace {

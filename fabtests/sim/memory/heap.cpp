@@ -10,8 +10,8 @@ namespace xe::sim {
 namespace {
 
 constexpr size_t kDevicePage = 64 * kKiB;
-constexpr size_t kLargestPooled = 2 * kMiB;
-constexpr size_t kLargestRecycled = 256 * kMiB;
+constexpr size_t kMaxPooled = 2 * kMiB;
+constexpr size_t kMaxRecycled = 256 * kMiB;
 constexpr size_t kCacheCapacity = 512 * kMiB;
 constexpr size_t kCacheEntries = 64;  // Each holds a descriptor, which it would not on hardware.
 
@@ -116,12 +116,12 @@ std::optional<uint64_t> cut_chunk(Storage& pool, const Request& request) {
 uint64_t allocate_in_pool(const Request& request) {
   const size_t limit = request.size <= 4 * kKiB    ? 4 * kKiB
                        : request.size <= 64 * kKiB ? 64 * kKiB
-                                                   : kLargestPooled;
+                                                   : kMaxPooled;
   for (const auto& [base, pool] : the<Heap>().by_base) {
     if (pool->pool_limit != limit || !is_same_kind(*pool, request)) continue;
     if (const auto chunk = cut_chunk(*pool, request)) return *chunk;
   }
-  const size_t size = limit == kLargestPooled ? request.driver->largest_pool() : 2 * kMiB;
+  const size_t size = limit == kMaxPooled ? request.driver->largest_pool() : 2 * kMiB;
   const auto pool = create_storage({request.type, request.driver, request.device, size, 0});
   pool->pool_limit = limit;
   return cut_chunk(*pool, request).value();
@@ -185,7 +185,7 @@ void close_gem_handle(const Storage& freed) {
 uint64_t allocate(const Request& request) {
   uint64_t base = 0;
   if (request.driver->pools && request.type != ZE_MEMORY_TYPE_SHARED && !request.exportable &&
-      request.size <= kLargestPooled && request.alignment <= kDevicePage) {
+      request.size <= kMaxPooled && request.alignment <= kDevicePage) {
     base = allocate_in_pool(request);
   } else {
     auto storage = take_from_cache(request);
@@ -237,7 +237,7 @@ void release(const StoragePtr& storage, uint64_t base) {
   if (storage->is_pool() && (!storage->live.empty() || !has_twin(*storage))) return;
   if (!storage->driver->counts_gem_handles()) close_gem_handle(*storage);
   if (storage->driver->recycles && !storage->imported && !storage->is_pool() &&
-      storage->type != ZE_MEMORY_TYPE_SHARED && storage->capacity <= kLargestRecycled) {
+      storage->type != ZE_MEMORY_TYPE_SHARED && storage->capacity <= kMaxRecycled) {
     put_in_cache(storage);
   } else {
     withdraw(*storage);

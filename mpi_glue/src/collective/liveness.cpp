@@ -9,7 +9,7 @@
 #include <cstring>
 #include <optional>
 
-#include "base/unique_fd.hpp"
+#include "common/unique_fd.hpp"
 
 namespace xe::glue::collective {
 namespace {

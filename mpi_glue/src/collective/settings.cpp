@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "base/values.hpp"
+#include "common/values.hpp"
 
 namespace xe::glue::collective {
 

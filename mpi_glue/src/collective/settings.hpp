@@ -1,7 +1,7 @@
 // The environment's say in how collectives run.
 #pragma once
 
-#include "base/error.hpp"
+#include "common/error.hpp"
 
 namespace xe::glue::collective {
 

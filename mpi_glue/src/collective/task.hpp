@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <span>
 
-#include "base/bytes.hpp"
+#include "common/bytes.hpp"
 #include "kernels/kernels.hpp"
 
 namespace xe::glue::collective {

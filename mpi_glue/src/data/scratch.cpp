@@ -4,7 +4,7 @@
 #include <bit>
 #include <list>
 
-#include "base/bytes.hpp"
+#include "common/bytes.hpp"
 #include "runtime/lifetime.hpp"
 #include "runtime/provider.hpp"
 

@@ -5,7 +5,7 @@
 #include <new>
 #include <type_traits>
 
-#include "base/error.hpp"
+#include "common/error.hpp"
 #include "runtime/library.hpp"
 
 namespace xe::glue {

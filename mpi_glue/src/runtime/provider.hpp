@@ -6,7 +6,7 @@
 #include <atomic>
 #include <memory>
 
-#include "base/error.hpp"
+#include "common/error.hpp"
 
 namespace xe::glue {
 

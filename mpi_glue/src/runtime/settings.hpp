@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "base/error.hpp"
+#include "common/error.hpp"
 
 namespace xe::glue {
 

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "base/bytes.hpp"
+#include "common/bytes.hpp"
 #include "runtime/provider.hpp"
 #include "runtime/settings.hpp"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/bytes.hpp"
+#include "common/bytes.hpp"
 #include "data/combine.hpp"
 #include "data/scratch.hpp"
 #include "runtime/nodes.hpp"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/bytes.hpp"
+#include "common/bytes.hpp"
 #include "data/scratch.hpp"
 #include "runtime/provider.hpp"
 

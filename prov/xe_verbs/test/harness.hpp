@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "base/unique_fd.hpp"
+#include "common/unique_fd.hpp"
 
 namespace xe::test {
 

@@ -8,8 +8,8 @@
 #include <memory>
 #include <optional>
 
-#include "base/error.hpp"
-#include "base/unique_fd.hpp"
+#include "common/error.hpp"
+#include "common/unique_fd.hpp"
 #include "gpu/device.hpp"
 
 namespace xe::gpu {

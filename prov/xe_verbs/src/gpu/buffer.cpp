@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
-#include "base/counters.hpp"
 #include "gpu/driver.hpp"
-#include "gpu/locate.hpp"
+#include "gpu/query_pointer.hpp"
 #include "gpu/storage.hpp"
+#include "util/counters.hpp"
 
 namespace xe::gpu {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "base/error.hpp"
+#include "common/error.hpp"
 #include "gpu/span.hpp"
 
 namespace xe::gpu {
@@ -13,7 +13,7 @@ class Device;
 // The memory is freed with the last reference.
 using Buffer = std::shared_ptr<const Span>;
 
-// Device memory whose Backing::dmabuf() succeeds: not compressed, pooled or split.
+// Device memory whose DeviceAllocation::dmabuf() succeeds: not compressed, pooled or split.
 Result<Buffer> allocate_exportable(Device& device, size_t size);
 
 // Host USM, which a kernel can be given too. Plain memory on a machine with no GPU.

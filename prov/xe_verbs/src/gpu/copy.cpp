@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "base/bytes.hpp"
-#include "base/counters.hpp"
+#include "common/bytes.hpp"
 #include "gpu/buffer.hpp"
 #include "gpu/engine.hpp"
 #include "gpu/peer.hpp"
 #include "gpu/storage.hpp"
+#include "util/counters.hpp"
 
 namespace xe::gpu {
 namespace {
@@ -180,7 +180,7 @@ Result<std::unique_ptr<Work>> start_copy(const Span& to, const Span& from) {
     if (device->parent() == source->device) device = source->device;
   }
   auto work = device->engine().copy(lane, target->address, source->address, from.size,
-                                    {to.backing, from.backing});
+                                    {to.allocation, from.allocation});
   if (work) count(Counter::device_copies);
   return work;
 }

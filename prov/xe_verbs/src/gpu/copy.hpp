@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "base/error.hpp"
+#include "common/error.hpp"
 #include "gpu/span.hpp"
 
 namespace xe::gpu {
@@ -24,15 +24,15 @@ class Work {
 Result<std::unique_ptr<Work>> start_copy(const Span& to, const Span& from);
 
 // Reads through a mapping are slow: past this size a copy engine is faster.
-constexpr size_t kLargestMappedRead = 256;
+constexpr size_t kMaxMappedRead = 256;
 
 // Copy between host memory and a device span through the cached CPU mapping, with no driver call.
 // False, with nothing done, where there is none. Written bytes are visible to the GPU on return.
 bool read_mapped(void* to, const Span& from);
 bool write_mapped(const Span& to, const void* from);
 
-// The span's bytes in its CPU mapping, valid while the Backing is referred to. locate() takes the
-// address for the device memory itself.
+// The span's bytes in its CPU mapping, valid while the DeviceAllocation is referred to.
+// query_pointer() takes the address for the device memory itself.
 Result<std::byte*> map_alias(const Span& memory);
 
 // Makes stores through a mapping visible to the GPU.

@@ -5,7 +5,7 @@
 #include <fstream>
 #include <vector>
 
-#include "base/pci_ids.hpp"
+#include "util/pci_ids.hpp"
 
 namespace xe::gpu {
 namespace {

@@ -6,11 +6,11 @@
 #include <mutex>
 #include <vector>
 
-#include "base/log.hpp"
 #include "gpu/describe.hpp"
 #include "gpu/driver.hpp"
 #include "gpu/engine.hpp"
-#include "gpu/locate.hpp"
+#include "gpu/query_pointer.hpp"
+#include "util/log.hpp"
 
 namespace xe::gpu {
 namespace {

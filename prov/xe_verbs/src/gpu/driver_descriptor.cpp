@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "base/bytes.hpp"
+#include "common/bytes.hpp"
 #include "gpu/allocation.hpp"
 
 namespace xe::gpu {

@@ -8,10 +8,10 @@
 #include <mutex>
 #include <vector>
 
-#include "base/service.hpp"
 #include "gpu/copy.hpp"
 #include "gpu/device.hpp"
 #include "gpu/level_zero.hpp"
+#include "util/async_thread.hpp"
 
 namespace xe::gpu {
 
@@ -25,7 +25,7 @@ class Engine {
   // Appends one command that signals the event. Nobody else uses the lane meanwhile.
   using Append = std::function<Status(ze_command_list_handle_t, ze_event_handle_t)>;
   // What must stay allocated until a command ends.
-  using Held = std::array<std::shared_ptr<Backing>, 2>;
+  using Held = std::array<std::shared_ptr<DeviceAllocation>, 2>;
 
   explicit Engine(Device& device) : device_(device) {}
 

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/error.hpp"
-#include "base/unique_fd.hpp"
+#include "common/error.hpp"
+#include "common/unique_fd.hpp"
 #include "gpu/allocation.hpp"
 #include "gpu/device.hpp"
 #include "gpu/extent.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "base/settings.hpp"
+#include "util/settings.hpp"
 
 namespace xe::gpu {
 
@@ -61,10 +61,10 @@ bool IdleCache::drop_idle() {
 Status IdleCache::start_timer() {
   Status started;
   if (timer_runs_) return started;
-  between_callbacks([&] {
+  with_async_blocked([&] {
     if (timer_runs_) return;
-    auto timer = Watch::every(std::max<std::chrono::milliseconds>(limits_.idle / 40, 10ms),
-                              [this] { trim(true); });
+    auto timer = AsyncHandler::every(std::max<std::chrono::milliseconds>(limits_.idle / 40, 10ms),
+                                     [this] { trim(true); });
     if (!timer) {
       started = fail(timer);
       return;

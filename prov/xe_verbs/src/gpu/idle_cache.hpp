@@ -6,7 +6,7 @@
 #include <memory>
 #include <mutex>
 
-#include "base/service.hpp"
+#include "util/async_thread.hpp"
 
 namespace xe::gpu {
 
@@ -75,7 +75,7 @@ class IdleCache {
   std::mutex mutex_;
   std::map<Key, Entry> entries_;
   std::atomic<bool> timer_runs_{false};
-  Watch timer_;
+  AsyncHandler timer_;
 };
 
 }  // namespace xe::gpu

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "base/error.hpp"
+#include "common/error.hpp"
 #include "gpu/allocation.hpp"
 
 namespace xe::gpu {

@@ -4,8 +4,8 @@
 
 #include <cstdlib>
 
-#include "base/guard.hpp"
-#include "base/service.hpp"
+#include "util/async_thread.hpp"
+#include "util/guard.hpp"
 
 namespace xe::gpu {
 
@@ -25,9 +25,9 @@ Status open_level_zero() {
 void stop_calls_at_exit() {
   std::atexit([] {
     level_zero_gone = true;
-    // The service thread may be freeing an import right now.
-    guard([] {
-      between_callbacks([] {});
+    // The async thread may be freeing an import right now.
+    catch_to_errno([] {
+      with_async_blocked([] {});
       return 0;
     });
   });

@@ -6,7 +6,7 @@
 
 #include <atomic>
 
-#include "base/error.hpp"
+#include "common/error.hpp"
 
 #define XE_LEVEL_ZERO_FUNCTIONS(X)          \
   X(zeCommandListAppendLaunchKernel)        \

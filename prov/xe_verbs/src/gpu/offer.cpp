@@ -8,12 +8,12 @@
 #include <list>
 #include <set>
 
-#include "base/random.hpp"
-#include "base/settings.hpp"
-#include "base/unix_socket.hpp"
 #include "gpu/idle_cache.hpp"
 #include "gpu/peer.hpp"
 #include "gpu/revocation.hpp"
+#include "util/random.hpp"
+#include "util/settings.hpp"
+#include "util/unix_socket.hpp"
 
 namespace xe::gpu {
 namespace {
@@ -36,7 +36,7 @@ class Desk {
 
   Status listen() {
     Status opened;
-    if (name_ == 0) between_callbacks([&] { opened = open(); });
+    if (name_ == 0) with_async_blocked([&] { opened = open(); });
     return opened;
   }
 
@@ -69,7 +69,7 @@ class Desk {
  private:
   struct Caller {
     UniqueFd socket;
-    Watch watch;
+    AsyncHandler watch;
   };
 
   Status open() {
@@ -77,7 +77,7 @@ class Desk {
     const uint64_t name = random_id();
     auto listener = listen_local(name);
     if (!listener) return fail(listener);
-    auto watch = Watch::readable(listener->get(), [this] { accept(); });
+    auto watch = AsyncHandler::readable(listener->get(), [this] { accept(); });
     if (!watch) return fail(watch);
     listener_ = std::move(*listener);
     watch_ = std::move(*watch);
@@ -102,7 +102,7 @@ class Desk {
 
   void await(UniqueFd socket) {
     const auto caller = callers_.insert(callers_.end(), {std::move(socket), {}});
-    auto watch = Watch::readable(caller->socket.get(), [this, caller] {
+    auto watch = AsyncHandler::readable(caller->socket.get(), [this, caller] {
       if (!answer(caller->socket.get())) return;
       callers_.erase(caller);
       if (!reserve_) reserve_descriptor();
@@ -144,10 +144,10 @@ class Desk {
   std::mutex mutex_;
   std::map<uint64_t, Item> items_;
 
-  // The service thread's.
+  // The async thread's.
   UniqueFd listener_;
   UniqueFd reserve_;
-  Watch watch_;
+  AsyncHandler watch_;
   std::list<Caller> callers_;
 };
 

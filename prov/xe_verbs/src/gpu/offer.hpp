@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "base/error.hpp"
-#include "base/unique_fd.hpp"
+#include "common/error.hpp"
+#include "common/unique_fd.hpp"
 #include "gpu/idle_cache.hpp"
 
 namespace xe::gpu {
@@ -16,7 +16,7 @@ struct Ticket {
   uint64_t secret = 0;
 };
 
-// The service thread answers for it until it is destroyed, which revokes it.
+// The async thread answers for it until it is destroyed, which revokes it.
 class Offer {
  public:
   // The descriptors must stay open while `owner` lives.
@@ -44,7 +44,7 @@ struct Delivery {
   uint32_t sample_slot = 0;
 };
 
-// Lets go of what was made from an offer's descriptors. It runs on the service thread.
+// Lets go of what was made from an offer's descriptors. It runs on the async thread.
 using OnRevoked = void (*)(uint64_t secret);
 
 // Never blocks: FI_EAGAIN until the answer has come. Any other failure's cause is a fixed phrase.

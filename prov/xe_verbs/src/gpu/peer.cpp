@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <map>
 
-#include "base/bytes.hpp"
-#include "base/random.hpp"
-#include "base/service.hpp"
+#include "common/bytes.hpp"
 #include "gpu/driver.hpp"
 #include "gpu/engine.hpp"
 #include "gpu/export.hpp"
 #include "gpu/import.hpp"
+#include "util/async_thread.hpp"
+#include "util/random.hpp"
 
 namespace xe::gpu {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "base/error.hpp"
+#include "common/error.hpp"
 #include "gpu/allocation.hpp"
 #include "gpu/device.hpp"
 

@@ -7,14 +7,14 @@
 #include <mutex>
 #include <set>
 
-#include "base/guard.hpp"
-#include "base/service.hpp"
-#include "base/unix_socket.hpp"
+#include "util/async_thread.hpp"
+#include "util/guard.hpp"
+#include "util/unix_socket.hpp"
 
 namespace xe::gpu {
 namespace {
 
-constexpr std::chrono::seconds kLongestWait{1};
+constexpr std::chrono::seconds kMaxWait{1};
 
 // By the names of their sockets.
 struct Importers {
@@ -51,7 +51,7 @@ bool closes_by(int socket, Clock::time_point deadline) {
 }  // namespace
 
 void revoke(uint64_t importer, uint64_t secret) noexcept {
-  guard([&] {
+  catch_to_errno([&] {
     if (!send_revocation(importer, secret)) return 0;
     const std::lock_guard lock(importers().mutex);
     if (!importers().unresponsive.contains(importer)) importers().told.insert(importer);
@@ -74,7 +74,7 @@ void await_revocations() {
   for (const uint64_t importer : told) {
     if (auto socket = send_revocation(importer, 0)) sockets.emplace(importer, std::move(*socket));
   }
-  const auto deadline = Clock::now() + kLongestWait;
+  const auto deadline = Clock::now() + kMaxWait;
   for (const auto& [importer, socket] : sockets) {
     if (closes_by(socket.get(), deadline)) continue;
     const std::lock_guard lock(importers().mutex);

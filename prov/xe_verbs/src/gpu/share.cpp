@@ -1,12 +1,12 @@
 #include "gpu/share.hpp"
 
-#include "base/bytes.hpp"
-#include "base/counters.hpp"
+#include "common/bytes.hpp"
 #include "gpu/import.hpp"
-#include "gpu/locate.hpp"
 #include "gpu/offer.hpp"
 #include "gpu/peer.hpp"
+#include "gpu/query_pointer.hpp"
 #include "gpu/storage.hpp"
+#include "util/counters.hpp"
 
 namespace xe::gpu {
 namespace {

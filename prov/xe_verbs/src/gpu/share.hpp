@@ -4,7 +4,7 @@
 #include <array>
 #include <memory>
 
-#include "base/error.hpp"
+#include "common/error.hpp"
 #include "gpu/buffer.hpp"
 #include "gpu/span.hpp"
 
@@ -17,8 +17,8 @@ struct SharedHandle {
   std::array<std::byte, 64> bytes{};
 };
 
-// The handle opens for as long as the span's Backing is referred to. Warm, it makes no driver or
-// system call. A failure's cause is a fixed phrase.
+// The handle opens for as long as the span's DeviceAllocation is referred to. Warm, it makes no
+// driver or system call. A failure's cause is a fixed phrase.
 Result<SharedHandle> share(const Span& memory);
 
 // The shared range as `device` sees it; with no device, as the most suitable one does. Imports are

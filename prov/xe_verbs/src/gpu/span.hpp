@@ -7,7 +7,7 @@
 
 namespace xe::gpu {
 
-class Backing;
+class DeviceAllocation;
 
 enum class Kind : uint8_t { host, host_usm, shared_usm, device };
 
@@ -15,14 +15,14 @@ struct Span {
   std::byte* address = nullptr;  // For device memory, its device address: never dereferenced.
   size_t size = 0;
   Kind kind = Kind::host;
-  std::shared_ptr<Backing> backing;  // Set exactly when the span is not on the host.
+  std::shared_ptr<DeviceAllocation> allocation;  // Set exactly when the span is not on the host.
 
   // Whether the CPU and the kernel may use the address. Shared USM migrates on a fault that only
   // user code can take, so it counts as device memory that cannot be exported.
   bool on_host() const { return kind <= Kind::host_usm; }
 
   Span part(size_t offset, size_t length) const {
-    return {address + offset, length, kind, backing};
+    return {address + offset, length, kind, allocation};
   }
 };
 

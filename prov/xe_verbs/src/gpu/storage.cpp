@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/settings.hpp"
 #include "gpu/driver.hpp"
+#include "util/settings.hpp"
 
 namespace xe::gpu {
 namespace {

@@ -1,4 +1,4 @@
-// The one implementation of Backing.
+// The one implementation of DeviceAllocation.
 #pragma once
 
 #include <atomic>
@@ -6,12 +6,12 @@
 #include <optional>
 #include <vector>
 
-#include "base/mapping.hpp"
 #include "gpu/allocation.hpp"
-#include "gpu/backing.hpp"
+#include "gpu/device_allocation.hpp"
 #include "gpu/export.hpp"
 #include "gpu/idle_cache.hpp"
 #include "gpu/span.hpp"
+#include "util/mapping.hpp"
 
 namespace xe::gpu {
 
@@ -21,7 +21,9 @@ struct DeviceExtent {
 };
 
 // The export is made first, while the allocation that led to the storage is known to be live.
-class Storage final : public Backing, public Cached, public std::enable_shared_from_this<Storage> {
+class Storage final : public DeviceAllocation,
+                      public Cached,
+                      public std::enable_shared_from_this<Storage> {
  public:
   // `allocation`, if given, is where the GPU finds the bytes, and is held as long as the storage.
   Storage(Device* device, Export exported, std::shared_ptr<Allocation> allocation = nullptr)
@@ -37,7 +39,7 @@ class Storage final : public Backing, public Cached, public std::enable_shared_f
   // The device memory behind an address that alias() gave out. Takes no lock when warm.
   static std::optional<Span> behind_alias(const void* address, size_t size);
 
-  static Storage& of(const Span& span) { return static_cast<Storage&>(*span.backing); }
+  static Storage& of(const Span& span) { return static_cast<Storage&>(*span.allocation); }
 
   Device* device() const override { return device_; }
   bool foreign() const override { return foreign_; }

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include "base/bytes.hpp"
+#include "common/bytes.hpp"
 
 namespace xe::topo {
 namespace {

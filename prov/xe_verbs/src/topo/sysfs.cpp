@@ -9,7 +9,7 @@
 #include <cstdlib>
 #include <memory>
 
-#include "base/unique_fd.hpp"
+#include "common/unique_fd.hpp"
 
 namespace xe::topo {
 

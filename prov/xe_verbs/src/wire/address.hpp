@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <string>
 
-#include "base/bytes.hpp"
-#include "base/error.hpp"
+#include "common/bytes.hpp"
+#include "common/error.hpp"
 
 namespace xe::wire {
 

@@ -22,6 +22,6 @@ static_assert(sizeof(Header) == 24);
 constexpr size_t kEagerLimit = 8192;
 
 // What every link must carry behind a header: such a message, a packet body and a checksum.
-constexpr size_t kLeastPayloadLimit = kEagerLimit + 192;
+constexpr size_t kMinPayloadLimit = kEagerLimit + 192;
 
 }  // namespace xe::wire

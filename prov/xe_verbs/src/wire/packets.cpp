@@ -2,12 +2,12 @@
 
 #include <cctype>
 
-#include "base/checksum.hpp"
+#include "util/checksum.hpp"
 
 namespace xe::wire {
 namespace {
 
-bool is_sound(const Window& window) { return window.address + window.size >= window.address; }
+bool is_sound(const RemoteBuffer& window) { return window.address + window.size >= window.address; }
 
 bool is_carriage(const Header& header, Bytes rest) {
   if (!(header.flags & kAnnounced)) return true;
@@ -36,7 +36,7 @@ bool is_well_formed(const Header& header, Bytes rest) {
       return rest.empty();
     case Type::piece: {
       if (header.data == 0 || header.tag + header.data < header.tag) return false;
-      const auto window = take<Window>(rest);
+      const auto window = take<RemoteBuffer>(rest);
       return rest.empty() && (!window || (is_sound(*window) && window->size == header.data));
     }
     case Type::stream:
@@ -45,7 +45,7 @@ bool is_well_formed(const Header& header, Bytes rest) {
     case Type::piece_done:
     case Type::abort:
     case Type::finish:
-      return rest.size() <= kLongestCause;
+      return rest.size() <= kMaxCause;
   }
   return false;
 }
@@ -80,8 +80,8 @@ std::string carried_text(Bytes payload) {
 }
 
 Error carried_error(const Header& header, Bytes payload) {
-  constexpr uint64_t kLargestNumber = 4095;
-  const bool plausible = header.data != 0 && header.data <= kLargestNumber;
+  constexpr uint64_t kMaxNumber = 4095;
+  const bool plausible = header.data != 0 && header.data <= kMaxNumber;
   return {plausible ? static_cast<int>(header.data) : FI_EREMOTEIO, carried_text(payload)};
 }
 

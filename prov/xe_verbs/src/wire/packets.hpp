@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <optional>
 
-#include "base/bytes.hpp"
-#include "base/error.hpp"
+#include "common/bytes.hpp"
+#include "common/error.hpp"
 #include "wire/header.hpp"
-#include "wire/window.hpp"
+#include "wire/remote_buffer.hpp"
 
 namespace xe::wire {
 
@@ -22,7 +22,7 @@ enum class Type : uint8_t {
   // These continue one. `id` is the recipient's.
   reply,       // tag: the replier's id; the payload or an Announcement.
   pull,        // tag: the sink's id; data: bytes wanted; route; the reason for the route.
-  piece,       // tag: offset; data: size; a Window, or nothing if the piece is streamed.
+  piece,       // tag: offset; data: size; a RemoteBuffer, or nothing if the piece is streamed.
   stream,      // tag: the piece's offset; its next bytes.
   piece_done,  // tag: the piece's offset; route, if refused; the reason.
   abort,       // data: error number; the cause. From the source.
@@ -43,12 +43,12 @@ enum class Route : uint16_t { any_window, host_window, stream };
 
 // Payloads up to this size cost no eager credit, so an inject never waits for a match.
 constexpr size_t kInjectLimit = 128;
-constexpr size_t kLongestCause = 512;
+constexpr size_t kMaxCause = 512;
 
 // Stands in for a payload that waits at its source. A window of size zero is no offer.
 struct Announcement {
   uint64_t size = 0;
-  Window window;
+  RemoteBuffer window;
 };
 
 struct Target {
@@ -82,7 +82,7 @@ Error carried_error(const Header& header, Bytes payload);
 std::string carried_text(Bytes payload);
 
 inline Bytes text_payload(const std::string& text) {
-  return bytes_at(text.data(), std::min(text.size(), kLongestCause));
+  return bytes_at(text.data(), std::min(text.size(), kMaxCause));
 }
 
 }  // namespace xe::wire

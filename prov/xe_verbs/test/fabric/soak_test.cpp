@@ -174,7 +174,7 @@ void play_and_leak_nothing(Line& line, uint64_t side, const Child* other,
                            bool driver_keeps_storage) {
   const size_t before = open_descriptors();
   play(line, side, other);
-  // The service thread, the export server and the NIC keep a few descriptors for the process, and
+  // The async thread, the export server and the NIC keep a few descriptors for the process, and
   // the device keeps the sample that peers test their copies on.
   constexpr size_t kLasting = 12;
   xe_sim_counts left{};

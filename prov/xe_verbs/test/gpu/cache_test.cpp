@@ -13,10 +13,10 @@ using namespace xe::gpu::test;
 
 namespace {
 
-// Stands for a NIC registration: it lives as long as the Backing.
+// Stands for a NIC registration: it lives as long as the DeviceAllocation.
 std::weak_ptr<void> watch(const Span& span) {
   static constinit char key = 0;
-  return must(span.backing->attachment(&key, [] { return std::make_shared<int>(); }));
+  return must(span.allocation->attachment(&key, [] { return std::make_shared<int>(); }));
 }
 
 size_t count_alive(const std::vector<std::weak_ptr<void>>& watched) {
@@ -51,11 +51,11 @@ ParameterizedTest(const size_t* index, cache, agrees_with_a_model) {
       live.data = pattern(512, step);
       gpu.upload(live.memory.get() + live.offset, live.data);
     }
-    const Span span = must(locate(live.memory.get() + live.offset, live.data.size()));
-    cr_assert(!live.held.backing || live.held.backing == span.backing, "evicted in use at %u",
-              step);
-    cr_assert((span.backing->dmabuf() ? read_dmabuf(span) : read(span)) == live.data, "%s, step %u",
-              kVariants[*index].variables, step);
+    const Span span = must(query_pointer(live.memory.get() + live.offset, live.data.size()));
+    cr_assert(!live.held.allocation || live.held.allocation == span.allocation,
+              "evicted in use at %u", step);
+    cr_assert((span.allocation->dmabuf() ? read_dmabuf(span) : read(span)) == live.data,
+              "%s, step %u", kVariants[*index].variables, step);
     live.data = pattern(512, ~step);
     if (!write_mapped(span, live.data.data())) write(span, live.data);
     cr_assert(gpu.download(span.address, span.size) == live.data, "step %u", step);
@@ -73,7 +73,7 @@ ParameterizedTest(const size_t* index, cache, descriptors_and_mappings_plateau) 
   for (int round = 0; round < 200; ++round) {
     live.push_back(gpu.alloc(3 * kMiB, ze_app::Kind::exportable));
     if (live.size() > 8) live.pop_front();
-    const Span span = must(locate(live.back().get(), 8));
+    const Span span = must(query_pointer(live.back().get(), 8));
     write_mapped(span, "8 bytes");
     watched.push_back(watch(span));
     if (round == 30) early = open_descriptors();
@@ -88,9 +88,9 @@ Test(cache, live_allocations_hold_no_descriptor_that_could_be_returned) {
   const ze_app::Gpu gpu;
   std::vector<ze_app::Memory> live(50);
   for (auto& memory : live) memory = gpu.alloc(kMiB);
-  must(locate(live[0].get(), 1));
+  must(query_pointer(live[0].get(), 1));
   const size_t before = open_descriptors();
-  for (const auto& memory : live) must(must(locate(memory.get(), 1)).backing->dmabuf());
+  for (const auto& memory : live) must(must(query_pointer(memory.get(), 1)).allocation->dmabuf());
   const size_t drivers = level_zero.zeMemPutIpcHandle != nullptr ? 0 : live.size();
   cr_expect_leq(open_descriptors(), before + 4 + drivers);
 }
@@ -102,8 +102,8 @@ Test(cache, keeps_the_most_recently_used_within_its_bytes) {
   std::vector<std::weak_ptr<void>> watched;
   for (int round = 0; round < 10; ++round) {
     live.push_back(gpu.alloc(2 * kMiB));
-    watched.push_back(watch(must(locate(live.back().get(), 8))));
-    must(locate(live.front().get(), 8));
+    watched.push_back(watch(must(query_pointer(live.back().get(), 8))));
+    must(query_pointer(live.front().get(), 8));
   }
   cr_expect_leq(count_alive(watched), 5);
   cr_expect(!watched[0].expired() && watched[1].expired() && !watched[9].expired());
@@ -117,7 +117,7 @@ Test(cache, more_may_be_in_use_than_it_holds_and_all_expires_afterwards) {
   std::vector<std::weak_ptr<void>> watched;
   const auto add = [&] {
     live.push_back(gpu.alloc(kMiB));
-    watched.push_back(watch(spans.emplace_back(must(locate(live.back().get(), kMiB)))));
+    watched.push_back(watch(spans.emplace_back(must(query_pointer(live.back().get(), kMiB)))));
   };
   add();
   spans.clear();
@@ -127,9 +127,10 @@ Test(cache, more_may_be_in_use_than_it_holds_and_all_expires_afterwards) {
 
   for (int i = 0; i < 20; ++i) add();
   const auto unused = gpu.alloc(kMiB);
-  const auto canary = watch(must(locate(unused.get(), 1)));
+  const auto canary = watch(must(query_pointer(unused.get(), 1)));
   cr_assert(eventually([&] { return canary.expired(); }));
-  for (const Span& span : spans) cr_assert(must(locate(span.address, 1)).backing == span.backing);
+  for (const Span& span : spans)
+    cr_assert(must(query_pointer(span.address, 1)).allocation == span.allocation);
 
   spans.clear();
   live.clear();
@@ -143,12 +144,12 @@ Test(cache, lets_go_of_freed_memory_when_its_address_returns) {
   const ze_app::Gpu gpu;
   auto memory = gpu.alloc(4 * kMiB);
   const uint8_t* address = memory.get();
-  const auto stale = watch(must(locate(address, 1)));
+  const auto stale = watch(must(query_pointer(address, 1)));
   memory.reset();
   memory = gpu.alloc(4 * kMiB);
   cr_assert(memory.get() == address);
   gpu.upload(memory.get(), pattern(100, 9));
-  cr_expect(read_dmabuf(must(locate(address, 100))) == pattern(100, 9));
+  cr_expect(read_dmabuf(must(query_pointer(address, 100))) == pattern(100, 9));
   cr_expect(stale.expired());
 }
 
@@ -157,16 +158,16 @@ Test(cache, gives_up_idle_descriptors_when_they_run_out) {
   const ze_app::Gpu gpu;
   std::vector<ze_app::Memory> live(40);
   for (auto& memory : live) memory = gpu.alloc(kMiB);
-  must(locate(live[0].get(), 1));
+  must(query_pointer(live[0].get(), 1));
   limit_descriptors(open_descriptors() + 10);
-  for (const auto& memory : live) must(must(locate(memory.get(), 1)).backing->dmabuf());
+  for (const auto& memory : live) must(must(query_pointer(memory.get(), 1)).allocation->dmabuf());
 
   std::vector<Span> held;
   held.reserve(live.size());
-  for (const auto& memory : live) held.push_back(must(locate(memory.get(), 1)));
-  expect_phrase(cause_of(held.back().backing->dmabuf()), "ulimit -n");
+  for (const auto& memory : live) held.push_back(must(query_pointer(memory.get(), 1)));
+  expect_phrase(cause_of(held.back().allocation->dmabuf()), "ulimit -n");
   held.clear();
-  cr_expect(must(locate(live.back().get(), 1)).backing->dmabuf());
+  cr_expect(must(query_pointer(live.back().get(), 1)).allocation->dmabuf());
 }
 
 Test(cache, a_failed_attachment_is_not_remembered) {
@@ -177,7 +178,7 @@ Test(cache, a_failed_attachment_is_not_remembered) {
     if (++attempts == 1) return fail(FI_ENOMEM, "refused");
     return std::make_shared<int>();
   };
-  cr_expect(!buffer->backing->attachment(&attempts, attach));
-  for (int i = 0; i < 3; ++i) cr_expect(buffer->backing->attachment(&attempts, attach));
+  cr_expect(!buffer->allocation->attachment(&attempts, attach));
+  for (int i = 0; i < 3; ++i) cr_expect(buffer->allocation->attachment(&attempts, attach));
   cr_expect_eq(attempts, 2);
 }

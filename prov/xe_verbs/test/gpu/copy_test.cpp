@@ -27,11 +27,11 @@ Status journey(uint8_t* first, uint8_t* second, uint32_t seed) {
   constexpr size_t kSize = 20000;
   const Data data = pattern(kSize, seed);
   Data result(kSize);
-  const auto from = locate(first, kSize);
+  const auto from = query_pointer(first, kSize);
   if (!from) return fail(from);
-  const auto to = locate(second, kSize);
+  const auto to = query_pointer(second, kSize);
   if (!to) return fail(to);
-  const auto bounce = allocate_exportable(*from->backing->device(), kSize);
+  const auto bounce = allocate_exportable(*from->allocation->device(), kSize);
   if (!bounce) return fail(bounce);
   const auto handle = share(**bounce);
   if (!handle) return fail(handle);
@@ -43,7 +43,7 @@ Status journey(uint8_t* first, uint8_t* second, uint32_t seed) {
   if (done) done = copy(*to, *opened);
   if (done) done = copy(host_span(result.data(), kSize), *to);
   if (!done) return done;
-  if (result != data || (to->backing->dmabuf() && read_dmabuf(*to) != data)) {
+  if (result != data || (to->allocation->dmabuf() && read_dmabuf(*to) != data)) {
     throw std::runtime_error("wrong bytes");
   }
   return {};
@@ -133,7 +133,7 @@ void expect_errors_from_lost_device(const std::string& machine) {
   expect_phrase(cause_of(polled->done()), "GPU was lost");
   expect_phrase(cause_of(awaited->wait()), "GPU was lost");
   expect_phrase(cause_of(copy(*device, host_span(data.data(), 1000))), "GPU was lost");
-  cr_expect(must(locate(data.data(), 1000)).on_host());
+  cr_expect(must(query_pointer(data.data(), 1000)).on_host());
 }
 
 Test(copy, a_lost_device_is_an_error) { expect_errors_from_lost_device(""); }
@@ -191,15 +191,16 @@ Test(copy, two_drivers_have_a_context_each) {
   // Both copies of the driver hand out the same addresses.
   must(allocate_exportable(*devices()[1], kMiB));
   const Buffer memory = must(allocate_exportable(*devices()[1], kMiB));
-  const Span span = must(locate(memory->address, kMiB));
-  cr_expect(span.backing->device() == devices()[1]);
+  const Span span = must(query_pointer(memory->address, kMiB));
+  cr_expect(span.allocation->device() == devices()[1]);
   write(span, pattern(kMiB, 5));
   cr_expect(read_dmabuf(span) == pattern(kMiB, 5));
 
   // With two drivers the loader wraps handles, which Intel's extensions must not be given.
   const ze_app::Gpu gpu;
   const auto compressed = gpu.alloc(4 * kMiB);
-  expect_phrase(cause_of(must(locate(compressed.get(), 1)).backing->dmabuf()), "is compressed");
+  expect_phrase(cause_of(must(query_pointer(compressed.get(), 1)).allocation->dmabuf()),
+                "is compressed");
   must(allocate_pinned(kMiB));
   cr_expect_eq(counts().violations, 0);
 }
@@ -224,7 +225,7 @@ Test(copy, survives_the_failure_of_each_driver_call_in_turn) {
         sim().set("XE_SIM_FAIL", "");
         if (!faulty && faulty.error().cause.empty()) throw std::runtime_error("no cause");
         must(journey(first.get(), second.get(), 2));
-        must(must(locate(second.get(), 1)).backing->dmabuf());
+        must(must(query_pointer(second.get(), 1)).allocation->dmabuf());
       });
       reached = child.line.receive<bool>();
       cr_assert(child.succeeded(), "%s, call %lu", machine, failing);
@@ -244,11 +245,11 @@ Test(copy, makes_no_driver_call_once_the_process_exits) {
       int plain = 0;
       const bool refused = !copy(*buffer, host_span(&plain, sizeof plain));
       buffer.reset();
-      const auto host = locate(&plain, sizeof plain);
+      const auto host = query_pointer(&plain, sizeof plain);
       if (!refused || !host || control->calls("zeMemFree") != before) ::_exit(1);
     });
     buffer = must(allocate_exportable(*devices()[0], 100));
-    must(map_alias(must(locate(buffer->address, 100))));
+    must(map_alias(must(query_pointer(buffer->address, 100))));
     control = &sim();
   });
   cr_expect(child.succeeded());

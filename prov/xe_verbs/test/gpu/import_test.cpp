@@ -18,7 +18,7 @@ constexpr const char* kOldDriver = "XE_SIM_RELEASE=22.43";
 void share_then_free(Line& line) {
   const ze_app::Gpu gpu;
   auto memory = gpu.alloc(kSize);
-  line.send(must(share(must(locate(memory.get(), kSize)))));
+  line.send(must(share(must(query_pointer(memory.get(), kSize)))));
   const bool tells = line.receive<bool>();
   const uint8_t* address = memory.get();
   memory.reset();
@@ -63,7 +63,7 @@ void offer_dmabufs(Line& line) {
     const auto seed = line.receive<uint32_t>();
     const Buffer buffer = must(allocate_exportable(*devices()[0], kSize));
     write(*buffer, pattern(kSize, seed));
-    offered.emplace_back(buffer, must(Offer::make(owner, {must(buffer->backing->dmabuf())})));
+    offered.emplace_back(buffer, must(Offer::make(owner, {must(buffer->allocation->dmabuf())})));
     line.send(offered.back().second->ticket());
   }
 }
@@ -81,7 +81,7 @@ Test(import, one_dmabuf_imported_twice_survives_the_first_free) {
   // Another tile of the card has the same handle in the kernel.
   must(import_dmabuf(*devices()[1], dmabuf.get()));
   first.reset();
-  cr_expect(read(must(locate(second->address(), kSize))) == pattern(kSize, 1));
+  cr_expect(read(must(query_pointer(second->address(), kSize))) == pattern(kSize, 1));
   cr_expect_eq(counts().imports, 1);
 }
 
@@ -106,8 +106,8 @@ Test(import, the_applications_imports_are_told_apart_where_they_share_an_id) {
     const auto memory = import_as_application(gpu, dmabuf.get());
     cr_assert(seed < 3 || memory.get() == address, "the address did not come back");
     address = memory.get();
-    const Span span = must(locate(address, kSize));
-    cr_expect((span.backing->dmabuf() ? read_dmabuf(span) : read(span)) == pattern(kSize, seed));
+    const Span span = must(query_pointer(address, kSize));
+    cr_expect((span.allocation->dmabuf() ? read_dmabuf(span) : read(span)) == pattern(kSize, seed));
   }
 }
 
@@ -139,7 +139,7 @@ Test(import, a_stopped_importer_does_not_hold_up_a_free_for_ever) {
   const ze_app::Gpu gpu;
   auto memory = gpu.alloc(kSize);
   const uint8_t* address = memory.get();
-  importer.line.send(must(share(must(locate(address, kSize)))));
+  importer.line.send(must(share(must(query_pointer(address, kSize)))));
   cr_assert(importer.line.receive<bool>());
   importer.stop();
   memory.reset();

@@ -1,7 +1,7 @@
 // Memory shared between two processes.
-#include "base/service.hpp"
 #include "gpu/offer.hpp"
 #include "support.hpp"
+#include "util/async_thread.hpp"
 
 using namespace xe;
 using namespace xe::gpu;
@@ -69,7 +69,7 @@ Test(share, ranges_of_one_allocation_open_at_their_offsets) {
     const auto memory = gpu.alloc(4 * kSize);
     for (uint32_t seed = 1; seed <= 3; ++seed) {
       gpu.upload(memory.get() + seed * kSize, pattern(kSize, seed));
-      line.send(must(share(must(locate(memory.get() + seed * kSize, kSize)))));
+      line.send(must(share(must(query_pointer(memory.get() + seed * kSize, kSize)))));
     }
     line.await_close();
   });
@@ -104,8 +104,8 @@ Test(share, each_process_may_see_another_gpu_as_its_first) {
   Child owner(share_on_request);
   use_machine("ZE_AFFINITY_MASK=3");
   const Span span = must(open(request(owner, 1)));
-  cr_expect(span.backing->device() == devices()[0] && read(span) == pattern(kSize, 1));
-  cr_expect(must(locate(span.address, kSize)).backing == span.backing);
+  cr_expect(span.allocation->device() == devices()[0] && read(span) == pattern(kSize, 1));
+  cr_expect(must(query_pointer(span.address, kSize)).allocation == span.allocation);
   write(span, pattern(kSize, 0));
   owner.line.send(uint32_t{0});
   cr_expect(owner.line.receive<bool>());
@@ -220,7 +220,7 @@ Test(share, a_failed_import_can_be_tried_again) {
     // The owner has freed what it shared before. Its revocation closes descriptors here.
     cr_assert(eventually([] { return counts().live_imports == 0; }));
     size_t descriptors = 0;
-    between_callbacks([&] { descriptors = open_descriptors(); });
+    with_async_blocked([&] { descriptors = open_descriptors(); });
     sim().set("XE_SIM_FAIL", call);
     expect_phrase(cause_of(open(handle)), "out of device memory");
     cr_expect_eq(open_descriptors(), descriptors, "%s", call);

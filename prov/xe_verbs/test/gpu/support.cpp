@@ -27,8 +27,8 @@ Data read(const Span& from) {
 
 Data read_dmabuf(const Span& from) {
   Data data(from.size);
-  const ssize_t got = ::pread(must(from.backing->dmabuf()), data.data(), data.size(),
-                              from.address - from.backing->base());
+  const ssize_t got = ::pread(must(from.allocation->dmabuf()), data.data(), data.size(),
+                              from.address - from.allocation->base());
   data.resize(std::max<ssize_t>(got, 0));
   return data;
 }

@@ -9,14 +9,14 @@
 #include <vector>
 
 #include "../harness.hpp"
-#include "base/bytes.hpp"
-#include "base/counters.hpp"
-#include "gpu/backing.hpp"
+#include "common/bytes.hpp"
 #include "gpu/buffer.hpp"
 #include "gpu/copy.hpp"
 #include "gpu/device.hpp"
-#include "gpu/locate.hpp"
+#include "gpu/device_allocation.hpp"
+#include "gpu/query_pointer.hpp"
 #include "gpu/share.hpp"
+#include "util/counters.hpp"
 #include "ze_app.hpp"
 
 namespace xe::gpu::test {

@@ -41,7 +41,7 @@ Test(virtual_memory, is_device_memory_where_the_driver_gives_it_no_type) {
   use_driver("XE_SIM_RELEASE=25.18");
   const Mapped mapped;
   cr_expect(must(classify(mapped.range.data())).kind == Kind::device);
-  const Span span = must(locate(mapped.range.data(), mapped.data.size()));
+  const Span span = must(query_pointer(mapped.range.data(), mapped.data.size()));
   cr_assert(span.kind == Kind::device);
   cr_expect(read(span) == mapped.data);
 }
@@ -49,8 +49,8 @@ Test(virtual_memory, is_device_memory_where_the_driver_gives_it_no_type) {
 Test(virtual_memory, exports_whole_mappings_and_copies_the_others) {
   use_driver("XE_SIM_RELEASE=26.31");
   const Mapped mapped;
-  const Span all = must(locate(mapped.range.data() + 10, mapped.data.size() - 10));
-  expect_phrase(cause_of(all.backing->dmabuf()), "several mappings");
+  const Span all = must(query_pointer(mapped.range.data() + 10, mapped.data.size() - 10));
+  expect_phrase(cause_of(all.allocation->dmabuf()), "several mappings");
   // Debian 12's loader lacks it; loader.suite runs this under one that has it.
   const bool can_put = level_zero.zeMemPutIpcHandle != nullptr;
   for (size_t offset = 10, piece = 0; piece < 3; offset = ++piece * kPiece) {
@@ -61,7 +61,8 @@ Test(virtual_memory, exports_whole_mappings_and_copies_the_others) {
     if (can_put && piece != 1) {
       cr_expect(read_dmabuf(span) == expected);
     } else {
-      expect_phrase(cause_of(span.backing->dmabuf()), can_put ? "only part" : "zeMemPutIpcHandle");
+      expect_phrase(cause_of(span.allocation->dmabuf()),
+                    can_put ? "only part" : "zeMemPutIpcHandle");
     }
   }
 }
@@ -71,8 +72,8 @@ Test(virtual_memory, a_copy_between_ranges_whose_pieces_differ_stays_on_the_devi
   const Mapped from;
   const Mapped to;
   constexpr size_t kSize = 2 * kPiece;
-  const Span source = must(locate(from.range.data() + 1000, kSize));
-  const Span target = must(locate(to.range.data() + kMiB, kSize));
+  const Span source = must(query_pointer(from.range.data() + 1000, kSize));
+  const Span target = must(query_pointer(to.range.data() + kMiB, kSize));
   sim().reset();
   must(copy(target, source));
   cr_expect_eq(ze_app::bytes_through_host(), 0);
@@ -85,10 +86,10 @@ Test(virtual_memory, a_range_that_reaches_a_hole_is_refused) {
   use_driver();
   Mapped mapped;
   uint8_t* start = mapped.range.data();
-  must(locate(start, 3 * kPiece));
-  expect_phrase(cause_of(locate(start, 3 * kPiece + 1)), "no device memory is mapped");
-  cr_expect(!locate(start + 1, SIZE_MAX));
+  must(query_pointer(start, 3 * kPiece));
+  expect_phrase(cause_of(query_pointer(start, 3 * kPiece + 1)), "no device memory is mapped");
+  cr_expect(!query_pointer(start + 1, SIZE_MAX));
   mapped.range.unmap(kPiece, kPiece);
-  const auto across = locate(start, 3 * kPiece);
+  const auto across = query_pointer(start, 3 * kPiece);
   cr_expect(!across && across.error().code == FI_EFAULT);
 }

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <string>
 
-#include "base/log.hpp"
+#include "util/log.hpp"
 
 int fi_log_enabled(const fi_provider*, fi_log_level, fi_log_subsys) { return 0; }
 void fi_log(const fi_provider*, fi_log_level, fi_log_subsys, const char*, int, const char*, ...) {}

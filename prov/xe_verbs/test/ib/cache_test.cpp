@@ -7,12 +7,12 @@
 #include <set>
 #include <thread>
 
-#include "base/bytes.hpp"
-#include "base/mapping.hpp"
-#include "mem/host_cache.hpp"
+#include "common/bytes.hpp"
+#include "mr/host_cache.hpp"
+#include "util/mapping.hpp"
 
 using namespace xe;
-using namespace xe::mem;
+using namespace xe::mr;
 
 namespace {
 

@@ -1,19 +1,19 @@
 // Which device memory is registered, and which refusals are remembered, on made-up kernels.
-#include "mem/device_registry.hpp"
+#include "mr/device_registry.hpp"
 
 #include <sys/mman.h>
 
 #include <deque>
 
 #include "../harness.hpp"
-#include "base/bytes.hpp"
+#include "common/bytes.hpp"
 #include "gpu/buffer.hpp"
 #include "gpu/device.hpp"
-#include "gpu/locate.hpp"
+#include "gpu/query_pointer.hpp"
 #include "tree.hpp"
 
 using namespace xe;
-using namespace xe::mem;
+using namespace xe::mr;
 using namespace xe::test;
 
 namespace {
@@ -52,7 +52,7 @@ struct Machine {
 
   // "direct", or the cause of the failure.
   std::string offer(const gpu::Span& memory, ScriptedNic& to) {
-    const auto region = registry->acquire(to, memory.backing);
+    const auto region = registry->acquire(to, memory.allocation);
     return region ? "direct" : region.error().cause;
   }
   std::string offer(const gpu::Span& memory) { return offer(memory, nic); }

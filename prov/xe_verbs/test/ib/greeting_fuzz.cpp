@@ -17,7 +17,7 @@ void examine(xe::Bytes bytes) {
   // What the connector goes on to rely on.
   const Offer& offer = greeting->offer;
   if (offer.rail_count == 0 || offer.rail_count > offer.rails.size() ||
-      offer.rails[offer.rail_count - 1].queue_pair > kLargest24Bit ||
+      offer.rails[offer.rail_count - 1].queue_pair > kMax24Bit ||
       identity(greeting->sender) != greeting->envelope.from || !parse_greeting(greeting->bytes())) {
     std::abort();
   }

@@ -1,5 +1,5 @@
 // The handshake against a network that loses, repeats and reorders, and its parser.
-#include "ib/handshake.hpp"
+#include "transport/ib/handshake.hpp"
 
 #include <criterion/criterion.h>
 
@@ -179,9 +179,9 @@ Test(greeting, every_field_is_checked) {
       [](Greeting& g) { g.sender.queue_pair = 0; },
       [](Greeting& g) { g.offer.rail_count = 0; },
       [](Greeting& g) { g.offer.rail_count = 2; },
-      [](Greeting& g) { g.offer.rail_count = kMostRails + 1; },
-      [](Greeting& g) { g.offer.first_sequence = kLargest24Bit + 1; },
-      [](Greeting& g) { g.offer.rails[0].queue_pair = kLargest24Bit + 1; },
+      [](Greeting& g) { g.offer.rail_count = kMaxRails + 1; },
+      [](Greeting& g) { g.offer.first_sequence = kMax24Bit + 1; },
+      [](Greeting& g) { g.offer.rails[0].queue_pair = kMax24Bit + 1; },
       [](Greeting& g) { g.offer.rails[0].mtu = 6; },
       [](Greeting& g) { g.offer.rails[0].reads = 0; },
   };

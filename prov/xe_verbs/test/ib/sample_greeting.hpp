@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ib/greeting.hpp"
+#include "transport/ib/greeting.hpp"
 
 // A request with nothing wrong with it.
 inline xe::ib::Greeting sample_greeting() {

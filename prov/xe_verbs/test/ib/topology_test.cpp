@@ -2,8 +2,8 @@
 #include <arpa/inet.h>
 #include <criterion/criterion.h>
 
-#include "ib/ports.hpp"
 #include "topo/kernel.hpp"
+#include "transport/ib/ports.hpp"
 #include "tree.hpp"
 
 using namespace xe;

@@ -1,5 +1,5 @@
 // The matcher against the plainest model of MPI's rules: two lists, searched from the front.
-#include "proto/matcher.hpp"
+#include "rdm/matcher.hpp"
 
 #include <criterion/criterion.h>
 
@@ -8,7 +8,7 @@
 #include <list>
 #include <random>
 
-using namespace xe::proto;
+using namespace xe::rdm;
 
 namespace {
 

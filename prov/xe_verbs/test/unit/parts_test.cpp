@@ -1,8 +1,8 @@
 // The small parts: values, packets and atomic arithmetic.
 #include <criterion/criterion.h>
 
-#include "base/values.hpp"
-#include "proto/arithmetic.hpp"
+#include "common/values.hpp"
+#include "rdm/arithmetic.hpp"
 #include "wire/packets.hpp"
 
 using namespace xe;
@@ -11,9 +11,9 @@ namespace {
 
 template <class T>
 T after(fi_datatype datatype, fi_op operation, T held, T operand, T comparand = {}) {
-  cr_assert_eq(proto::element_size(datatype, operation), sizeof(T));
-  proto::apply_atomic(datatype, operation, reinterpret_cast<std::byte*>(&held),
-                      bytes_of(operand).data(), bytes_of(comparand).data(), sizeof held);
+  cr_assert_eq(rdm::element_size(datatype, operation), sizeof(T));
+  rdm::apply_atomic(datatype, operation, reinterpret_cast<std::byte*>(&held),
+                    bytes_of(operand).data(), bytes_of(comparand).data(), sizeof held);
   return held;
 }
 
@@ -77,6 +77,5 @@ Test(arithmetic, follows_fi_atomic) {
   // The comparand stands on the left.
   cr_expect_eq(after<double>(FI_DOUBLE, FI_CSWAP_LT, 2, 9, 1), 9);
   cr_expect_eq(after<double>(FI_DOUBLE, FI_CSWAP_GE, 2, 9, 1), 2);
-  cr_expect(proto::element_size(FI_FLOAT_COMPLEX, FI_MIN) == 0 &&
-            proto::element_size(99, FI_SUM) == 0);
+  cr_expect(rdm::element_size(FI_FLOAT_COMPLEX, FI_MIN) == 0 && rdm::element_size(99, FI_SUM) == 0);
 }

@@ -1,5 +1,5 @@
 // The node-local rings, alone and as a pair that shares a shuttle.
-#include "shm/ring.hpp"
+#include "transport/shm/ring.hpp"
 
 #include <criterion/criterion.h>
 #include <sys/stat.h>

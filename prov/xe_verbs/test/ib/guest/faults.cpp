@@ -4,8 +4,8 @@
 #include <cstdio>
 
 #include "harness.hpp"
-#include "ib/datagrams.hpp"
-#include "ib/greeting.hpp"
+#include "transport/ib/datagrams.hpp"
+#include "transport/ib/greeting.hpp"
 
 namespace xe::scenario {
 namespace {
@@ -16,10 +16,10 @@ constexpr auto kLossLimit = 30s;
 void serve(Child& parent) {
   const auto node = Node::open();
   const auto memory = pattern(kMiB, 0);
-  const auto exposure =
-      must(node->contact(*node).channel->expose(gpu::host_span(memory.data(), kMiB)));
+  const auto grant =
+      must(node->contact(*node).channel->grant_read(gpu::host_span(memory.data(), kMiB)));
   parent.tell(node->address);
-  parent.tell(exposure.window);
+  parent.tell(grant.buffer);
   const auto packets = parent.hear<uint64_t>();
   until([&] {
     return std::any_of(node->contacts.begin(), node->contacts.end(),
@@ -31,7 +31,7 @@ struct Server : Child {
   Server() : Child(serve) {}
 
   const wire::Address address = hear<wire::Address>();
-  const wire::Window window = hear<wire::Window>();
+  const wire::RemoteBuffer window = hear<wire::RemoteBuffer>();
 };
 
 Error loss_of(const Contact& contact) {
@@ -77,7 +77,7 @@ SCENARIO(other_version) {
     const auto to = must(future.destination(node->address.gid, 0, node->address.queue_pair));
     must(future.send(to, greeting.bytes()));
   };
-  between_callbacks([&] {
+  with_async_blocked([&] {
     must(future.start(rail, [&](const ib::Datagrams::Arrival& arrival) {
       const ib::Envelope envelope = ib::parse_greeting(arrival.bytes).value().envelope;
       if (envelope.refusal == ib::Refusal::version) refused = true;
@@ -102,7 +102,7 @@ SCENARIO(abandoned) {
   // Its packets fill the receive queue, and no buffer may be lost with the channel.
   b->polled = false;
   a->contact(*b).fill(8);
-  b->contact(*a).channel->abandon({FI_EPERM, "enough"});
+  b->contact(*a).channel->disconnect({FI_EPERM, "enough"});
   REQUIRE(!b->contact(*a).loss && !b->contact(*a).try_send(8));
   b->polled = true;
   REQUIRE(mentions(loss_of(b->contact(*a)), "enough") && b->contact(*a).received == 1);
@@ -139,7 +139,7 @@ SCENARIO(killed_peers) {
   for (Outcome& outcome : reads) {
     const auto start = contacts[3]->channel->read(servers[3].window, 0,
                                                   gpu::host_span(landed.data(), kMiB), outcome);
-    REQUIRE(start.outcome == link::ReadStart::started);
+    REQUIRE(start.outcome == transport::ReadStart::started);
   }
   const auto killed = Clock::now();
   for (size_t i = 0; i < 4; ++i) servers[i].signal(SIGKILL);
@@ -193,10 +193,10 @@ Status converse() {
   if (contact.loss) return Failure(*contact.loss);
   const auto source = pattern(100, 1);
   const std::vector<std::byte> landed(source.size());
-  const auto exposure =
-      (*b)->contact(**a).channel->expose(gpu::host_span(source.data(), source.size()));
-  if (!exposure) return fail(exposure);
-  Status status = read(contact, exposure->window, 0, gpu::host_span(landed.data(), 100));
+  const auto grant =
+      (*b)->contact(**a).channel->grant_read(gpu::host_span(source.data(), source.size()));
+  if (!grant) return fail(grant);
+  Status status = read(contact, grant->buffer, 0, gpu::host_span(landed.data(), 100));
   REQUIRE(!status || landed == source);
   return status;
 }

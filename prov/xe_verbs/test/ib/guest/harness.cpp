@@ -10,8 +10,8 @@
 #include <cstdio>
 #include <thread>
 
-#include "base/random.hpp"
-#include "base/settings.hpp"
+#include "util/random.hpp"
+#include "util/settings.hpp"
 #include "xe_shim.h"
 
 namespace xe::scenario {
@@ -113,7 +113,7 @@ Result<std::unique_ptr<Node>> Node::try_open() {
   node->address.process = ::getpid();
   node->address.endpoint = random_id();
   node->address.token = random_id();
-  auto link = ib::open_link(node->address, *node, node->bell);
+  auto link = ib::open_link(node->address, *node, node->wakeup);
   if (!link) return fail(link);
   node->link = std::move(*link);
   open_nodes.push_back(node.get());
@@ -134,7 +134,7 @@ Result<Contact*> Node::try_contact(const wire::Address& peer) {
   return &entry->second;
 }
 
-link::Listener& Node::accept(const wire::Address& peer, link::Channel& channel) {
+transport::ChannelHandler& Node::accept(const wire::Address& peer, transport::Channel& channel) {
   const auto [entry, fresh] = contacts.try_emplace(peer.endpoint);
   REQUIRE(fresh);
   entry->second.channel = &channel;
@@ -163,14 +163,15 @@ void send(Contact& to, size_t size) {
   });
 }
 
-Status read(Contact& from, const wire::Window& window, uint64_t offset, const gpu::Span& into) {
+Status read(Contact& from, const wire::RemoteBuffer& window, uint64_t offset,
+            const gpu::Span& into) {
   Outcome outcome;
-  link::ReadStart start{link::ReadStart::busy};
+  transport::ReadStart start{transport::ReadStart::busy};
   until([&] {
     start = from.channel->read(window, offset, into, outcome);
-    return start.outcome != link::ReadStart::busy || from.loss;
+    return start.outcome != transport::ReadStart::busy || from.loss;
   });
-  if (start.outcome != link::ReadStart::started) return Failure(from.loss.value_or(start.why));
+  if (start.outcome != transport::ReadStart::started) return Failure(from.loss.value_or(start.why));
   until([&] { return outcome.status.has_value(); });
   return *outcome.status;
 }

@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "base/service.hpp"
-#include "base/unique_fd.hpp"
-#include "ib/open.hpp"
+#include "common/unique_fd.hpp"
+#include "transport/ib/open.hpp"
+#include "util/async_thread.hpp"
 
 namespace xe::scenario {
 
@@ -37,7 +37,7 @@ void shim_fail(const std::string& rule);
 
 // One side's view of a peer. It checks that packets arrive whole and in order, and none after the
 // loss.
-struct Contact : link::Listener {
+struct Contact : transport::ChannelHandler {
   void deliver(const wire::Header& header, Bytes payload) override;
   void lost(const Error& why) override;
 
@@ -46,20 +46,20 @@ struct Contact : link::Listener {
   size_t fill(size_t size);
   bool lost_with(int code) const { return loss && loss->code == code; }
 
-  link::Channel* channel = nullptr;
+  transport::Channel* channel = nullptr;
   uint64_t sent = 0;
   uint64_t received = 0;
   std::optional<Error> loss;
 };
 
 // Checks that it hears once only.
-struct Outcome : link::Completion {
+struct Outcome : transport::Completion {
   void finished(const Status& result) override;
 
   std::optional<Status> status;
 };
 
-class Node : private link::Acceptor {
+class Node : private transport::Acceptor {
  public:
   static Result<std::unique_ptr<Node>> try_open();
   static std::unique_ptr<Node> open() { return must(try_open()); }
@@ -71,14 +71,15 @@ class Node : private link::Acceptor {
   Contact& contact(const Node& peer) { return contact(peer.address); }
 
   wire::Address address;
-  Bell bell;
+  WakeupSignal wakeup;
   bool polled = true;
   std::map<uint64_t, Contact> contacts;
-  std::unique_ptr<link::Link> link;
+  std::unique_ptr<transport::Transport> link;
 
  private:
   Node() = default;
-  link::Listener& accept(const wire::Address& peer, link::Channel& channel) override;
+  transport::ChannelHandler& accept(const wire::Address& peer,
+                                    transport::Channel& channel) override;
 };
 
 // Polls every node of this process until the condition holds; throws if that takes too long.
@@ -88,7 +89,8 @@ void poll_for(Clock::duration time);
 void send(Contact& to, size_t size);
 
 // Starts a read as soon as the channel lets it, and waits for its end.
-Status read(Contact& from, const wire::Window& window, uint64_t offset, const gpu::Span& into);
+Status read(Contact& from, const wire::RemoteBuffer& window, uint64_t offset,
+            const gpu::Span& into);
 
 // A forked process, with a pipe each way. It is killed with this object.
 class Child {

@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "base/counters.hpp"
 #include "harness.hpp"
-#include "ib/ports.hpp"
 #include "topo/sysfs.hpp"
+#include "transport/ib/ports.hpp"
+#include "util/counters.hpp"
 
 namespace xe::scenario {
 namespace {
@@ -25,7 +25,7 @@ SCENARIO(packets) {
   const auto a = Node::open();
   const auto b = Node::open();
   Contact& forth = a->contact(*b);
-  REQUIRE(forth.channel->payload_limit() >= wire::kLeastPayloadLimit);
+  REQUIRE(forth.channel->payload_limit() >= wire::kMinPayloadLimit);
   send(forth, 0);
   until([&] { return !b->contacts.empty(); });
   Contact& back = b->contact(*a);
@@ -72,7 +72,7 @@ SCENARIO(all_to_all) {
   REQUIRE(read_counter(Counter::connections) == nodes.size() * nodes.size());
 }
 
-// The service thread answers, and the packets wait in the NIC.
+// The async thread answers, and the packets wait in the NIC.
 SCENARIO(computing_peer) {
   const auto a = Node::open();
   const auto b = Node::open();
@@ -85,7 +85,7 @@ SCENARIO(computing_peer) {
   until([&] { return b->contact(*a).received == 1; });
 }
 
-SCENARIO(bell) {
+SCENARIO(wakeup) {
   const auto a = Node::open();
   const auto b = Node::open();
   send(a->contact(*b), 8);
@@ -97,13 +97,13 @@ SCENARIO(bell) {
   for (uint64_t packets = 2; packets < 20; ++packets) {
     send(a->contact(*b), 8);
     for (b->link->poll(); b->contact(*a).received < packets;) {
-      b->bell.listen(event.get());
+      b->wakeup.listen(event.get());
       b->link->arm();
       eventfd_t rings = 0;
       if (!b->link->poll()) ::eventfd_read(event.get(), &rings);
     }
   }
-  b->bell.forget(event.get());
+  b->wakeup.forget(event.get());
   REQUIRE(Clock::now() < deadline);
 }
 

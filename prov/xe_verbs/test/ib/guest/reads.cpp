@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "base/counters.hpp"
-#include "base/mapping.hpp"
-#include "gpu/locate.hpp"
+#include "gpu/query_pointer.hpp"
 #include "harness.hpp"
-#include "ib/nic.hpp"
-#include "ib/ports.hpp"
+#include "transport/ib/nic.hpp"
+#include "transport/ib/ports.hpp"
+#include "util/counters.hpp"
+#include "util/mapping.hpp"
 #include "ze_app.hpp"
 
 namespace xe::scenario {
@@ -18,9 +18,9 @@ namespace {
 struct Pair {
   // Moves `from` to `into`, through a window that lasts for this one read.
   Status move(const gpu::Span& into, const gpu::Span& from, uint64_t offset = 0) {
-    const auto exposure = to_reader.channel->expose(from);
-    if (!exposure) return fail(exposure);
-    return read(to_owner, exposure->window, offset, into);
+    const auto grant = to_reader.channel->grant_read(from);
+    if (!grant) return fail(grant);
+    return read(to_owner, grant->buffer, offset, into);
   }
 
   std::unique_ptr<Node> owner = Node::open();
@@ -55,13 +55,13 @@ SCENARIO(host_reads) {
 
   // More at once than a queue holds, with packets among them.
   constexpr size_t kEach = 100;
-  const auto exposure = must(pair.to_reader.channel->expose(span_of(source)));
+  const auto grant = must(pair.to_reader.channel->grant_read(span_of(source)));
   std::deque<Outcome> outcomes(300);
   const std::vector<std::byte> landed(outcomes.size() * kEach);
   for (size_t i = 0; i < outcomes.size(); ++i) {
     const auto start = pair.to_owner.channel->read(
-        exposure.window, i * kEach, span_of(landed).part(i * kEach, kEach), outcomes[i]);
-    REQUIRE(start.outcome == link::ReadStart::started);
+        grant.buffer, i * kEach, span_of(landed).part(i * kEach, kEach), outcomes[i]);
+    REQUIRE(start.outcome == transport::ReadStart::started);
     pair.to_owner.try_send(8);
   }
   until([&] { return outcomes.back().status && pair.to_reader.received == pair.to_owner.sent; });
@@ -121,10 +121,10 @@ SCENARIO(expiry) {
   Pair pair;
   const Mapping memory = must(Mapping::anonymous(kMiB));
   const uint64_t before = shim_count("ibv_dereg_mr");
-  auto exposure = must(pair.to_reader.channel->expose(span_of(memory)));
+  auto grant = must(pair.to_reader.channel->grant_read(span_of(memory)));
   poll_for(500ms);
   REQUIRE(shim_count("ibv_dereg_mr") == before);
-  exposure = {};
+  grant = {};
   until([&] { return shim_count("ibv_dereg_mr") == before + 1; });
 }
 
@@ -133,11 +133,11 @@ SCENARIO(locked_memory) {
   Pair pair;
   const Pair more;
   const Mapping memory = must(Mapping::anonymous(16 * kMiB));
-  const auto refused = pair.to_reader.channel->expose(span_of(memory));
+  const auto refused = pair.to_reader.channel->grant_read(span_of(memory));
   REQUIRE(!refused && mentions(refused.error(), "ulimit -l"));
   // Together far more than the limit: idle registrations must make way.
   for (size_t at = 0; at < memory.size(); at += kMiB) {
-    must(pair.to_reader.channel->expose(span_of(memory).part(at, kMiB)));
+    must(pair.to_reader.channel->grant_read(span_of(memory).part(at, kMiB)));
   }
   const auto source = pattern(64 * kKiB, 3);
   must(pair.move(span_of(memory).part(0, source.size()), span_of(source)));
@@ -163,10 +163,10 @@ SCENARIO(connections_beside_transfers) {
   };
   connected(*pair.owner, *pair.reader);
   const Mapping memory = must(Mapping::anonymous(8 * kMiB));
-  std::vector<link::Exposure> transfers;
-  while (auto exposure = pair.to_reader.channel->expose(
+  std::vector<transport::ReadGrant> transfers;
+  while (auto grant = pair.to_reader.channel->grant_read(
              span_of(memory).part(transfers.size() * kEach, kEach))) {
-    transfers.push_back(*exposure);
+    transfers.push_back(*grant);
   }
   REQUIRE(transfers.size() * kEach == memory.size() / 2);
   connected(*first, *pair.owner);
@@ -205,11 +205,11 @@ SCENARIO(rails) {
   REQUIRE(shim_count("read_bytes_1") == source.size() / 2);
 
   // A wrong key breaks the second rail, whose share then comes over the first.
-  auto exposure = must(pair.to_reader.channel->expose(span_of(source)));
-  exposure.window.access[8] ^= std::byte{1};
+  auto grant = must(pair.to_reader.channel->grant_read(span_of(source)));
+  grant.buffer.access[8] ^= std::byte{1};
   for (int round = 0; round < 2; ++round) {
     std::fill(landed.begin(), landed.end(), std::byte{});
-    must(read(pair.to_owner, exposure.window, 0, span_of(landed)));
+    must(read(pair.to_owner, grant.buffer, 0, span_of(landed)));
     REQUIRE(landed == source && shim_count("read_bytes_1") == source.size());
   }
 }
@@ -218,9 +218,9 @@ SCENARIO(bad_windows) {
   Pair pair;
   const auto source = pattern(4 * kKiB, 1);
   const std::vector<std::byte> landed(source.size());
-  const auto exposure = must(pair.to_reader.channel->expose(span_of(source)));
-  const auto read_damaged = [&](const std::function<void(wire::Window&)>& damage) {
-    wire::Window window = exposure.window;
+  const auto grant = must(pair.to_reader.channel->grant_read(span_of(source)));
+  const auto read_damaged = [&](const std::function<void(wire::RemoteBuffer&)>& damage) {
+    wire::RemoteBuffer window = grant.buffer;
     damage(window);
     return read(pair.to_owner, window, 0, span_of(landed)).error();
   };
@@ -244,8 +244,8 @@ SCENARIO(device) {
   const auto landed = gpu.alloc(kSize, ze_app::Kind::exportable);
   const auto bytes = pattern(kSize, 0);
   gpu.upload(source.get() + 100, bytes);
-  const gpu::Span from = must(gpu::locate(source.get() + 100, kSize));
-  const gpu::Span into = must(gpu::locate(landed.get(), kSize));
+  const gpu::Span from = must(gpu::query_pointer(source.get() + 100, kSize));
+  const gpu::Span into = must(gpu::query_pointer(landed.get(), kSize));
   Pair pair;
   ze_app::sim().reset();
   must(pair.move(into, from));
@@ -256,7 +256,7 @@ SCENARIO(device) {
   REQUIRE(read_counter(Counter::device_rdma_bytes) == kSize + 20);
 
   Outcome outcome;
-  must(pair.to_reader.channel->send_in_place({.data = 5000}, from.part(0, 5000), outcome));
+  must(pair.to_reader.channel->send_zcopy({.data = 5000}, from.part(0, 5000), outcome));
   until([&] { return outcome.status && pair.to_owner.received == 1; });
   REQUIRE(outcome.status && *outcome.status);
   REQUIRE(gpu.download<std::byte>(landed.get(), kSize) == bytes);
@@ -267,10 +267,10 @@ SCENARIO(device) {
   must(pair.move(into.part(0, 1), from));
 
   // Nor does a read wait for ever for the flush of a NIC that has failed.
-  const auto exposure = must(pair.to_reader.channel->expose(from));
+  const auto grant = must(pair.to_reader.channel->grant_read(from));
   const uint64_t flushes = shim_count("loopback_reads");
   Outcome unflushed;
-  pair.to_owner.channel->read(exposure.window, 0, into.part(0, 1), unflushed);
+  pair.to_owner.channel->read(grant.buffer, 0, into.part(0, 1), unflushed);
   until([&] { return shim_count("loopback_reads") > flushes; });
   shim_fail("ibv_poll_cq:1+");
   until([&] { return unflushed.status.has_value(); });
@@ -286,9 +286,9 @@ SCENARIO(gate) {
   for (const std::string& command : arguments) {
     REQUIRE(std::system(command.c_str()) == 0);
     kept.push_back(gpu.alloc(kMiB, ze_app::Kind::exportable));
-    const auto exposure =
-        pair.to_reader.channel->expose(must(gpu::locate(kept.back().get(), kMiB)));
-    std::printf("%s\n", exposure ? "direct" : exposure.error().cause.c_str());
+    const auto grant =
+        pair.to_reader.channel->grant_read(must(gpu::query_pointer(kept.back().get(), kMiB)));
+    std::printf("%s\n", grant ? "direct" : grant.error().cause.c_str());
   }
 }
 
@@ -297,9 +297,9 @@ SCENARIO(foreign_dmabuf) {
   Pair pair;
   const UniqueFd fd(::memfd_create("foreign", 0));
   REQUIRE(::ftruncate(fd.get(), kMiB) == 0);
-  const auto exposure =
-      pair.to_reader.channel->expose(must(gpu::adopt_dmabuf(fd.get(), nullptr, 0, kMiB)));
-  std::printf("%s\n", exposure ? "direct" : exposure.error().cause.c_str());
+  const auto grant =
+      pair.to_reader.channel->grant_read(must(gpu::adopt_dmabuf(fd.get(), nullptr, 0, kMiB)));
+  std::printf("%s\n", grant ? "direct" : grant.error().cause.c_str());
 }
 
 }  // namespace

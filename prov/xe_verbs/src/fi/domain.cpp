@@ -1,0 +1,141 @@
+#include "fi/domain.hpp"
+
+#include <rdma/fi_ext_xe_verbs.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <string_view>
+
+#include "fi/address_vector.hpp"
+#include "fi/capabilities.hpp"
+#include "fi/completion_queue.hpp"
+#include "fi/counter.hpp"
+#include "fi/endpoint.hpp"
+#include "fi/memory_region.hpp"
+#include "util/settings.hpp"
+#include "util/thread.hpp"
+
+namespace xe::fi {
+namespace {
+
+// The provider raises no events, so there is nothing to keep of an event queue.
+int bind(fid* /*domain*/, fid* other, uint64_t flags) {
+  if (other->fclass != FI_CLASS_EQ) return -FI_EINVAL;
+  return (flags & FI_REG_MR) ? -FI_EBADFLAGS : 0;
+}
+
+int open_ops(fid* /*domain*/, const char* name, uint64_t /*flags*/, void** ops, void* /*context*/) {
+  if (std::string_view(name) != FI_XE_VERBS_PROCESS_OPS) return -FI_ENOSYS;
+  *ops = const_cast<fi_xe_verbs_process_ops*>(fi_xe_verbs_get_process_ops());
+  return 0;
+}
+
+int open_endpoint_with_flags(fid_domain* domain, fi_info* info, fid_ep** out, uint64_t flags,
+                             void* context) {
+  return flags == 0 ? open_endpoint(domain, info, out, context) : -FI_EBADFLAGS;
+}
+
+constinit fi_ops object_ops{sizeof(fi_ops),     kGuarded<close_object<Domain>>,
+                            kGuarded<bind>,     kUnsupported,
+                            kGuarded<open_ops>, nullptr,
+                            kUnsupported};
+
+constinit fi_ops_domain domain_ops{sizeof(fi_ops_domain),
+                                   kGuarded<open_address_vector>,
+                                   kGuarded<open_completion_queue>,
+                                   kGuarded<open_endpoint>,
+                                   kUnsupported,
+                                   kGuarded<open_counter>,
+                                   kUnsupported,
+                                   kUnsupported,
+                                   kUnsupported,
+                                   kGuarded<query_atomic>,
+                                   kUnsupported,
+                                   kGuarded<open_endpoint_with_flags>};
+
+}  // namespace
+
+Domain::Domain(Fabric& fabric, const fi_domain_attr& attr, NameFormat format)
+    : mr_mode(attr.mr_mode == FI_MR_BASIC ? kPreferredMrMode : attr.mr_mode),
+      names(format),
+      fabric_(fabric) {
+  if (attr.threading != FI_THREAD_DOMAIN || attr.data_progress == FI_PROGRESS_AUTO) {
+    mutex_ = std::make_unique<std::mutex>();
+  }
+}
+
+Domain::~Domain() {
+  if (!thread_.joinable()) return;
+  {
+    const Lock lock(*this);
+    stopping_ = true;
+  }
+  thread_wait_.wake();
+  thread_.join();
+}
+
+Status Domain::start_progress_thread() {
+  return thread_wait_.open(FI_WAIT_FD).map([this] {
+    thread_ = start_thread("xe_verbs_auto", [this] {
+      while (catch_to_errno([this] {
+               return int{wait_until(thread_wait_, -1, [this] { return stopping_; })};
+             }) < 0) {
+      }
+    });
+  });
+}
+
+// A program that only injects polls in vain too, but is not waiting.
+bool Domain::has_waited() {
+  uint64_t sent = 0;
+  for (rdm::Engine* engine : engines) sent += engine->shop().sent;
+  const bool waiting = std::exchange(sent_when_idle_, sent) == sent && settings().yield;
+  constexpr uint32_t kPollsBetweenYields = 32;
+  idle_polls_ = waiting ? kPatience - kPollsBetweenYields : kPatience / 2;
+  return waiting;
+}
+
+bool Domain::prepare_to_sleep(WaitObject& wait) {
+  const bool listens = wait.listen();
+  if (listens) std::for_each(engines.begin(), engines.end(), std::mem_fn(&rdm::Engine::arm));
+  return !progress() && listens &&
+         std::all_of(engines.begin(), engines.end(), std::mem_fn(&rdm::Engine::can_sleep));
+}
+
+bool Domain::wait_until(WaitObject& wait, int timeout, const std::function<bool()>& is_ready) {
+  constexpr unsigned kPollsBeforeSleep = 256;
+  const Deadline deadline(timeout);
+  for (unsigned polls = 0;; ++polls) {
+    bool may_sleep = false;
+    {
+      const Lock lock(*this);
+      if (polls < kPollsBeforeSleep) {
+        progress();
+      } else {
+        may_sleep = prepare_to_sleep(wait);
+      }
+      if (is_ready()) return true;
+    }
+    if (deadline.has_passed()) return false;
+    if (may_sleep) {
+      wait.sleep(deadline);
+    } else if (polls >= kPollsBeforeSleep) {
+      ::sched_yield();
+    }
+  }
+}
+
+int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** out, void* context) {
+  if (info == nullptr || info->domain_attr == nullptr) return -FI_EINVAL;
+  auto domain = std::make_unique<Domain>(static_cast<Fabric&>(*fabric), *info->domain_attr,
+                                         NameFormat(info->addr_format));
+  domain->ops = &domain_ops;
+  domain->mr = &registration_ops;
+  if (info->domain_attr->data_progress == FI_PROGRESS_AUTO) {
+    if (const auto started = domain->start_progress_thread(); !started)
+      return log_and_return(started.error());
+  }
+  return hand_over(std::move(domain), FI_CLASS_DOMAIN, object_ops, context, out);
+}
+
+}  // namespace xe::fi

@@ -1,0 +1,56 @@
+#include "fi/fabric.hpp"
+
+#include <cstdio>
+#include <span>
+
+#include "fi/completion_queue.hpp"
+#include "fi/counter.hpp"
+#include "fi/domain.hpp"
+#include "fi/event_queue.hpp"
+#include "util/settings.hpp"
+
+namespace xe::fi {
+namespace {
+
+int try_wait(fid_fabric* /*fabric*/, fid** handles, int count) {
+  for (fid* handle : std::span(handles, count)) {
+    int answer = -FI_EINVAL;
+    if (handle->fclass == FI_CLASS_CQ) answer = object_of<CompletionQueue>(handle).try_wait();
+    if (handle->fclass == FI_CLASS_CNTR) answer = object_of<EventCounter>(handle).try_wait();
+    if (handle->fclass == FI_CLASS_EQ) answer = try_wait_for_event(handle);
+    if (answer != 0) return answer;
+  }
+  return 0;
+}
+
+int open_domain_with_flags(fid_fabric* fabric, fi_info* info, fid_domain** out, uint64_t flags,
+                           void* context) {
+  return flags == 0 ? open_domain(fabric, info, out, context) : -FI_EBADFLAGS;
+}
+
+constinit fi_ops object_ops{sizeof(fi_ops), kGuarded<close_object<Fabric>>,
+                            kUnsupported,   kUnsupported,
+                            kUnsupported,   nullptr,
+                            kUnsupported};
+
+constinit fi_ops_fabric fabric_ops{
+    sizeof(fi_ops_fabric),           kGuarded<open_domain>, kUnsupported,
+    kGuarded<open_event_queue>,      kUnsupported,          kGuarded<try_wait>,
+    kGuarded<open_domain_with_flags>};
+
+}  // namespace
+
+const char* copy_text(const char* text, char* buffer, size_t size) {
+  if (buffer == nullptr || size == 0) return text;
+  std::snprintf(buffer, size, "%s", text);
+  return buffer;
+}
+
+int open_fabric(fi_fabric_attr* /*attr*/, fid_fabric** out, void* context) {
+  if (const auto checked = check_settings(); !checked) return log_and_return(checked.error());
+  auto fabric = std::make_unique<Fabric>();
+  fabric->ops = &fabric_ops;
+  return hand_over(std::move(fabric), FI_CLASS_FABRIC, object_ops, context, out);
+}
+
+}  // namespace xe::fi

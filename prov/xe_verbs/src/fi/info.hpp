@@ -1,0 +1,10 @@
+#pragma once
+
+#include <rdma/fabric.h>
+
+namespace xe::fi {
+
+int get_info(uint32_t version, const char* node, const char* service, uint64_t flags,
+             const fi_info* hints, fi_info** out);
+
+}  // namespace xe::fi

@@ -1,0 +1,30 @@
+// The forms in which an application sees addresses. By default it is an endpoint's own address. A
+// program that insists on IPv4 socket addresses gets those of services, one for each endpoint.
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include "wire/address.hpp"
+
+namespace xe::fi {
+
+class NameFormat {
+ public:
+  static bool is_supported(uint32_t format) {
+    return format == FI_FORMAT_UNSPEC || format == FI_SOCKADDR || format == FI_SOCKADDR_IN;
+  }
+
+  explicit NameFormat(uint32_t format) : is_socket_(format != FI_FORMAT_UNSPEC) {}
+
+  bool is_socket() const { return is_socket_; }
+  size_t size() const;
+  Result<wire::Address> parse(Bytes name) const;
+
+  // As fi_getname and fi_av_lookup do: writes as much as fits, and then the whole size.
+  void write(const wire::Address& address, void* buffer, size_t* size) const;
+
+ private:
+  bool is_socket_;
+};
+
+}  // namespace xe::fi

@@ -1,0 +1,50 @@
+// The descriptor that a thread sleeps on, for a queue or a counter.
+#pragma once
+
+#include <rdma/fi_eq.h>
+
+#include <optional>
+
+#include "common/error.hpp"
+#include "common/unique_fd.hpp"
+#include "util/async_thread.hpp"
+#include "util/wakeup_signal.hpp"
+
+namespace xe::fi {
+
+// libfabric's timeout in milliseconds, negative for none.
+class Deadline {
+ public:
+  explicit Deadline(int timeout);
+  int milliseconds_left() const;
+  bool has_passed() const { return milliseconds_left() == 0; }
+
+ private:
+  std::optional<Clock::time_point> end_;
+};
+
+class WaitObject {
+ public:
+  explicit WaitObject(WakeupSignal& wakeup) : wakeup_(wakeup) {}
+  WaitObject(const WaitObject&) = delete;
+  WaitObject& operator=(const WaitObject&) = delete;
+  ~WaitObject() { wakeup_.forget(event_.get()); }
+
+  Status open(fi_wait_obj kind);
+
+  // FI_GETWAIT and FI_GETWAITOBJ.
+  int control(int command, void* argument);
+
+  // Clears the descriptor and has the wakeup's next ring set it. False if there is none to sleep
+  // on.
+  bool listen();
+  void sleep(const Deadline& deadline) const;
+  void wake() const;
+
+ private:
+  WakeupSignal& wakeup_;
+  fi_wait_obj kind_ = FI_WAIT_NONE;
+  UniqueFd event_;
+};
+
+}  // namespace xe::fi

@@ -1,0 +1,255 @@
+#include "gpu/query_pointer.hpp"
+
+#include <array>
+
+#include "gpu/driver.hpp"
+#include "gpu/driver_descriptor.hpp"
+#include "gpu/import.hpp"
+#include "gpu/revocation.hpp"
+#include "gpu/storage.hpp"
+#include "gpu/virtual_memory.hpp"
+#include "util/counters.hpp"
+
+namespace xe::gpu {
+namespace {
+
+using Key = IdleCache::Key;
+
+constexpr Extent kAllAddresses{nullptr, SIZE_MAX};
+
+// The application's storage, by driver and id. The driver is asked for the id at every use, so an
+// entry whose memory was freed is never found again.
+IdleCache& cache() {
+  static IdleCache& instance = *new IdleCache(IdleCache::users_limits());
+  return instance;
+}
+
+// Set once the thread's Recent is destroyed: exit handlers still send.
+constinit thread_local bool thread_is_ending = false;
+
+// What this thread has used lately, so that a warm lookup takes no lock.
+struct Recent {
+  struct Slot {
+    Key key{};
+    std::weak_ptr<Storage> storage;
+  };
+  ~Recent() { thread_is_ending = true; }
+  std::array<Slot, 16> slots;
+};
+
+std::shared_ptr<Storage> find_shared(const Key& key) {
+  auto own = Storage::find_own(key);
+  return own ? own : cache().find<Storage>(key);
+}
+
+struct Owner {
+  Driver* driver = nullptr;  // Null for plain host memory.
+  Driver::Answer answer;
+
+  Key key() const { return {driver, answer.id}; }
+  bool on_host() const { return kind() <= Kind::host_usm; }
+  Kind kind() const {
+    switch (answer.type) {
+      case ZE_MEMORY_TYPE_DEVICE:
+        return Kind::device;
+      case ZE_MEMORY_TYPE_SHARED:
+        return Kind::shared_usm;
+      default:
+        return driver != nullptr ? Kind::host_usm : Kind::host;
+    }
+  }
+};
+
+Result<Owner> find_owner(const void* address) {
+  if (address == nullptr || level_zero_gone.load(std::memory_order_relaxed)) return Owner{};
+  for (Driver* driver : drivers()) {
+    const auto answer = driver->query(address);
+    if (!answer) return fail(answer);
+    if (answer->type != ZE_MEMORY_TYPE_UNKNOWN) return Owner{driver, *answer};
+  }
+  return Owner{};
+}
+
+Failure overrun(const void* address, size_t size) {
+  return fail(FI_EFAULT, "{} bytes at {} run past the end of their device allocation", size,
+              address);
+}
+
+void drop_stale_within(const Extent& range) {
+  cache().drop([&](const Key&, const Cached& entry) {
+    return static_cast<const Storage&>(entry).extent().overlaps(range) && entry.stale();
+  });
+}
+
+Export export_storage(const Owner& owner, Device& device, const Extent& allocation,
+                      bool is_virtual) {
+  if (owner.kind() == Kind::shared_usm) {
+    return {allocation, fail(FI_EOPNOTSUPP, "shared USM cannot be exported")};
+  }
+  const auto attempt = [&] {
+    return is_virtual ? export_virtual_mapping(device, allocation)
+                      : export_application_memory(device, allocation, owner.answer.id);
+  };
+  Export exported = attempt();
+  // Idle entries hold descriptors, which may be what was missing.
+  const auto short_of = [&](int code) { return exported.dmabuf.error().code == code; };
+  if (!exported.dmabuf && (short_of(FI_EMFILE) || short_of(FI_ENOMEM)) && cache().drop_idle()) {
+    return attempt();
+  }
+  return exported;
+}
+
+// Nothing would tell a cached export of such an import from a later import at its address.
+Result<std::shared_ptr<Storage>> import_without_id(const Owner& owner, const Extent& allocation) {
+  if (auto own = Storage::find_own({owner.driver, reinterpret_cast<uintptr_t>(allocation.base)})) {
+    return own;
+  }
+  const auto device = owner.driver->device_for(owner.answer.device);
+  if (!device) return fail(device);
+  return std::make_shared<Storage>(
+      *device, Export{allocation, fail(FI_ENOKEY, "the driver gives imported memory no id")});
+}
+
+// The storage of the range's first byte. The range may run past its end only if it is virtual.
+Result<std::shared_ptr<Storage>> find_or_export(const Owner& owner, const void* address,
+                                                size_t size) {
+  auto storage = find_shared(owner.key());
+  if (storage && (storage->extent().holds(address, size) || storage->is_virtual())) return storage;
+
+  const auto allocation = owner.driver->allocation_at(address);
+  if (!allocation) return fail(allocation);
+  const auto is_virtual = is_virtual_mapping(*owner.driver, *allocation);
+  if (!is_virtual) return fail(is_virtual);
+  if (!*is_virtual && !allocation->holds(address, size)) return overrun(address, size);
+  if (owner.answer.id == Driver::kAnyImport) return import_without_id(owner, *allocation);
+
+  // One thread exports; the others then find its result.
+  static constinit std::mutex exporting;
+  const std::lock_guard lock(exporting);
+  storage = find_shared(owner.key());
+  if (storage && storage->extent().holds(allocation->base, allocation->size)) return storage;
+
+  const auto device = owner.driver->device_for(owner.answer.device);
+  if (!device) return fail(device);
+  warn_of_late_mask();
+  // What the caches keep of freed memory is then never more than was live at one time.
+  drop_stale_within(kAllAddresses);
+  Export exported = export_storage(owner, **device, *allocation, *is_virtual);
+  const bool worth_keeping = exported.final();
+  storage = std::make_shared<Storage>(*device, std::move(exported));
+  storage->set_driver_id(owner.answer.id);
+  if (*is_virtual) storage->set_virtual();
+  if (storage->exported()) count(Counter::exports);
+  if (worth_keeping) (void)cache().insert(owner.key(), storage);
+  return storage;
+}
+
+Result<std::shared_ptr<Storage>> storage_for(const Owner& owner, const void* address, size_t size) {
+  if (thread_is_ending) return find_or_export(owner, address, size);
+  thread_local Recent recent;
+  Recent::Slot& slot = recent.slots[owner.answer.id % recent.slots.size()];
+  if (slot.key == owner.key()) {
+    auto storage = slot.storage.lock();
+    if (storage && storage->extent().holds(address, size)) {
+      storage->touch();
+      return storage;
+    }
+  }
+  auto storage = find_or_export(owner, address, size);
+  if (storage && (*storage)->final()) slot = {owner.key(), *storage};
+  return storage;
+}
+
+// Level Zero's own view is the better one, since it knows of pools and compression.
+bool describes(const Span& located, int fd) {
+  if (located.on_host()) return located.kind == Kind::host_usm;
+  const auto own = located.allocation->dmabuf();
+  return !own || file_id(*own) == file_id(fd);
+}
+
+// An adopted dma-buf may be one of this process's own allocations. Drivers before 23.09 would close
+// that allocation's kernel handle with the import. They are told by how they treat descriptors.
+bool may_import_own_buffer(Device& device) {
+  const auto habits = habits_of(device);
+  return habits && !habits->never_closes && !habits->caller_closes;
+}
+
+}  // namespace
+
+Result<Span> query_pointer(const void* address, size_t size) {
+  Span span = host_span(address, size);
+  if (size == 0 || !present()) return span;
+  if (auto behind = Storage::behind_alias(address, size)) {
+    if (!Storage::of(*behind).extent().holds(behind->address, size)) return overrun(address, size);
+    return std::move(*behind);
+  }
+  const auto owner = find_owner(address);
+  if (!owner) return fail(owner);
+  span.kind = owner->kind();
+  if (owner->on_host()) return span;
+  auto storage = storage_for(*owner, address, size);
+  if (storage && (*storage)->is_virtual() && !(*storage)->extent().holds(address, size)) {
+    storage = join_mappings(*owner->driver, {span.address, size});
+  }
+  if (!storage) return fail(storage);
+  span.allocation = std::move(*storage);
+  return span;
+}
+
+Span first_mapping(Span memory) {
+  if (memory.on_host() || !memory.allocation->spans_mappings()) return memory;
+  const Extent& mapping = Storage::of(memory).mapping_at(memory.address).extent;
+  memory.size = std::min(memory.size, mapping.remaining(memory.address));
+  // If that fails the bytes can still be copied, as from any memory that has no dma-buf.
+  auto located = query_pointer(memory.address, memory.size);
+  return located && !located->on_host() ? std::move(*located) : memory;
+}
+
+void release_freed(const void* address, size_t size) {
+  // The async thread may be dropping the same entry, and must have revoked it before the wait.
+  with_async_blocked([&] {
+    drop_stale_within({static_cast<std::byte*>(const_cast<void*>(address)), size});
+  });
+  await_revocations();
+}
+
+Result<Pointer> classify(const void* address) {
+  if (const auto behind = Storage::behind_alias(address, 1)) {
+    return Pointer{Kind::device, behind->allocation->device()};
+  }
+  const auto owner = find_owner(address);
+  if (!owner) return fail(owner);
+  if (owner->on_host()) return Pointer{owner->kind(), nullptr};
+  const auto device = owner->driver->device_for(owner->answer.device);
+  if (!device) return fail(device);
+  return Pointer{owner->kind(), *device};
+}
+
+Result<Span> adopt_dmabuf(int fd, const void* base, uint64_t offset, size_t size) {
+  const auto length = dmabuf_size(fd);
+  if (!length) return fail(length);
+  const Extent extent{static_cast<std::byte*>(const_cast<void*>(base)), *length};
+  auto* address = reinterpret_cast<std::byte*>(reinterpret_cast<uintptr_t>(base) + offset);
+  if (auto located = query_pointer(address, size); located && describes(*located, fd))
+    return located;
+  if (!extent.holds(address, size)) {
+    return fail(FI_EINVAL, "{} bytes at offset {} lie outside the dma-buf of {} bytes", size,
+                offset, *length);
+  }
+
+  auto copy = duplicate(fd);
+  if (!copy) return fail(copy);
+  Device* device = present() ? devices().front() : nullptr;
+  std::shared_ptr<Allocation> allocation;
+  if (device != nullptr && may_import_own_buffer(*device)) {
+    if (auto imported = import_dmabuf(*device, fd)) allocation = std::move(*imported);
+  }
+  const bool cpu_only = allocation == nullptr;
+  auto storage =
+      std::make_shared<Storage>(device, Export{extent, std::move(copy)}, std::move(allocation));
+  storage->mark_foreign();
+  if (cpu_only) storage->leave_to_cpu();
+  return Span{address, size, Kind::device, std::move(storage)};
+}
+
+}  // namespace xe::gpu

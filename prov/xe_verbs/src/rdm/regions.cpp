@@ -1,0 +1,77 @@
+#include "rdm/regions.hpp"
+
+namespace xe::rdm {
+namespace {
+
+bool holds(size_t region_size, uint64_t offset, size_t size) {
+  return offset <= region_size && size <= region_size - offset;
+}
+
+Failure too_large() {
+  return fail(FI_EMSGSIZE, "a buffer is past the limit of {} bytes", kMaxMessage);
+}
+
+}  // namespace
+
+Regions::Regions() : gpu_present_(gpu::present()) {}
+
+bool Regions::add(uint64_t key, const std::shared_ptr<Region>& region) {
+  if (!by_key_.try_emplace(key, region).second) return false;
+  dmabufs_ += region->dmabuf.allocation != nullptr;
+  return true;
+}
+
+void Regions::remove(uint64_t key) {
+  dmabufs_ -= by_key_.extract(key).mapped()->dmabuf.allocation != nullptr;
+}
+
+Result<Access> Regions::access(const wire::Target& target, uint64_t rights) const {
+  const auto found = by_key_.find(target.key);
+  if (found == by_key_.end()) return fail(FI_EKEYREJECTED, "no open region has the key given");
+  const Region& region = *found->second;
+  if (const uint64_t missing = rights & ~region.access) {
+    return fail(FI_EACCES, "the region was registered without {}",
+                (missing & FI_REMOTE_WRITE) ? "FI_REMOTE_WRITE" : "FI_REMOTE_READ");
+  }
+  const uint64_t offset = target.address - region.remote_base;
+  if (!holds(region.size, offset, target.size)) {
+    return fail(FI_EACCES, "{} bytes at offset {} lie outside the region of {} bytes", target.size,
+                static_cast<int64_t>(offset), region.size);
+  }
+  // By number: a region may begin at address zero.
+  auto* address = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(region.address) + offset);
+  auto span = locate_in(&region, address, target.size);
+  if (!span) return fail(span);
+  return Access{found->second, Memory(std::move(*span))};
+}
+
+Result<gpu::Span> Regions::locate_in(const Region* region, const void* address, size_t size) const {
+  if (size > kMaxMessage) return too_large();
+  if (region != nullptr && region->dmabuf.allocation) {
+    const uint64_t offset = static_cast<const std::byte*>(address) - region->address;
+    if (!holds(region->size, offset, size)) {
+      return fail(FI_EINVAL, "the buffer lies outside the region of its descriptor");
+    }
+    return region->dmabuf.part(offset, size);
+  }
+  if (!gpu_present_ || size == 0) return gpu::host_span(address, size);
+  return gpu::query_pointer(address, size);
+}
+
+Result<Memory> Regions::query_pointer(std::span<const iovec> ranges,
+                                      void* const* descriptors) const {
+  if (ranges.size() > kMaxSegments) {
+    return fail(FI_EINVAL, "a vector of {} buffers is past the limit of {}", ranges.size(),
+                kMaxSegments);
+  }
+  Result<Memory> memory;
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    if (ranges[i].iov_len > kMaxMessage - memory->size()) return too_large();
+    auto span = query_pointer(ranges[i].iov_base, ranges[i].iov_len, descriptor(descriptors, i));
+    if (!span) return fail(span);
+    memory->append(std::move(*span));
+  }
+  return memory;
+}
+
+}  // namespace xe::rdm

@@ -1,0 +1,133 @@
+#include "transport/ib/nic.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <vector>
+
+#include "topo/pci.hpp"
+#include "util/counters.hpp"
+#include "util/log.hpp"
+
+namespace xe::ib {
+namespace {
+
+// Bulk data needs no order within a transfer: a completion, or a flush, follows all of it.
+constexpr unsigned kBulkAccess = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_RELAXED_ORDERING;
+
+Result<Owned<ibv_context>> open_context(const std::string& name) {
+  int count = 0;
+  const auto devices = create("ibv_get_device_list", [&] { return ibv_get_device_list(&count); });
+  if (!devices) return fail(devices);
+  for (int i = 0; i < count; ++i) {
+    ibv_device* device = devices->get()[i];
+    if (name != ibv_get_device_name(device)) continue;
+    return create("ibv_open_device", [&] { return ibv_open_device(device); });
+  }
+  return fail(FI_EIO, "the NIC {} has gone", name);
+}
+
+// A driver that has the verb gets as far as refusing the descriptor.
+bool has_dmabuf_verb(ibv_pd* domain) {
+  errno = 0;
+  const Owned<ibv_mr> none(ibv_reg_dmabuf_mr(domain, 0, 1, 0, -1, IBV_ACCESS_LOCAL_WRITE));
+  return errno != EOPNOTSUPP && errno != EPROTONOSUPPORT && errno != ENOSYS;
+}
+
+}  // namespace
+
+Result<Nic*> Nic::open(const std::string& name) {
+  static auto& opened = *new std::vector<std::unique_ptr<Nic>>;
+  Result<Nic*> result;
+  with_async_blocked([&] {
+    for (const auto& nic : opened) {
+      if (nic->name_ != name || nic->process_ != ::getpid()) continue;
+      result = nic.get();
+      return;
+    }
+    auto nic = std::make_unique<Nic>();
+    result = nic->start(name).map([&] { return opened.emplace_back(std::move(nic)).get(); });
+  });
+  return result;
+}
+
+Status Nic::start(const std::string& name) {
+  name_ = name;
+  driver_ = topo::nic_device(name).driver;
+  Status status = keep(context_, open_context(name));
+  if (status) status = called("ibv_query_device", ibv_query_device(context(), &limits_));
+  if (status)
+    status = keep(domain_, create("ibv_alloc_pd", [&] { return ibv_alloc_pd(context()); }));
+  if (status) status = keep(beacon_, allocate(1, IBV_ACCESS_REMOTE_READ));
+  if (status) status = keep(sink_, allocate(1));
+  if (!status) return status;
+  takes_dmabufs_ = has_dmabuf_verb(domain());
+  return keep(events_, watch_events(context_->async_fd, [this] { read_event(); }));
+}
+
+Result<PinnedMemory> Nic::allocate(size_t size, unsigned access) const {
+  PinnedMemory memory;
+  if (auto mapped = keep(memory.mapping, Mapping::anonymous(size)); !mapped) return fail(mapped);
+  // Before Linux 5.12, a fork would move the parent off the pages that the NIC uses.
+  ::madvise(memory.data(), size, MADV_DONTFORK);
+  const auto registered =
+      keep(memory.region,
+           create("ibv_reg_mr", [&] { return ibv_reg_mr(domain(), memory.data(), size, access); }));
+  if (!registered) return fail(registered);
+  return memory;
+}
+
+Result<mr::Region> Nic::register_host(const mr::Range& range, mr::Access access) {
+  const unsigned flags = kBulkAccess | (access == mr::Access::write ? IBV_ACCESS_LOCAL_WRITE : 0);
+  return adopt("ibv_reg_mr",
+               ibv_reg_mr(domain(), reinterpret_cast<void*>(range.start), range.size(), flags));
+}
+
+Result<mr::Region> Nic::register_dmabuf(int fd, size_t size, uint64_t address) {
+  return adopt("ibv_reg_dmabuf_mr", ibv_reg_dmabuf_mr(domain(), 0, size, address, fd,
+                                                      kBulkAccess | IBV_ACCESS_LOCAL_WRITE));
+}
+
+Result<mr::Region> Nic::adopt(const char* verb, ibv_mr* region) const {
+  if (region == nullptr) return fail_call(verb);
+  count(Counter::registrations);
+  const std::shared_ptr<ibv_mr> owner(region, [this](ibv_mr* dropped) {
+    // A forked child shares the device with its parent, whose registration this is.
+    if (process_ == ::getpid()) ibv_dereg_mr(dropped);
+  });
+  const auto both = std::make_shared<std::pair<mr::Keys, std::shared_ptr<ibv_mr>>>(
+      mr::Keys{region->lkey, region->rkey}, owner);
+  return mr::Region(both, &both->first);
+}
+
+topo::Check Nic::check_dmabuf() {
+  if (takes_dmabufs_) return {};
+  return topo::Problem{
+      fmt::format("the NIC {} cannot register a dma-buf", name_),
+      "use a NIC whose driver has ibv_reg_dmabuf_mr (mlx5, irdma, bnxt_re), with a current kernel "
+      "and rdma-core"};
+}
+
+// What befalls one queue pair also shows in its completions, and is handled there.
+void Nic::read_event() {
+  ibv_async_event event{};
+  if (ibv_get_async_event(context(), &event) != 0) {
+    if (errno == EAGAIN || errno == EINTR) return;
+    failed_ = true;
+    events_ = {};
+    return;
+  }
+  const ibv_event_type type = event.event_type;
+  ibv_ack_async_event(&event);
+  if (type == IBV_EVENT_DEVICE_FATAL) failed_ = true;
+  if (type != IBV_EVENT_QP_LAST_WQE_REACHED && type != IBV_EVENT_COMM_EST) {
+    log_warn("{}: {}", name_, ibv_event_type_str(type));
+  }
+}
+
+Result<AsyncHandler> watch_events(int fd, std::function<void()> callback) {
+  if (::fcntl(fd, F_SETFL, O_NONBLOCK) != 0) return fail_call("fcntl");
+  return AsyncHandler::readable(fd, std::move(callback));
+}
+
+}  // namespace xe::ib

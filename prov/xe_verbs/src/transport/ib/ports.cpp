@@ -1,0 +1,267 @@
+#include "transport/ib/ports.hpp"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <mutex>
+#include <tuple>
+
+#include "common/values.hpp"
+#include "gpu/device.hpp"
+#include "transport/ib/verbs.hpp"
+#include "util/log.hpp"
+#include "util/settings.hpp"
+
+namespace xe::ib {
+namespace {
+
+using topo::Problem;
+
+std::vector<std::string> named_devices() {
+  std::vector<std::string> names(1);
+  for (const char letter : settings().device) {
+    if (letter == ',') {
+      names.emplace_back();
+    } else if (letter != ' ') {
+      names.back() += letter;
+    }
+  }
+  std::erase(names, "");
+  return names;
+}
+
+int gid_rank(const ibv_gid_entry& entry) {
+  if (entry.gid_type != IBV_GID_TYPE_ROCE_V2) return 3;
+  in6_addr ip{};
+  std::memcpy(&ip, entry.gid.raw, sizeof ip);
+  if (!IN6_IS_ADDR_V4MAPPED(&ip)) return IN6_IS_ADDR_LINKLOCAL(&ip) ? 2 : 1;
+  return ip.s6_addr[12] == 169 && ip.s6_addr[13] == 254 ? 2 : 0;
+}
+
+void find_gid(ibv_context* context, Port& port) {
+  const auto wanted = settings().gid_index;
+  std::vector<ibv_gid_entry> entries;
+  // An address vector holds the index in one byte.
+  for (int index = 0; index < std::min(port.attributes.gid_tbl_len, 256); ++index) {
+    if (wanted && *wanted != static_cast<uint64_t>(index)) continue;
+    ibv_gid_entry entry{};
+    if (ibv_query_gid_ex(context, port.number, index, &entry, 0) == 0) entries.push_back(entry);
+  }
+  if (const ibv_gid_entry* best = best_gid(entries)) {
+    std::memcpy(port.gid.data(), best->gid.raw, port.gid.size());
+    port.gid_index = best->gid_index;
+  } else if (wanted) {
+    port.problem = {fmt::format("{} has no GID at FI_XE_VERBS_GID_INDEX={}", port.name(), *wanted),
+                    "give an index that ibv_devinfo -v lists, or unset it"};
+    port.problem_is_setting = true;
+  } else {
+    port.problem = {port.name() + " has no GID", "give its network interface an IP address"};
+  }
+}
+
+void find_partition(ibv_context* context, Port& port) {
+  constexpr unsigned kPartition = 0x7fff;  // The top bit tells full from limited membership.
+  const auto wanted = settings().pkey;
+  if (!wanted) return;
+  for (; port.pkey_index < port.attributes.pkey_tbl_len; ++port.pkey_index) {
+    __be16 key = 0;
+    if (ibv_query_pkey(context, port.number, port.pkey_index, &key) == 0 && key != 0 &&
+        (ntohs(key) & kPartition) == (*wanted & kPartition)) {
+      return;
+    }
+  }
+  port.problem = {
+      fmt::format("{} is not in partition FI_XE_VERBS_PKEY={:#x}", port.name(), *wanted),
+      "give a key that the subnet manager has assigned, or unset it"};
+  port.problem_is_setting = true;
+}
+
+void examine(ibv_context* context, Port& port) {
+  const auto queried =
+      called("ibv_query_port", ibv_query_port(context, port.number, &port.attributes));
+  if (!queried) {
+    port.problem = {port.name() + ": " + queried.error().cause, "see the kernel's log"};
+  } else if (port.attributes.state != IBV_PORT_ACTIVE) {
+    port.problem = {port.name() + " is not active",
+                    "check its cable and interface, and on InfiniBand the subnet manager"};
+  } else {
+    find_gid(context, port);
+    if (!port.problem) find_partition(context, port);
+  }
+}
+
+void survey_device(ibv_device* device, std::vector<Port>& ports) {
+  Port port;
+  port.device = ibv_get_device_name(device);
+  port.pci = topo::nic_device(port.device);
+  const auto unusable = [&](const std::string& why, const char* fix) {
+    port.problem = {port.device + ": " + why, fix};
+    ports.push_back(port);
+  };
+  if (device->transport_type != IBV_TRANSPORT_IB) {
+    return unusable("it speaks neither InfiniBand nor RoCE", "switch it from iWARP to RoCE v2");
+  }
+  const auto context = create("ibv_open_device", [&] { return ibv_open_device(device); });
+  if (!context) return unusable(context.error().cause, "give this user access to /dev/infiniband");
+  ibv_device_attr limits{};
+  const auto queried = called("ibv_query_device", ibv_query_device(context->get(), &limits));
+  if (!queried) return unusable(queried.error().cause, "see the kernel's log");
+  const auto wanted = settings().port;
+  if (wanted > limits.phys_port_cnt) {
+    port.problem_is_setting = true;
+    return unusable(fmt::format("it has no port FI_XE_VERBS_PORT={}", *wanted),
+                    "give a port that ibv_devinfo lists, or unset it");
+  }
+  for (unsigned number = 1; number <= limits.phys_port_cnt; ++number) {
+    if (wanted && *wanted != number) continue;
+    port.number = number;
+    examine(context->get(), ports.emplace_back(port));
+  }
+}
+
+void measure_distances(std::vector<Port>& ports) {
+  std::vector<topo::PciDevice> gpus;
+  for (const gpu::Device* device : gpu::devices()) {
+    gpus.push_back(topo::pci_device(device->info().pci_address));
+  }
+  for (Port& port : ports) port.distance = topo::distance(gpus, port.pci);
+}
+
+Failure refusal(int code, const Problem& problem) {
+  return fail(code, "{}: {}", problem.cause, problem.fix);
+}
+
+// Devices that the user names are taken in that order, and each must work.
+Result<std::vector<Port>> named_ports(const std::vector<Port>& all) {
+  std::vector<Port> chosen;
+  for (const std::string& name : named_devices()) {
+    Problem problem{fmt::format("FI_XE_VERBS_DEVICE names '{}', which is not here", name),
+                    "give names that ibv_devices lists, or none"};
+    const size_t before = chosen.size();
+    for (const Port& port : all) {
+      if (port.device != name) continue;
+      if (port.problem) {
+        problem = *port.problem;
+      } else {
+        chosen.push_back(port);
+      }
+    }
+    if (chosen.size() == before) return refusal(FI_EINVAL, problem);
+  }
+  chosen.resize(std::min<size_t>(chosen.size(), settings().rails));
+  return chosen;
+}
+
+Result<std::vector<Port>> choose_afresh() {
+  if (normalized(settings().device) == "none") return fail(FI_ENODEV, "FI_XE_VERBS_DEVICE=none");
+  const std::vector<Port> all = survey_ports();
+  if (!named_devices().empty()) return named_ports(all);
+  std::vector<Port> usable;
+  Failure failure = refusal(FI_ENODEV, no_nic());
+  for (const Port& port : all) {
+    if (!port.problem) {
+      usable.push_back(port);
+    } else if (failure.value().code == FI_ENODEV) {
+      failure = refusal(port.problem_is_setting ? FI_EINVAL : FI_ENODEV, *port.problem);
+    }
+  }
+  if (usable.empty()) return failure;
+  if (usable.size() > 1) measure_distances(usable);
+  return best_ports(std::move(usable), settings().rails);
+}
+
+}  // namespace
+
+uint64_t Port::bits_per_second() const {
+  // Both fields have one bit set.
+  constexpr std::array<uint64_t, 5> kLanes{1, 4, 8, 12, 2};
+  constexpr std::array<uint64_t, 8> kMegabits{2500,  5000,  10000, 10000,
+                                              14000, 25000, 50000, 100000};
+  const size_t width = std::countr_zero(attributes.active_width);
+  const size_t speed = std::countr_zero(attributes.active_speed);
+  if (width >= kLanes.size() || speed >= kMegabits.size()) return 0;
+  return kLanes[width] * kMegabits[speed] * 1000000;
+}
+
+std::string Port::name() const { return fmt::format("{}:{}", device, number); }
+
+std::vector<Port> survey_ports() {
+  std::vector<Port> ports;
+  const auto names = named_devices();
+  int count = 0;
+  const Owned<ibv_device*> devices(ibv_get_device_list(&count));
+  for (int i = 0; devices && i < count; ++i) {
+    ibv_device* device = devices.get()[i];
+    if (names.empty() || std::count(names.begin(), names.end(), ibv_get_device_name(device)) > 0) {
+      survey_device(device, ports);
+    }
+  }
+  return ports;
+}
+
+Problem no_nic() {
+  return {"libibverbs finds no RDMA NIC",
+          "load the NIC's driver and ib_uverbs, and install its rdma-core provider"};
+}
+
+Result<std::vector<Port>> choose_ports() {
+  // Opening every device is slow, so a choice, once made, stands.
+  static constinit std::mutex mutex;
+  static constinit const std::vector<Port>* chosen = nullptr;
+  const std::lock_guard lock(mutex);
+  if (chosen != nullptr) return *chosen;
+  auto ports = choose_afresh();
+  if (!ports) return ports;
+  chosen = new std::vector<Port>(*ports);
+  for (const Port& port : *ports) {
+    log_info("using {} with GID {} ({}); seen from the GPU it is {}", port.name(), port.gid_index,
+             describe(port.gid), topo::describe(port.distance));
+  }
+  return ports;
+}
+
+std::vector<Port> best_ports(std::vector<Port> usable, size_t most) {
+  const auto merit = [](const Port& port) {
+    return std::tuple(port.is_ethernet(), port.distance, ~port.bits_per_second());
+  };
+  // By name among equals, so that rail n of every node is on the same network.
+  std::sort(usable.begin(), usable.end(), [&](const Port& a, const Port& b) {
+    return std::tuple(merit(a), a.device, a.number) < std::tuple(merit(b), b.device, b.number);
+  });
+  while (!usable.empty() &&
+         (usable.size() > most || merit(usable.back()) != merit(usable.front()))) {
+    usable.pop_back();
+  }
+  return usable;
+}
+
+const ibv_gid_entry* best_gid(std::span<const ibv_gid_entry> entries) {
+  const auto best = std::min_element(
+      entries.begin(), entries.end(),
+      [](const ibv_gid_entry& a, const ibv_gid_entry& b) { return gid_rank(a) < gid_rank(b); });
+  return best == entries.end() ? nullptr : &*best;
+}
+
+ibv_ah_attr route_to(const Port& port, const Gid& gid, uint16_t lid) {
+  constexpr size_t kSubnetPrefix = 8;
+  ibv_ah_attr route{};
+  route.dlid = lid;
+  route.sl = settings().service_level;
+  route.port_num = port.number;
+  route.is_global = port.is_ethernet() || (port.attributes.flags & IBV_QPF_GRH_REQUIRED) != 0 ||
+                    std::memcmp(gid.data(), port.gid.data(), kSubnetPrefix) != 0;
+  std::memcpy(route.grh.dgid.raw, gid.data(), gid.size());
+  route.grh.sgid_index = port.gid_index;
+  route.grh.hop_limit = 255;
+  route.grh.traffic_class = settings().traffic_class;
+  return route;
+}
+
+std::string describe(const Gid& gid) {
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  return ::inet_ntop(AF_INET6, gid.data(), text.data(), text.size());
+}
+
+}  // namespace xe::ib

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstdint>
+
+#include "common/bytes.hpp"
+
+namespace xe {
+
+// XXH3, 64 bits.
+uint64_t checksum(Bytes bytes);
+
+}  // namespace xe

@@ -1,0 +1,62 @@
+// What the process has moved, by path, and why anything was staged.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "common/error.hpp"
+
+namespace xe {
+
+// The names are a released interface. Bytes are counted by the side that does the work: the
+// reader for rdma, ipc and cma, the sender for eager and stream, and each side that bounces or
+// stages.
+enum class Counter {
+  rdma_bytes,
+  ipc_bytes,
+  eager_bytes,
+  device_bounce_bytes,
+  staged_bytes,
+  registrations,  // Of the application's memory and of bounce buffers, not of packet buffers.
+  cma_bytes,
+  stream_bytes,
+  device_rdma_bytes,  // The part of rdma_bytes that landed in device memory.
+  exports,
+  imports,
+  device_copies,  // Copy-engine launches.
+  connections,
+};
+
+void count(Counter counter, uint64_t amount = 1);
+uint64_t read_counter(Counter counter);
+std::optional<Counter> counter_named(std::string_view name);
+
+// Accounts for device data about to pass through host memory, logging each reason once. Under
+// FI_XE_VERBS_STAGING=never it fails instead, naming the reason. A reason is a fixed phrase, with
+// no address or size in it, since the bytes are totalled by reason.
+Status admit_staging(uint64_t bytes, std::string_view reason);
+
+// One line of key=value pairs, then a line for each reason for staging.
+std::string counter_report();
+
+// A share of a counter that one thread at a time adds to, without a locked instruction.
+class CounterShare {
+ public:
+  explicit CounterShare(Counter counter);
+  CounterShare(const CounterShare&) = delete;
+  CounterShare& operator=(const CounterShare&) = delete;
+  ~CounterShare();
+
+  void add(uint64_t amount) { value_.store(value() + amount, std::memory_order_relaxed); }
+  uint64_t value() const { return value_.load(std::memory_order_relaxed); }
+  Counter counter() const { return counter_; }
+
+ private:
+  std::atomic<uint64_t> value_{0};
+  Counter counter_;
+};
+
+}  // namespace xe

@@ -1,0 +1,34 @@
+#include "util/log.hpp"
+
+#include <cstdio>
+#include <mutex>
+#include <set>
+#include <string>
+
+namespace xe {
+
+fi_provider& provider() {
+  static constinit fi_provider self{FI_VERSION(0, 1), 0,       {},     kProviderName,
+                                    nullptr,          nullptr, nullptr};
+  return self;
+}
+
+void write_log(fi_log_level level, fmt::string_view text, fmt::format_args args) {
+  if (!fi_log_enabled(&provider(), level, FI_LOG_CORE)) return;
+  fi_log(&provider(), level, FI_LOG_CORE, "", 0, "%s\n", fmt::vformat(text, args).c_str());
+}
+
+void tell_user(std::string_view text) {
+  // Beyond this many distinct texts the terminal has the picture; the log still gets the rest.
+  constexpr size_t kMaxTexts = 64;
+  static constinit std::mutex mutex;
+  static auto& told = *new std::set<std::string, std::less<>>;
+  const std::lock_guard lock(mutex);
+  if (told.size() >= kMaxTexts) {
+    log_warn("{}", text);
+  } else if (told.emplace(text).second) {
+    std::fputs(fmt::format("{}: {}\n", kProviderName, text).c_str(), stderr);
+  }
+}
+
+}  // namespace xe

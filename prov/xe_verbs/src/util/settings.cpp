@@ -1,0 +1,176 @@
+#include "util/settings.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <mutex>
+
+#include "common/values.hpp"
+#include "util/log.hpp"
+
+namespace xe {
+namespace {
+
+struct Parameter {
+  const char* name;
+  const char* meaning;
+  const char* accepted;
+  const char* fallback;
+  bool (*read)(std::string_view text, Settings& into);
+};
+
+template <auto Field>
+bool read_switch(std::string_view text, Settings& into) {
+  const auto value = parse_switch(text);
+  if (value) into.*Field = *value;
+  return value.has_value();
+}
+
+template <auto Field, auto Parse, uint64_t Least, uint64_t Most>
+bool read_bounded(std::string_view text, Settings& into) {
+  const auto value = Parse(text);
+  if (!value || std::clamp(*value, Least, Most) != *value) return false;
+  into.*Field = *value;
+  return true;
+}
+
+template <auto Field>
+bool read_duration(std::string_view text, Settings& into) {
+  using namespace std::chrono_literals;
+  const auto value = parse_duration(text);
+  if (!value || *value < 10ms || *value > 24h) return false;
+  into.*Field = *value;
+  return true;
+}
+
+// A switch also reads: on permits, off forbids.
+template <auto Field>
+bool read_policy(std::string_view text, Settings& into) {
+  using Policy = std::remove_reference_t<decltype(into.*Field)>;
+  const std::string word = normalized(text);
+  if (word == "auto" || parse_switch(word) == true) {
+    into.*Field = Policy::automatic;
+  } else if (word == "never" || parse_switch(word) == false) {
+    into.*Field = Policy::never;
+  } else if (word == "always") {
+    into.*Field = Policy::always;
+  } else {
+    return false;
+  }
+  return true;
+}
+
+bool read_device(std::string_view text, Settings& into) {
+  into.device = text;
+  return true;
+}
+
+using S = Settings;
+constexpr const char* kSwitch = "yes, on, 1, no, off or 0";
+constexpr const char* kPolicy = "auto, always or never";
+constexpr const char* kDuration = "a time from 10ms to 1440m, such as 30s";
+constexpr const char* kCacheSize = "a size from 0 to 1024T, such as 512M";
+constexpr uint64_t kMaxCache = kGiB * kMiB;
+
+constexpr Parameter kParameters[] = {
+    {"local", "Use shared memory within a node; off sends everything over verbs", kSwitch, "on",
+     read_switch<&S::local>},
+    {"staging", "When device data may pass through host memory; never makes that an error", kPolicy,
+     "auto", read_policy<&S::staging>},
+    {"dmabuf",
+     "When to register device memory with the NIC; auto declines a foreign dma-buf that the "
+     "kernel would move out of the GPU",
+     kPolicy, "auto", read_policy<&S::dmabuf>},
+    {"stats", "Print the counters and the reasons for any staging at close", kSwitch, "off",
+     read_switch<&S::stats>},
+    {"checksum", "Checksum every payload end to end; large device messages are then staged",
+     kSwitch, "off", read_switch<&S::checksum>},
+    {"cma", "Copy large host messages straight between the processes of a node", kSwitch, "on",
+     read_switch<&S::cma>},
+    {"cpu_mapping", "Reach small device buffers through a CPU mapping", kSwitch, "on",
+     read_switch<&S::cpu_mapping>},
+    {"yield", "Offer the core to other threads while polling finds nothing", kSwitch, "on",
+     read_switch<&S::yield>},
+    {"eager_credit",
+     "Payload that one peer may have to buffer for us before sends turn to rendezvous",
+     "a size from 0 to 1G, such as 64k", "1M", read_bounded<&S::eager_credit, parse_size, 0, kGiB>},
+    {"chunk_size", "Size of a bounce or staging buffer", "a size from 64k to 64M", "1M",
+     read_bounded<&S::chunk_size, parse_size, 64 * kKiB, 64 * kMiB>},
+    {"chunks", "Bounce or staging buffers in use for each peer and direction",
+     "a number from 1 to 64", "4", read_bounded<&S::chunks, parse_number, 1, 64>},
+    {"peer_inflight", "Unfinished operations to one peer before FI_EAGAIN; 0 is no limit",
+     "a number from 0 to 1000000", "0", read_bounded<&S::peer_inflight, parse_number, 0, 1000000>},
+    {"connect_timeout", "How long first contact with a peer may take", kDuration, "20s",
+     read_duration<&S::connect_timeout>},
+    {"device", "The NICs to use", "verbs device names separated by commas, or none",
+     "those nearest the GPU", read_device},
+    {"port", "The NIC port to use", "a number from 1 to 255", "every active one",
+     read_bounded<&S::port, parse_number, 1, 255>},
+    {"gid_index", "The GID table entry to use", "a number from 0 to 255", "the best routable one",
+     read_bounded<&S::gid_index, parse_number, 0, 255>},
+    {"traffic_class", "Traffic class of routed packets", "a number from 0 to 255", "0",
+     read_bounded<&S::traffic_class, parse_number, 0, 255>},
+    {"service_level", "InfiniBand service level", "a number from 0 to 15", "0",
+     read_bounded<&S::service_level, parse_number, 0, 15>},
+    {"pkey", "InfiniBand partition key", "a number from 0x1 to 0xffff", "the port's first",
+     read_bounded<&S::pkey, parse_number, 1, 0xffff>},
+    {"rails", "Most NICs that one endpoint stripes bulk transfers across", "a number from 1 to 4",
+     "4", read_bounded<&S::rails, parse_number, 1, 4>},
+    {"host_cache_size", "Host memory kept registered while not in use", kCacheSize, "16G",
+     read_bounded<&S::host_cache_size, parse_size, 0, kMaxCache>},
+    {"device_cache_size", "Device memory kept exported, or imported, while not in use", kCacheSize,
+     "64G", read_bounded<&S::device_cache_size, parse_size, 0, kMaxCache>},
+    {"cache_entries",
+     "Entries that each cache keeps while not in use; an export holds a descriptor",
+     "a number from 0 to 1000000", "256",
+     read_bounded<&S::cache_entries, parse_number, 0, 1000000>},
+    {"cache_idle", "How long an unused registration, export or import is kept", kDuration, "10s",
+     read_duration<&S::cache_idle>},
+};
+
+struct Loaded {
+  Settings values;
+  std::string refusals;
+};
+
+Loaded load() {
+  define_settings();
+  Loaded loaded;
+  for (const Parameter& parameter : kParameters) {
+    char* text = nullptr;
+    if (fi_param_get_str(&provider(), parameter.name, &text) != 0 || *text == '\0') continue;
+    if (parameter.read(text, loaded.values)) continue;
+    std::string name = parameter.name;
+    for (char& letter : name) letter = static_cast<char>(std::toupper(letter));
+    loaded.refusals +=
+        fmt::format("{}FI_XE_VERBS_{}='{}' is refused: give {}",
+                    loaded.refusals.empty() ? "" : "; ", name, text, parameter.accepted);
+  }
+  return loaded;
+}
+
+const Loaded& loaded() {
+  static const Loaded& once = *new Loaded(load());  // Outlives static destructors.
+  return once;
+}
+
+}  // namespace
+
+void define_settings() {
+  static constinit std::once_flag once;
+  std::call_once(once, [] {
+    for (const Parameter& parameter : kParameters) {
+      // All are strings to libfabric, whose own readers would take a typing error for a value.
+      fi_param_define(&provider(), parameter.name, FI_PARAM_STRING, "%s. Give %s (default: %s).",
+                      parameter.meaning, parameter.accepted, parameter.fallback);
+    }
+  });
+}
+
+const Settings& settings() { return loaded().values; }
+
+Status check_settings() {
+  if (loaded().refusals.empty()) return {};
+  return fail(FI_EINVAL, "{}", loaded().refusals);
+}
+
+}  // namespace xe

@@ -1,0 +1,55 @@
+// The FI_XE_VERBS_* variables. settings.cpp gives each one's meaning and accepted values.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "common/bytes.hpp"
+#include "common/error.hpp"
+
+namespace xe {
+
+enum class Staging { automatic, never, always };
+enum class DmabufUse { automatic, always, never };
+
+struct Settings {
+  bool local = true;
+  Staging staging = Staging::automatic;
+  DmabufUse dmabuf = DmabufUse::automatic;
+  bool stats = false;
+  bool checksum = false;
+  bool cma = true;
+  bool cpu_mapping = true;
+  bool yield = true;
+  uint64_t eager_credit = 1 * kMiB;
+  uint64_t chunk_size = 1 * kMiB;
+  uint64_t chunks = 4;
+  uint64_t peer_inflight = 0;
+  std::chrono::milliseconds connect_timeout{20000};
+
+  std::string device;
+  std::optional<uint64_t> port;
+  std::optional<uint64_t> gid_index;
+  uint64_t traffic_class = 0;
+  uint64_t service_level = 0;
+  std::optional<uint64_t> pkey;
+  uint64_t rails = 4;
+
+  uint64_t host_cache_size = 16 * kGiB;
+  uint64_t device_cache_size = 64 * kGiB;
+  uint64_t cache_entries = 256;
+  std::chrono::milliseconds cache_idle{10000};
+};
+
+// Makes the variables known to libfabric, for `fi_info -e`.
+void define_settings();
+
+// Read once, at first use. A refused variable keeps its default here.
+const Settings& settings();
+
+// Names each malformed variable and its accepted values. Nothing opens while this fails.
+Status check_settings();
+
+}  // namespace xe

@@ -1,0 +1,35 @@
+#include "support/launcher.hpp"
+
+#include <cstdlib>
+#include <initializer_list>
+
+#include "common/values.hpp"
+
+namespace xe::tools {
+namespace {
+
+Result<std::optional<uint64_t>> first_number(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    const char* text = std::getenv(name);
+    if (text == nullptr || *text == '\0') continue;
+    if (const auto number = parse_number(text)) return number;
+    return fail(FI_EINVAL, "{}='{}' is not a rank", name, text);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+// Hydra, Open MPI, PALS, Slurm. Slurm's come last, because an mpiexec inside an allocation hands
+// every rank the values of its own daemon.
+
+Result<std::optional<uint64_t>> local_rank() {
+  return first_number(
+      {"MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "PALS_LOCAL_RANKID", "SLURM_LOCALID"});
+}
+
+Result<std::optional<uint64_t>> world_rank() {
+  return first_number({"PMI_RANK", "OMPI_COMM_WORLD_RANK", "PALS_RANKID", "SLURM_PROCID"});
+}
+
+}  // namespace xe::tools

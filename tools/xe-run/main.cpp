@@ -1,0 +1,136 @@
+// xe-run: prepares one rank's environment, then becomes the program.
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <exception>
+#include <string>
+#include <vector>
+
+#include "support/command_line.hpp"
+#include "support/environment.hpp"
+#include "support/launcher.hpp"
+#include "xe-run/placement.hpp"
+#include "xe-run/sysman.hpp"
+
+namespace xe::run {
+namespace {
+
+constexpr const char* kTool = "xe-run";
+
+// As env(1) has them.
+constexpr int kOwnFailure = 125;
+constexpr int kCannotRun = 126;
+constexpr int kNotFound = 127;
+
+struct Request {
+  std::string profile;
+  bool no_glue = false;
+  bool all_devices = false;
+  bool map = false;
+  bool has_program = false;
+};
+
+// A program keeps standard output to itself.
+void show(const Request& request, const std::string& line) {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  ::gethostname(host.data(), HOST_NAME_MAX);
+  fmt::print(request.has_program ? stderr : stdout, "{}: {}\n", host.data(), line);
+}
+
+Status place(const Request& request) {
+  const auto rank = tools::local_rank();
+  if (!rank) return fail(rank);
+  const std::optional<uint64_t> local_rank = *rank;
+  if (request.all_devices || (!local_rank && request.has_program)) {
+    if (request.map) show(request, "every GPU and NIC stays visible");
+    if (sysman_is_chosen()) return {};
+    // Nothing else needs the survey here, so the program still runs if it fails.
+    if (const auto machine = survey_tiles()) enable_sysman_for(visible_tiles(*machine));
+    return {};
+  }
+  const auto machine = survey_tiles();
+  if (!machine) return fail(machine);
+  const Placement placement(*machine);
+  if (local_rank) {
+    if (request.map) show(request, placement.describe(*local_rank));
+    placement.apply(*local_rank);
+    enable_sysman_for(visible_tiles(*machine));
+    return {};
+  }
+  for (size_t each = 0; each < std::max<size_t>(placement.tile_count(), 1); ++each) {
+    show(request, placement.describe(each));
+  }
+  return {};
+}
+
+// The survey of tiles runs in this process, and Intel's driver finds none without the fake kernel.
+// So xe-run starts again with that preloaded.
+Status load_fake_kernel(const tools::Installation& installation, char** argv) {
+  constexpr const char* kRestarted = "XE_RUN_RESTARTED";
+  if (tools::variable(kRestarted).empty()) {
+    tools::set_variable(kRestarted, "1");
+    ::execv(installation.running_tool.c_str(), argv);
+    return fail_call(installation.running_tool.c_str());
+  }
+  ::unsetenv(kRestarted);
+  return {};
+}
+
+Status prepare(const Request& request, char** argv) {
+  const tools::Installation installation = tools::find_installation();
+  Status status = tools::use_provider(installation);
+  if (status && !request.profile.empty())
+    status = tools::use_simulator(installation, request.profile);
+  if (status && request.profile.starts_with("intel-"))
+    status = load_fake_kernel(installation, argv);
+  if (status && !request.no_glue) status = tools::use_glue(installation);
+  return status ? place(request) : status;
+}
+
+int become(std::vector<std::string>& words) {
+  std::vector<char*> arguments;
+  arguments.reserve(words.size() + 1);
+  for (std::string& word : words) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  ::execvp(arguments.front(), arguments.data());
+  const Error error = fail_call(arguments.front()).value();
+  return tools::complain(kTool, error.cause, error.code == ENOENT ? kNotFound : kCannotRun);
+}
+
+int run(int argc, char** argv) {
+  Request request;
+  const tools::Command command{
+      .name = kTool,
+      .description = "Runs one rank of a job on xe_verbs: mpiexec -n 2 xe-run ./app",
+      .options = {tools::choice(
+                      "--sim", request.profile,
+                      {"max", "battlemage", "intel-max", "intel-battlemage", "intel-flex"},
+                      "Use no GPU, but the simulated driver, or Intel's over a fake kernel"),
+                  tools::flag("--all-devices", request.all_devices,
+                              "Leave every GPU and NIC visible to every rank"),
+                  tools::flag("--map", request.map,
+                              "Print this rank's tile and NICs; without a program, the node's"),
+                  tools::flag("--no-glue", request.no_glue, "Do not preload the MPI glue")},
+      .operands = "PROGRAM [ARGUMENT...]"};
+  tools::Invocation given = tools::parse(command, argc, argv);
+  if (given.exit_status) return *given.exit_status;
+  request.has_program = !given.operands.empty();
+  if (!request.has_program && !request.map) {
+    return tools::complain(kTool, "name a program to run; see --help", tools::kUsageStatus);
+  }
+  if (const Status ready = prepare(request, argv); !ready) {
+    return tools::complain(kTool, ready.error().cause, kOwnFailure);
+  }
+  return request.has_program ? become(given.operands) : 0;
+}
+
+}  // namespace
+}  // namespace xe::run
+
+int main(int argc, char** argv) try {
+  return xe::run::run(argc, argv);
+} catch (const std::exception& error) {
+  return xe::tools::complain(xe::run::kTool, error.what(), xe::run::kOwnFailure);
+}

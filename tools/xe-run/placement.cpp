@@ -1,0 +1,67 @@
+#include "xe-run/placement.hpp"
+
+#include <algorithm>
+#include <sstream>
+
+#include "common/values.hpp"
+#include "support/environment.hpp"
+
+namespace xe::run {
+namespace {
+
+using tools::set_variable;
+using tools::variable;
+
+constexpr const char* kMask = "ZE_AFFINITY_MASK";
+constexpr const char* kNics = "FI_XE_VERBS_DEVICE";
+
+// In the mask's order. Like the driver, this passes over entries that name nothing.
+std::vector<Tile> named_by(const std::string& mask, std::vector<Tile> machine) {
+  std::vector<Tile> named;
+  std::istringstream entries(mask);
+  for (std::string entry; std::getline(entries, entry, ',');) {
+    const std::string prefix = normalized(entry) + '.';
+    const auto others = std::stable_partition(
+        machine.begin(), machine.end(),
+        [&](const Tile& tile) { return (tile.mask + '.').starts_with(prefix); });
+    named.insert(named.end(), machine.begin(), others);
+    machine.erase(machine.begin(), others);
+  }
+  return named;
+}
+
+bool mask_is_set() { return !variable(kMask).empty() && variable(kMask) != "default"; }
+
+std::vector<Tile> preferring_discrete(const std::vector<Tile>& machine) {
+  std::vector<Tile> discrete = machine;
+  std::erase_if(discrete, [](const Tile& tile) { return tile.integrated; });
+  return discrete.empty() ? machine : discrete;
+}
+
+}  // namespace
+
+std::vector<Tile> visible_tiles(const std::vector<Tile>& machine) {
+  return mask_is_set() ? named_by(variable(kMask), machine) : machine;
+}
+
+Placement::Placement(const std::vector<Tile>& machine)
+    : tiles_(mask_is_set() ? visible_tiles(machine) : preferring_discrete(machine)) {
+  if (variable(kNics).empty()) return;
+  for (Tile& tile : tiles_) tile.nics = variable(kNics);
+}
+
+std::string Placement::describe(uint64_t local_rank) const {
+  if (tiles_.empty()) return fmt::format("local rank {}: no GPU", local_rank);
+  const Tile& tile = tiles_[local_rank % tiles_.size()];
+  return fmt::format("local rank {}: {}={} ({}), {}", local_rank, kMask, tile.mask, tile.gpu,
+                     tile.nics.empty() ? "no NIC" : fmt::format("{}={}", kNics, tile.nics));
+}
+
+void Placement::apply(uint64_t local_rank) const {
+  if (tiles_.empty()) return;
+  const Tile& tile = tiles_[local_rank % tiles_.size()];
+  set_variable(kMask, tile.mask);
+  if (!tile.nics.empty()) set_variable(kNics, tile.nics);
+}
+
+}  // namespace xe::run

@@ -1,0 +1,30 @@
+// Which tile and NICs each local rank gets.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "xe-run/survey.hpp"
+
+namespace xe::run {
+
+// The tiles that a program would see under the ZE_AFFINITY_MASK of the environment.
+std::vector<Tile> visible_tiles(const std::vector<Tile>& machine);
+
+class Placement {
+ public:
+  // Keeps within the ZE_AFFINITY_MASK and FI_XE_VERBS_DEVICE of the environment.
+  explicit Placement(const std::vector<Tile>& machine);
+
+  // Local ranks take the tiles in turn, and share them when they outnumber them.
+  size_t tile_count() const { return tiles_.size(); }
+
+  std::string describe(uint64_t local_rank) const;
+  void apply(uint64_t local_rank) const;
+
+ private:
+  std::vector<Tile> tiles_;
+};
+
+}  // namespace xe::run

@@ -1,0 +1,23 @@
+// The machine's GPU tiles, whatever ZE_AFFINITY_MASK says, and the NICs nearest each.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/error.hpp"
+
+namespace xe::run {
+
+struct Tile {
+  std::string mask;  // Selects it alone: "3", or "1.1" under the COMPOSITE hierarchy.
+  std::string gpu;   // For the user.
+  std::string nics;  // For FI_XE_VERBS_DEVICE; empty where none is usable.
+  bool integrated = false;
+  bool before_xe2 = false;
+};
+
+// Empty without a GPU. The drivers run in a child: Level Zero reads the mask only once, and what
+// it does to a process would outlast exec.
+Result<std::vector<Tile>> survey_tiles();
+
+}  // namespace xe::run
