@@ -29,7 +29,7 @@ Board::Board(void* segment, Hold hold, std::vector<int> members, int rank)
       rank_(rank),
       shared_(static_cast<Member*>(segment)),
       breakage_(reinterpret_cast<std::atomic<Breakage>*>(shared_ + size())) {
-  shared_[rank_].process = Process::own();
+  shared_[rank_].process = ProcessIdentity::own();
 }
 
 void Board::begin_step(Batch& batch) {

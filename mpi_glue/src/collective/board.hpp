@@ -11,6 +11,7 @@
 
 #include "collective/batch.hpp"
 #include "collective/liveness.hpp"
+#include "common/process_identity.hpp"
 #include "runtime/provider.hpp"
 
 namespace xe::glue::collective {
@@ -71,7 +72,7 @@ class Board {
 
   struct Member {
     Post posts[2];
-    Process process;
+    ProcessIdentity process;
     std::atomic<bool> in_buffers;
     std::atomic<uint64_t> left_scratch;
   };

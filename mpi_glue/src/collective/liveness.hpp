@@ -1,25 +1,14 @@
-// Whether a peer's process still runs. Unlike a pidfd this holds no descriptor, and containers
-// allow it.
+// Limits how often a rank that spins on shared memory checks that its peer is still alive. The
+// check, ProcessIdentity::has_ended, reads /proc and is too slow for every pass of the loop.
 #pragma once
 
 #include <chrono>
-#include <cstdint>
 
 namespace xe::glue::collective {
 
-// Plain bytes, for shared memory.
-struct Process {
-  static Process own();
-  // False where that cannot be told.
-  bool has_ended() const;
-
-  int64_t pid;
-  uint64_t start_time;  // Tells it from a later process with its pid. Zero if unknown.
-};
-
-// Says when it is time to look at a peer's process again.
 class LivenessTimer {
  public:
+  // Returns true at most once in each interval, and not before the first has passed.
   bool is_due() {
     const auto now = std::chrono::steady_clock::now();
     if (now - last_ < kInterval) return false;

@@ -26,7 +26,9 @@ struct alignas(cmsghdr) Control {
   std::array<char, CMSG_SPACE(sizeof(int) * kMaxDescriptorsInDatagram)> bytes{};
 };
 
-Result<LocalConnection> check_user(UniqueFd socket) {
+}  // namespace
+
+Result<LocalConnection> check_same_user(UniqueFd socket) {
   ucred peer{};
   socklen_t size = sizeof peer;
   if (::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
@@ -37,8 +39,6 @@ Result<LocalConnection> check_user(UniqueFd socket) {
   }
   return LocalConnection{std::move(socket), peer.pid};
 }
-
-}  // namespace
 
 Result<UniqueFd> listen_local(uint64_t name) {
   UniqueFd socket(::socket(AF_UNIX, SOCK_SEQPACKET | kFlags, 0));
@@ -54,13 +54,13 @@ Result<LocalConnection> connect_local(uint64_t name) {
   if (!socket) return fail_call("socket");
   const Name address(name);
   if (::connect(socket.get(), address.get(), address.size) != 0) return fail_call("connect");
-  return check_user(std::move(socket));
+  return check_same_user(std::move(socket));
 }
 
 Result<LocalConnection> accept_local(int listener) {
   UniqueFd socket(::accept4(listener, nullptr, nullptr, kFlags));
   if (!socket) return fail_call("accept");
-  return check_user(std::move(socket));
+  return check_same_user(std::move(socket));
 }
 
 Status send_datagram(int socket, Bytes data, std::span<const int> descriptors) {

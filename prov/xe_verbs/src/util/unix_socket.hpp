@@ -26,6 +26,9 @@ Result<UniqueFd> listen_local(uint64_t name);
 Result<LocalConnection> connect_local(uint64_t name);
 Result<LocalConnection> accept_local(int listener);
 
+// Identifies the peer of a connected socket. Fails with FI_EACCES if it runs as another user.
+Result<LocalConnection> check_same_user(UniqueFd socket);
+
 constexpr size_t kMaxDescriptorsInDatagram = 4;
 
 Status send_datagram(int socket, Bytes data, std::span<const int> descriptors = {});
