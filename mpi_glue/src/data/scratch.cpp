@@ -21,11 +21,6 @@ struct Block {
   void* address;
 };
 
-int allocate(Block& block) {
-  return block.device != nullptr ? ops().allocate(block.device, block.size, &block.address)
-                                 : ops().allocate_staging(block.size, &block.address);
-}
-
 class Pool {
  public:
   Scratch take(fi_xe_verbs_device* device, size_t size) {
@@ -44,9 +39,9 @@ class Pool {
     }
     if (taken.empty()) {
       Block& block = taken.emplace_back(Block{device, size, nullptr});
-      if (allocate(block) != 0) {
+      if (ops().allocate(device, size, &block.address) != 0) {
         trim(0);
-        require(checked(allocate(block)));
+        require(checked(ops().allocate(device, size, &block.address)));
       }
     }
     auto* address = static_cast<std::byte*>(taken.front().address);
