@@ -110,7 +110,7 @@ struct fi_xe_verbs_process_ops {
   struct fi_xe_verbs_device* (*device_of_handle)(void* ze_device);
 
   /* Device memory that is never compressed or pooled, so that it is sent without a bounce. With a
-   * NULL device: host USM, which copies and kernels can use. */
+   * NULL device: pinned host memory, for copies and not for kernels. */
   int (*allocate)(struct fi_xe_verbs_device* device, size_t size, void** address);
   /* Fails with FI_ENOENT for memory that allocate did not give. */
   int (*free)(void* address);
@@ -147,9 +147,8 @@ struct fi_xe_verbs_process_ops {
   /* -FI_EAGAIN while the work runs. Any other answer is final and frees it. */
   int (*test)(struct fi_xe_verbs_work* work);
 
-  /* Pinned host memory for copies, and not for kernels. Unlike host USM, a NIC and the node's other
-   * processes can always read it in place. It is given back with free. */
-  int (*allocate_staging)(size_t size, void** address);
+  /* Host USM, which the device's kernels can use. It is given back with free. */
+  int (*allocate_host_usm)(struct fi_xe_verbs_device* device, size_t size, void** address);
 
   /* Call it after freeing or unmapping device memory, with any range that touches that memory. On
    * return no cache on the node keeps the memory allocated, unless its process is stopped. Without

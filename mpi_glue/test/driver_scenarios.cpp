@@ -1,4 +1,5 @@
 // Scenarios that meet the particular ways of Intel's driver. They run on two ranks.
+#include <dlfcn.h>
 #include <sys/stat.h>
 
 #include "scenarios.hpp"
@@ -28,6 +29,36 @@ void own_descriptor() {
       gpu.alloc(size).reset();
       EXPECT(inode_of(fd) == inode);
     }
+  }
+}
+
+// The same for physical memory, which the driver exports without counting a reference.
+void own_physical_descriptor() {
+  constexpr size_t kPiece = 2 * kMiB;
+  const Gpu gpu;
+  const ze_app::PhysicalMemory physical(gpu, kPiece);
+  ze_app::VirtualRange range(gpu, kPiece);
+  auto exported = ze_app::described<ze_external_memory_export_fd_t>(
+      ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_FD);
+  exported.flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
+  // ze_physical_mem_properties_t and its query are newer than the headers.
+  struct Properties {
+    uint32_t type;
+    void* next;
+    uint64_t id;
+    uint64_t size;
+  } properties{0, &exported, 0, 0};
+  using Query = ze_result_t (*)(ze_context_handle_t, ze_physical_mem_handle_t, Properties*);
+  const auto query = reinterpret_cast<Query>(::dlsym(RTLD_DEFAULT, "zePhysicalMemGetProperties"));
+  EXPECT(query != nullptr);
+  ZE_APP_CALL(query, gpu.context(), physical.handle(), &properties);
+  const ino_t inode = inode_of(exported.fd);
+  EXPECT(inode != 0);
+  for (uint32_t round = 0; round < 2; ++round) {
+    range.map(0, kPiece, physical);
+    send_pattern(gpu, range.data(), kSize, round);
+    range.unmap(0, kPiece);
+    EXPECT(inode_of(exported.fd) == inode);
   }
 }
 
@@ -94,6 +125,7 @@ void host_kind() {
 
 Scenarios driver_scenarios() {
   return {{"own_descriptor", own_descriptor},
+          {"own_physical_descriptor", own_physical_descriptor},
           {"lost_gpu", lost_gpu},
           {"offered_twice", offered_twice},
           {"evicted", evicted},

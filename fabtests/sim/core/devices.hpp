@@ -46,6 +46,7 @@ struct Driver : Object {
   bool has_device_status() const { return release >= 2326; }
   bool imports_have_ids() const { return release >= 2330; }
   bool status_shows_loss() const { return release >= 2330; }
+  bool repeats_ids() const { return release >= 2352 && release < 2431; }
   bool mappings_have_a_type() const { return release >= 2531; }
   bool has_free_callback() const { return release >= 2540; }
   bool maps_to_host() const { return release >= 2601; }

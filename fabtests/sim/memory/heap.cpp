@@ -216,6 +216,7 @@ void admit(const StoragePtr& storage, size_t alignment) {
   if (storage->base == 0) storage->base = free_address(*storage, alignment);
   const bool has_id = !storage->imported || storage->driver->imports_have_ids();
   storage->id = has_id ? ++the<Heap>().last_id : UINT32_MAX;
+  if (storage->driver->repeats_ids() && (storage->imported || storage->physical)) --storage->id;
   the<Heap>().by_base[storage->base] = storage;
 }
 

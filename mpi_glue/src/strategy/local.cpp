@@ -97,8 +97,9 @@ int allocate_memory(MPI_Aint size, MPI_Info info, void* address) {
     }
     if (!gpus_present()) refuse(FI_ENOMEM, "there is no Level Zero GPU for {} memory", *kind);
     require(direct_path());
-    require(checked(ops().allocate(*kind == "level_zero:device" ? chosen_device(info) : nullptr,
-                                   std::max<MPI_Aint>(size, 1), static_cast<void**>(address))));
+    const auto allocate = *kind == "level_zero:device" ? ops().allocate : ops().allocate_host_usm;
+    require(checked(
+        allocate(chosen_device(info), std::max<MPI_Aint>(size, 1), static_cast<void**>(address))));
     return MPI_SUCCESS;
   });
 }

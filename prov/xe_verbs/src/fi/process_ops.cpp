@@ -140,13 +140,17 @@ int allocate(fi_xe_verbs_device* device, size_t size, void** address) {
   return run([&] {
     size = std::max<size_t>(size, 1);
     return keep(device != nullptr ? gpu::allocate_exportable(*inside(device), size)
-                                  : gpu::allocate_for_kernels(size),
+                                  : gpu::allocate_pinned(size),
                 address);
   });
 }
 
-int allocate_staging(size_t size, void** address) {
-  return run([&] { return keep(gpu::allocate_pinned(std::max<size_t>(size, 1)), address); });
+int allocate_host_usm(fi_xe_verbs_device* device, size_t size, void** address) {
+  return run([&]() -> Status {
+    if (device == nullptr) return fail(FI_EINVAL, "host USM needs a device whose kernels use it");
+    return keep(gpu::allocate_host_usm(inside(device)->driver(), std::max<size_t>(size, 1)),
+                address);
+  });
 }
 
 int free(void* address) {
@@ -288,7 +292,7 @@ constexpr fi_xe_verbs_process_ops kProcessOps{
     .copy = copy,
     .launch = launch,
     .test = test,
-    .allocate_staging = allocate_staging,
+    .allocate_host_usm = allocate_host_usm,
     .release_freed = release_freed,
 };
 

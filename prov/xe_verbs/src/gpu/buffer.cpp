@@ -37,6 +37,8 @@ struct HostUsm {
   Span span;
 };
 
+}  // namespace
+
 Result<Buffer> allocate_host_usm(const Driver& driver, size_t size) {
   const auto memory = std::make_shared<HostUsm>();
   memory->context = driver.context;
@@ -49,8 +51,6 @@ Result<Buffer> allocate_host_usm(const Driver& driver, size_t size) {
   return Buffer(memory, &memory->span);
 }
 
-}  // namespace
-
 Result<Buffer> allocate_exportable(Device& device, size_t size) {
   auto allocation = Allocation::exportable(device, size);
   if (!allocation) return fail(allocation);
@@ -61,10 +61,6 @@ Result<Buffer> allocate_exportable(Device& device, size_t size) {
   if (!storage) return fail(storage);
   count(Counter::exports);
   return std::make_shared<const Span>(Span{address, size, Kind::device, std::move(*storage)});
-}
-
-Result<Buffer> allocate_for_kernels(size_t size) {
-  return present() ? allocate_host_usm(*drivers().front(), size) : allocate_pinned(size);
 }
 
 Result<Buffer> allocate_pinned(size_t size) {

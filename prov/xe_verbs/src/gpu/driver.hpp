@@ -44,7 +44,15 @@ class Driver {
       return fail(FI_EFAULT, "{} is not in a live device allocation ({})", address,
                   got.error().cause);
     }
-    return Extent{static_cast<std::byte*>(base), size};
+    // Where one physical object is mapped twice, some drivers answer for the other mapping.
+    const Extent allocation{static_cast<std::byte*>(base), size};
+    if (allocation.holds(address, 1)) return allocation;
+    return fail(FI_EFAULT, "the driver gives {} a range that does not hold it", address);
+  }
+
+  // From 23.52 to 24.26 an import or a mapping takes the id of the newest allocation.
+  bool repeats_ids() const {
+    return version >= 0x0103'0000 + 28202 && version < 0x0103'0000 + 30508;
   }
 
   // The device of an Answer. Shared memory with none gets the driver's first.

@@ -71,10 +71,16 @@ class Engine::Command final : public Work {
     auto due = list_.next_hang_check.load();
     if (now < due || !list_.next_hang_check.compare_exchange_strong(due, check_due_)) return;
     end_hang_check();
-    hang_check_ = start_thread("xe_verbs_hang", [this] {
-      const auto result = XE_ZE_RESULT(zeEventHostSynchronize, event_, kHangCheckNanoseconds);
-      if (result == ZE_RESULT_ERROR_DEVICE_LOST) list_.hung = true;
-    });
+    try {
+      hang_check_ = start_thread("xe_verbs_hang", [this] { wait_for_hang(); });
+    } catch (const std::system_error&) {
+      wait_for_hang();
+    }
+  }
+
+  void wait_for_hang() {
+    const auto result = XE_ZE_RESULT(zeEventHostSynchronize, event_, kHangCheckNanoseconds);
+    if (result == ZE_RESULT_ERROR_DEVICE_LOST) list_.hung = true;
   }
 
   void end_hang_check() noexcept {

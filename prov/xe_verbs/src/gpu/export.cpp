@@ -1,6 +1,13 @@
 #include "gpu/export.hpp"
 
+#include <dirent.h>
+#include <fcntl.h>
+
+#include <map>
+
+#include "common/values.hpp"
 #include "gpu/driver_descriptor.hpp"
+#include "util/async_thread.hpp"
 
 namespace xe::gpu {
 namespace {
@@ -29,6 +36,36 @@ Result<Dmabuf> open_dmabuf(Device& device, const Habits& habits, const Extent& a
   const auto size = dmabuf_size(fd->get());
   if (!size) return fail(size);
   return Dmabuf{std::move(*fd), *size, loan.fd};
+}
+
+Result<std::map<int, FileId>> list_open_files() {
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(::opendir("/proc/self/fd"), ::closedir);
+  if (!folder) return fail_call("listing the open descriptors");
+  std::map<int, FileId> files;
+  while (const dirent* entry = ::readdir(folder.get())) {
+    const auto fd = parse_number(entry->d_name);
+    if (const auto file = fd ? file_id(static_cast<int>(*fd)) : std::nullopt) files[*fd] = *file;
+  }
+  return files;
+}
+
+// zePhysicalMemGetProperties gives the application the driver's descriptor and counts no reference,
+// so our put closes it. A descriptor that was open before is therefore put back under its number.
+// It is not used, since the application may have closed it and reused the number.
+Result<Dmabuf> open_physical_dmabuf(Device& device, const Habits& habits, const Extent& mapping) {
+  const auto before = list_open_files();
+  if (!before) return fail(before);
+  Result<Dmabuf> dmabuf;
+  with_async_blocked([&] {  // The async thread must not take the number meanwhile.
+    dmabuf = open_dmabuf(device, habits, mapping);
+    if (!dmabuf) return;
+    const auto earlier = before->find(dmabuf->drivers_fd);
+    if (earlier == before->end() || earlier->second != file_id(dmabuf->fd.get())) return;
+    UniqueFd restored(::fcntl(dmabuf->fd.get(), F_DUPFD_CLOEXEC, earlier->first));
+    if (restored.get() == earlier->first) restored.release();
+    dmabuf = fail(FI_EOPNOTSUPP, "the application has exported the physical memory itself");
+  });
+  return dmabuf;
 }
 
 // For memory that is uncompressed and starts its dma-buf.
@@ -112,7 +149,7 @@ Export export_virtual_mapping(Device& device, const Extent& mapping) {
     return {mapping, fail(FI_EOPNOTSUPP, "exporting virtual memory needs zeMemPutIpcHandle")};
   }
   // The dma-buf is the whole physical memory, and not every driver tells the mapping's offset.
-  Export exported = as_export(open_dmabuf(device, *habits, mapping), mapping);
+  Export exported = as_export(open_physical_dmabuf(device, *habits, mapping), mapping);
   if (exported.extent.size != mapping.size) {
     return {mapping, fail(FI_EOPNOTSUPP, "the mapping covers only part of its physical memory")};
   }

@@ -1,5 +1,7 @@
 #include "gpu/import.hpp"
 
+#include <algorithm>
+#include <condition_variable>
 #include <map>
 #include <mutex>
 
@@ -10,20 +12,20 @@ namespace {
 
 struct Import {
   std::unique_ptr<Allocation> allocation;
+  const Device* importer = nullptr;
   bool serves_card = false;  // The driver is too old for another tile to import the buffer too.
-  size_t references = 0;
+  size_t references = 0;     // None while it is being freed.
 
   bool serves(const Device& device) const {
-    const Device& importer = allocation->device();
-    return &importer == &device ||
-           (serves_card && importer.info().pci_address == device.info().pci_address);
+    return importer == &device ||
+           (serves_card && importer->info().pci_address == device.info().pci_address);
   }
 };
 
-// Imports are made and freed under the mutex, so a new one never meets an old one on its way out.
 struct Imports {
   using ByFile = std::multimap<FileId, Import>;
   std::mutex mutex;
+  std::condition_variable freed;
   ByFile by_file;
 };
 
@@ -33,7 +35,12 @@ Imports& imports() {
 }
 
 Result<Imports::ByFile::iterator> add_reference(Device& device, int dmabuf, const FileId& file) {
-  const std::lock_guard lock(imports().mutex);
+  std::unique_lock lock(imports().mutex);
+  // A new import must not meet an old one of the same buffer on its way out.
+  imports().freed.wait(lock, [&] {
+    const auto [first, end] = imports().by_file.equal_range(file);
+    return std::none_of(first, end, [](const auto& entry) { return entry.second.references == 0; });
+  });
   for (auto [known, end] = imports().by_file.equal_range(file); known != end; ++known) {
     if (!known->second.serves(device)) continue;
     ++known->second.references;
@@ -44,7 +51,7 @@ Result<Imports::ByFile::iterator> add_reference(Device& device, int dmabuf, cons
   const auto answer = device.driver().query((*allocation)->address());
   if (!answer) return fail(answer);
   return imports().by_file.emplace(
-      file, Import{std::move(*allocation), answer->id == Driver::kAnyImport, 1});
+      file, Import{std::move(*allocation), &device, answer->id == Driver::kAnyImport, 1});
 }
 
 }  // namespace
@@ -55,8 +62,13 @@ Result<std::shared_ptr<Allocation>> import_dmabuf(Device& device, int dmabuf) {
   const auto entry = add_reference(device, dmabuf, *file);
   if (!entry) return fail(entry);
   const auto release = [entry = *entry](Allocation*) {
-    const std::lock_guard lock(imports().mutex);
-    if (--entry->second.references == 0) imports().by_file.erase(entry);
+    std::unique_lock lock(imports().mutex);
+    if (--entry->second.references != 0) return;
+    lock.unlock();  // The free may wait for a kernel.
+    entry->second.allocation.reset();
+    lock.lock();
+    imports().by_file.erase(entry);
+    imports().freed.notify_all();
   };
   return std::shared_ptr<Allocation>((*entry)->second.allocation.get(), release);
 }

@@ -32,6 +32,11 @@ std::string take_log(ze_module_build_log_handle_t log) {
 }
 
 Result<ze_module_handle_t> compile(const Device& device, const fi_xe_verbs_launch& launch) {
+  // Intel's compiler ends the process when it is given anything else.
+  const std::string_view module_bytes(static_cast<const char*>(launch.spirv), launch.spirv_size);
+  if (!module_bytes.starts_with("\x03\x02\x23\x07")) {
+    return fail(FI_EINVAL, "the module of kernel {} is not SPIR-V", launch.kernel);
+  }
   auto description = described<ze_module_desc_t>(ZE_STRUCTURE_TYPE_MODULE_DESC);
   description.format = ZE_MODULE_FORMAT_IL_SPIRV;
   description.inputSize = launch.spirv_size;

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "gpu/reclaimer.hpp"
 #include "util/async_thread.hpp"
 #include "util/guard.hpp"
 
@@ -25,9 +26,10 @@ Status open_level_zero() {
 void stop_calls_at_exit() {
   std::atexit([] {
     level_zero_gone = true;
-    // The async thread may be freeing an import right now.
+    // Our threads may be freeing an import right now.
     catch_to_errno([] {
       with_async_blocked([] {});
+      await_running_reclaim();
       return 0;
     });
   });

@@ -10,6 +10,7 @@
 
 #include "gpu/idle_cache.hpp"
 #include "gpu/peer.hpp"
+#include "gpu/reclaimer.hpp"
 #include "gpu/revocation.hpp"
 #include "util/random.hpp"
 #include "util/settings.hpp"
@@ -68,7 +69,7 @@ class Desk {
 
  private:
   struct Caller {
-    UniqueFd socket;
+    std::shared_ptr<UniqueFd> socket;
     AsyncHandler watch;
   };
 
@@ -95,34 +96,37 @@ class Desk {
       reserve_ = UniqueFd();
       connection = accept_local(listener_.get());
     }
-    if (connection && !answer(connection->socket.get())) await(std::move(connection->socket));
+    // Requests that were sent before this connection was made must be acted on before its own.
+    callers_.remove_if([this](Caller& caller) { return answer(caller); });
+    if (connection) await(std::move(connection->socket));
     connection = LocalConnection{};
     if (!reserve_) reserve_descriptor();
   }
 
   void await(UniqueFd socket) {
-    const auto caller = callers_.insert(callers_.end(), {std::move(socket), {}});
-    auto watch = AsyncHandler::readable(caller->socket.get(), [this, caller] {
-      if (!answer(caller->socket.get())) return;
+    const auto caller =
+        callers_.insert(callers_.end(), {std::make_shared<UniqueFd>(std::move(socket)), {}});
+    auto watch = AsyncHandler::readable(caller->socket->get(), [this, caller] {
+      if (!answer(*caller)) return;
       callers_.erase(caller);
       if (!reserve_) reserve_descriptor();
     });
-    if (watch) {
-      caller->watch = std::move(*watch);
-    } else {
-      callers_.erase(caller);
-    }
+    if (watch) caller->watch = std::move(*watch);
+    if (answer(*caller) || !watch) callers_.erase(caller);
   }
 
   // False while the request has not come.
-  bool answer(int socket) {
+  bool answer(const Caller& caller) {
     OfferRequest request;
-    const auto datagram = receive_datagram(socket, room_of(request));
+    const auto datagram = receive_datagram(caller.socket->get(), room_of(request));
     if (!datagram) return datagram.error().code != FI_EAGAIN;
     if (datagram->size != sizeof request && datagram->size != sizeof request.secret) return true;
-    if (request.kind == OfferRequest::Kind::fetch) deliver(socket, request);
+    if (request.kind == OfferRequest::Kind::fetch) deliver(caller.socket->get(), request);
     const OnRevoked let_go = on_revoked;
-    if (request.kind == OfferRequest::Kind::revoke && let_go != nullptr) let_go(request.secret);
+    if (request.kind == OfferRequest::Kind::revoke && let_go != nullptr) {
+      // The job holds the connection open, since its close tells the owner that we have let go.
+      reclaim_later([let_go, request, socket = caller.socket] { let_go(request.secret); });
+    }
     return true;
   }
 

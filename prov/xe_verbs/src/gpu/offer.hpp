@@ -44,7 +44,7 @@ struct Delivery {
   uint32_t sample_slot = 0;
 };
 
-// Lets go of what was made from an offer's descriptors. It runs on the async thread.
+// Lets go of what was made from an offer's descriptors. It runs on a thread that may block.
 using OnRevoked = void (*)(uint64_t secret);
 
 // Never blocks: FI_EAGAIN until the answer has come. Any other failure's cause is a fixed phrase.

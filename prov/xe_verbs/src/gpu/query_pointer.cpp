@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "gpu/buffer.hpp"
 #include "gpu/driver.hpp"
 #include "gpu/driver_descriptor.hpp"
 #include "gpu/import.hpp"
@@ -37,9 +38,11 @@ struct Recent {
   std::array<Slot, 16> slots;
 };
 
-std::shared_ptr<Storage> find_shared(const Key& key) {
-  auto own = Storage::find_own(key);
-  return own ? own : cache().find<Storage>(key);
+// The address is checked too, since some drivers give two pieces of storage one id.
+std::shared_ptr<Storage> find_shared(const Key& key, const void* address) {
+  auto storage = Storage::find_own(key);
+  if (!storage || !storage->extent().holds(address, 1)) storage = cache().find<Storage>(key);
+  return storage && storage->extent().holds(address, 1) ? storage : nullptr;
 }
 
 struct Owner {
@@ -75,9 +78,12 @@ Failure overrun(const void* address, size_t size) {
               address);
 }
 
+// No other thread is part-way through this on return, so the dropped entries have been revoked.
 void drop_stale_within(const Extent& range) {
-  cache().drop([&](const Key&, const Cached& entry) {
-    return static_cast<const Storage&>(entry).extent().overlaps(range) && entry.stale();
+  with_async_blocked([&] {
+    cache().drop([&](const Key&, const Cached& entry) {
+      return static_cast<const Storage&>(entry).extent().overlaps(range) && entry.stale();
+    });
   });
 }
 
@@ -113,7 +119,7 @@ Result<std::shared_ptr<Storage>> import_without_id(const Owner& owner, const Ext
 // The storage of the range's first byte. The range may run past its end only if it is virtual.
 Result<std::shared_ptr<Storage>> find_or_export(const Owner& owner, const void* address,
                                                 size_t size) {
-  auto storage = find_shared(owner.key());
+  auto storage = find_shared(owner.key(), address);
   if (storage && (storage->extent().holds(address, size) || storage->is_virtual())) return storage;
 
   const auto allocation = owner.driver->allocation_at(address);
@@ -126,7 +132,7 @@ Result<std::shared_ptr<Storage>> find_or_export(const Owner& owner, const void* 
   // One thread exports; the others then find its result.
   static constinit std::mutex exporting;
   const std::lock_guard lock(exporting);
-  storage = find_shared(owner.key());
+  storage = find_shared(owner.key(), address);
   if (storage && storage->extent().holds(allocation->base, allocation->size)) return storage;
 
   const auto device = owner.driver->device_for(owner.answer.device);
@@ -135,7 +141,9 @@ Result<std::shared_ptr<Storage>> find_or_export(const Owner& owner, const void* 
   // What the caches keep of freed memory is then never more than was live at one time.
   drop_stale_within(kAllAddresses);
   Export exported = export_storage(owner, **device, *allocation, *is_virtual);
-  const bool worth_keeping = exported.final();
+  // After one more allocation, nothing that later takes this storage's address can have its id.
+  const bool worth_keeping =
+      exported.final() && (!owner.driver->repeats_ids() || allocate_host_usm(*owner.driver, 1));
   storage = std::make_shared<Storage>(*device, std::move(exported));
   storage->set_driver_id(owner.answer.id);
   if (*is_virtual) storage->set_virtual();
@@ -206,10 +214,7 @@ Span first_mapping(Span memory) {
 }
 
 void release_freed(const void* address, size_t size) {
-  // The async thread may be dropping the same entry, and must have revoked it before the wait.
-  with_async_blocked([&] {
-    drop_stale_within({static_cast<std::byte*>(const_cast<void*>(address)), size});
-  });
+  drop_stale_within({static_cast<std::byte*>(const_cast<void*>(address)), size});
   await_revocations();
 }
 

@@ -287,7 +287,6 @@ Test(copy, process_ops_allocate_map_and_free) {
 }
 
 Test(copy, process_ops_name_what_they_refuse) {
-  if (on_intel_driver()) cr_skip_test("Intel's compiler ends the process if given no SPIR-V");
   use_machine();
   uint64_t value = 1;
   cr_expect(ops().read_counter("exports", &value) == 0 && value == 0);

@@ -111,6 +111,21 @@ Test(import, the_applications_imports_are_told_apart_where_they_share_an_id) {
   }
 }
 
+Test(import, one_that_takes_a_freed_allocations_address_and_id_gives_its_own_bytes) {
+  use_machine("XE_SIM_RELEASE=24.13 FI_XE_VERBS_CACHE_IDLE=10m");
+  Child owner(offer_dmabufs);
+  const ze_app::Gpu gpu;
+  const UniqueFd dmabuf = foreign_dmabuf(owner, 1);
+  must(allocate_exportable(*devices()[0], 1));  // The first export makes allocations of its own.
+  auto memory = gpu.alloc(kSize);
+  const uint8_t* address = memory.get();
+  must(query_pointer(address, kSize));
+  memory.reset();
+  memory = import_as_application(gpu, dmabuf.get());
+  cr_assert(memory.get() == address, "the address did not come back");
+  cr_expect(read_dmabuf(must(query_pointer(address, kSize))) == pattern(kSize, 1));
+}
+
 Test(import, is_gone_when_the_owner_has_released_what_it_freed) {
   use_machine("FI_XE_VERBS_CACHE_IDLE=10m");
   Child owner(share_then_free);

@@ -1,5 +1,6 @@
 // Memory shared between two processes.
 #include "gpu/offer.hpp"
+#include "gpu/reclaimer.hpp"
 #include "support.hpp"
 #include "util/async_thread.hpp"
 
@@ -59,7 +60,7 @@ ParameterizedTest(const size_t* index, share, reused_addresses_never_give_old_by
     if (seed == 5) descriptors = open_descriptors();
   }
   cr_expect(eventually([&] { return open_descriptors() <= descriptors; }));
-  cr_expect_leq(counts().live_imports, 3);
+  cr_expect(eventually([] { return counts().live_imports == 1; }));
 }
 
 Test(share, ranges_of_one_allocation_open_at_their_offsets) {
@@ -219,6 +220,7 @@ Test(share, a_failed_import_can_be_tried_again) {
     const SharedHandle handle = request(owner, 2);
     // The owner has freed what it shared before. Its revocation closes descriptors here.
     cr_assert(eventually([] { return counts().live_imports == 0; }));
+    await_running_reclaim();
     size_t descriptors = 0;
     with_async_blocked([&] { descriptors = open_descriptors(); });
     sim().set("XE_SIM_FAIL", call);

@@ -82,6 +82,21 @@ Test(virtual_memory, a_copy_between_ranges_whose_pieces_differ_stays_on_the_devi
   cr_expect(to.gpu.download(to.range.data(), expected.size()) == expected);
 }
 
+Test(virtual_memory, a_mapping_with_an_allocations_id_does_not_hide_that_allocation) {
+  use_driver("XE_SIM_RELEASE=24.13");
+  const ze_app::Gpu gpu;
+  const ze_app::PhysicalMemory physical(gpu, kPiece);
+  ze_app::VirtualRange range(gpu, kPiece);
+  const auto memory = gpu.alloc(kPiece);
+  range.map(0, kPiece, physical);
+  cr_assert_eq(ze_app::properties_of(gpu, memory.get()).id,
+               ze_app::properties_of(gpu, range.data()).id);
+  for (uint8_t* address : {range.data(), memory.get(), range.data()}) {
+    gpu.upload(address, pattern(1000, address == range.data()));
+    cr_expect(read(must(query_pointer(address, 1000))) == pattern(1000, address == range.data()));
+  }
+}
+
 Test(virtual_memory, a_range_that_reaches_a_hole_is_refused) {
   use_driver();
   Mapped mapped;
