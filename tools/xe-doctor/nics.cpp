@@ -4,8 +4,8 @@
 #include "gpu/buffer.hpp"
 #include "gpu/device_allocation.hpp"
 #include "gpu/query_pointer.hpp"
-#include "mr/device_registry.hpp"
-#include "mr/registration.hpp"
+#include "mr/dmabuf_mr.hpp"
+#include "mr/register_span.hpp"
 #include "topo/limits.hpp"
 #include "transport/ib/nic.hpp"
 #include "util/settings.hpp"
@@ -29,12 +29,12 @@ topo::Check try_registration(ib::Nic& nic, gpu::Device& device) {
       nic.register_dmabuf(backing.dmabuf().value(), backing.size(), mr::nic_address(**buffer));
   if (region) return {};
   if (mr::is_out_of_locked_memory(region.error().code)) return topo::locked_memory_exhausted();
-  return mr::device_registry().explain(region.error(), nic, device);
+  return mr::dmabuf_mr_cache().explain(region.error(), nic, device);
 }
 
 void check_dmabuf(Report& report, const ib::Port& port, ib::Nic& nic) {
   const std::string check = port.name() + " dma-buf";
-  const mr::DeviceRegistry& registry = mr::device_registry();
+  const mr::DmabufMrCache& registry = mr::dmabuf_mr_cache();
   if (const auto problem = registry.check_nic(nic)) {
     return report.add(Verdict::failure, check, *problem);
   }
@@ -81,7 +81,7 @@ size_t nearest_gpu(const ib::Port& port) {
 std::vector<ib::Port> check_nics(Report& report) {
   report.begin("NICs");
   const auto chosen = ib::choose_ports();
-  const std::vector<ib::Port> all = ib::survey_ports();
+  const std::vector<ib::Port> all = ib::list_ports();
   if (all.empty() && settings().device.empty()) {
     topo::Problem problem = ib::no_nic();
     problem.fix += "; jobs within one node need none (xe-doctor --single-node)";

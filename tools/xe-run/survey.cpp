@@ -34,7 +34,7 @@ std::string nearest_nics(std::vector<ib::Port> ports, const gpu::Device& device)
 std::string describe_tiles() {
   ::unsetenv("ZE_AFFINITY_MASK");
   if (gpu::devices().empty()) return "";
-  std::vector<ib::Port> usable = ib::survey_ports();
+  std::vector<ib::Port> usable = ib::list_ports();
   std::erase_if(usable, [](const ib::Port& port) { return port.problem.has_value(); });
 
   std::string lines;

@@ -1,4 +1,5 @@
-// What registration needs of a NIC.
+// The types of memory registration, and the interface by which the caches ask a NIC for a memory
+// region (MR). They let this layer be built and tested without libibverbs.
 #pragma once
 
 #include <cstddef>
@@ -10,19 +11,20 @@
 
 namespace xe::mr {
 
-// The remote key only ever grants reading.
-struct Keys {
-  uint32_t local = 0;
-  uint32_t remote = 0;
+// The keys of an MR. The rkey never grants more than remote read access.
+struct MrKeys {
+  uint32_t lkey = 0;
+  uint32_t rkey = 0;
 };
 
-// The memory stays registered while this is held.
-using Region = std::shared_ptr<const Keys>;
+// A counted reference to an MR. The memory stays registered while one is held.
+using MrRef = std::shared_ptr<const MrKeys>;
 
-// What the NIC will do to the memory.
+// Whether the local NIC will only read the memory, or also write to it.
 enum class Access { read, write };
 
-// Page-aligned, and never empty.
+// A range of virtual addresses, without `end`. One that is registered is page-aligned and not
+// empty.
 struct Range {
   uintptr_t start = 0;
   uintptr_t end = 0;
@@ -32,25 +34,27 @@ struct Range {
   bool overlaps(const Range& other) const { return start < other.end && other.start < end; }
 };
 
-// Any thread may call it, and it outlives its regions. A failure's code is the call's errno.
+// A NIC, as the caches see it. Any thread may call it, and it outlives its MRs. The code of a
+// failure is the verb's errno.
 class Registrar {
  public:
-  virtual Result<Region> register_host(const Range& range, Access access) = 0;
+  virtual Result<MrRef> register_host(const Range& range, Access access) = 0;
 
-  // The NIC addresses the buffer's first byte as `address`.
-  virtual Result<Region> register_dmabuf(int fd, size_t size, uint64_t address) = 0;
+  // Registers a whole dma-buf. Work requests will address its first byte as `address`.
+  virtual Result<MrRef> register_dmabuf(int fd, size_t size, uint64_t address) = 0;
 
-  // Whether the NIC and its driver take dma-bufs at all.
+  // Returns a problem if the NIC or its driver cannot register dma-bufs at all.
   virtual topo::Check check_dmabuf() = 0;
 
-  // As in topo::PciDevice.
+  // Returns the name of the NIC's kernel driver, as in topo::PciDevice.
   virtual const std::string& driver() const = 0;
 
  protected:
   ~Registrar() = default;
 };
 
-// The kernel says EPERM when the limit is zero.
+// Returns whether an errno means that the locked-memory limit was reached. The kernel answers EPERM
+// if the limit is zero.
 inline bool is_out_of_locked_memory(int code) { return code == ENOMEM || code == EPERM; }
 
 }  // namespace xe::mr

@@ -27,7 +27,7 @@ Engine::~Engine() {
 
 Status Engine::open() {
   WakeupSignal& wakeup = shop_.commons.wakeup;
-  if (auto link = ib::open_link(self_, verbs_entrance_, wakeup)) {
+  if (auto link = ib::open_transport(self_, verbs_entrance_, wakeup)) {
     verbs_link_ = std::move(*link);
   } else if (link.error().code != FI_ENODEV) {
     return fail(link);

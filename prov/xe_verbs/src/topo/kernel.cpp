@@ -1,3 +1,4 @@
+// Reads the kernel's release, configuration and GPU modules, and judges dma-buf sharing from them.
 #include "topo/kernel.hpp"
 
 #include <cstdio>
@@ -8,7 +9,7 @@
 namespace xe::topo {
 namespace {
 
-// The first release in which xe can pin a shared buffer where it lies.
+// The first Linux release in which xe can pin a shared buffer in GPU memory.
 constexpr std::pair kPinsInPlace{6, 19};
 
 bool older_than(const std::string& release, std::pair<int, int> wanted) {
@@ -32,7 +33,8 @@ bool is_out_of_tree(const std::string& root, const std::string& module) {
 }  // namespace
 
 std::string gpu_module(const std::string& root) {
-  // Only the directory is always there: srcversion and initstate depend on how it was built.
+  // Only the module's directory is certain to exist. Files such as srcversion and initstate depend
+  // on how it was built.
   for (const char* module : {"xe", "i915"}) {
     if (!resolve(root + "/sys/module/" + module).empty()) return module;
   }
@@ -53,7 +55,8 @@ Kernel read_kernel(const std::string& root) {
   if (configuration.empty()) return kernel;
   const auto has = [&](const char* text) { return configuration.find(text) != std::string::npos; };
   kernel.peer_to_peer = has("CONFIG_PCI_P2PDMA=y");
-  // A kernel that does not list the option is not known to lack the behaviour.
+  // Only an explicit "is not set" counts: a kernel that does not list the option may still have the
+  // behaviour.
   kernel.move_notify = !has("CONFIG_DMABUF_MOVE_NOTIFY is not set");
   return kernel;
 }
@@ -68,7 +71,8 @@ Check check_sharing_in_place(const Kernel& kernel, const std::string& gpu_driver
   constexpr const char* kOptions =
       "boot a kernel with CONFIG_PCI_P2PDMA and CONFIG_DMABUF_MOVE_NOTIFY";
   if (kernel.peer_to_peer == false) return Problem{"it lacks CONFIG_PCI_P2PDMA", kOptions};
-  const bool nic_pins = !nic_driver.starts_with("mlx5");  // mlx5 follows a buffer that moves.
+  // mlx5 can follow a buffer that moves. Every other NIC driver pins it.
+  const bool nic_pins = !nic_driver.starts_with("mlx5");
   const bool too_old = !kernel.xe_out_of_tree && older_than(kernel.release, kPinsInPlace);
   if (nic_pins && too_old) {
     return Problem{

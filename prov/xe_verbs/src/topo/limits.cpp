@@ -1,3 +1,4 @@
+// Reads and probes the locked-memory limit.
 #include "topo/limits.hpp"
 
 #include <fmt/core.h>
@@ -9,7 +10,8 @@
 namespace xe::topo {
 namespace {
 
-constexpr uint64_t kAmple = 2 * kGiB;  // One largest window in each direction.
+// This is enough to send and receive one remote buffer of the largest size at once.
+constexpr uint64_t kAmple = 2 * kGiB;
 constexpr const char* kFix =
     "raise the locked-memory limit (ulimit -l unlimited, or memlock in limits.conf)";
 
@@ -21,15 +23,16 @@ uint64_t locked_memory_limit() {
   return limit.rlim_cur;
 }
 
-// By trial, since a user namespace shows capabilities that do not count here. No page is touched.
+// Tries to lock more than the limit. Reading the capabilities would not do, because a user
+// namespace shows some that do not count here. The mapping is PROT_NONE, so no page is touched.
 bool locked_memory_is_limited() {
   const uint64_t limit = locked_memory_limit();
   if (limit == RLIM_INFINITY) return false;
   const size_t excess = limit + kMiB;
-  void* trial = ::mmap(nullptr, excess, PROT_NONE,
+  void* probe = ::mmap(nullptr, excess, PROT_NONE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_LOCKED, -1, 0);
-  if (trial == MAP_FAILED) return true;
-  ::munmap(trial, excess);
+  if (probe == MAP_FAILED) return true;
+  ::munmap(probe, excess);
   return false;
 }
 

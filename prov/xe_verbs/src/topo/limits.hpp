@@ -1,4 +1,4 @@
-// The limit on locked memory, which every registration and queue counts against.
+// The limit on locked memory (ulimit -l), which every host MR and every queue counts against.
 #pragma once
 
 #include <cstdint>
@@ -7,16 +7,18 @@
 
 namespace xe::topo {
 
-// In bytes; the largest number when there is none.
+// Returns the limit in bytes, or the largest uint64_t if there is none.
 uint64_t locked_memory_limit();
 
-// Whether the kernel holds this process to it: one with CAP_IPC_LOCK is not.
+// Returns whether the kernel enforces a limit on this process. It does not if the process has
+// CAP_IPC_LOCK.
 bool locked_memory_is_limited();
 
-// Finds a limit under which large host messages cannot be registered, and so are copied.
+// Returns a problem if the limit is so low that large host messages may be copied instead of
+// registered.
 Check check_locked_memory();
 
-// What to say when the limit has been met.
+// Returns the problem to report when the limit has been reached.
 Problem locked_memory_exhausted();
 
 }  // namespace xe::topo

@@ -1,3 +1,4 @@
+// Derives a device's position in the PCI tree from its sysfs path, and compares positions.
 #include "topo/pci.hpp"
 
 #include <algorithm>
@@ -15,7 +16,8 @@ bool is_pci_address(const std::string& name) {
          name[name.size() - 2] == '.';
 }
 
-// A sub-function's directory lies below its PCI device's, so the walk ends at the last address.
+// Describes the PCI device that a symbolic link in sysfs leads to. A sub-function's directory lies
+// below that of its PCI device, so the last PCI address in the path is the device.
 PciDevice device_at(const std::string& link) {
   const std::string path = resolve(link) + '/';
   PciDevice device;
@@ -54,7 +56,8 @@ Distance distance(const PciDevice& gpu, const PciDevice& nic) {
   const auto fork =
       std::mismatch(gpu.route.begin(), gpu.route.end(), nic.route.begin(), nic.route.end()).first;
   const auto common = fork - gpu.route.begin();
-  // Two devices below one root port have a switch between them.
+  // The first two elements are the host bridge and the root port. Devices that share both have a
+  // switch between them.
   if (common >= 2) return {Shared::pci_switch, static_cast<size_t>(gpu.route.end() - fork)};
   if (common == 1) return {Shared::host_bridge};
   return {gpu.numa_node == nic.numa_node ? Shared::numa_node : Shared::machine};

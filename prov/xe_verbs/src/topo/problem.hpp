@@ -1,3 +1,4 @@
+// The result of a check of the machine.
 #pragma once
 
 #include <optional>
@@ -5,13 +6,14 @@
 
 namespace xe::topo {
 
-// What a check of the machine found wrong. The provider reports the cause; xe-doctor adds the fix.
+// What a check found wrong. The provider reports the cause, and xe-doctor adds the fix.
 struct Problem {
-  std::string cause;  // The same text each time on one machine, so fit for admit_staging.
+  // The text never varies on one machine, so it can serve as a staging reason.
+  std::string cause;
   std::string fix;
 };
 
-// Empty when all is well.
+// It is empty if the check passed.
 using Check = std::optional<Problem>;
 
 }  // namespace xe::topo

@@ -1,3 +1,4 @@
+// Reads files, symbolic links and directories under /sys, /proc and /boot.
 #include "topo/sysfs.hpp"
 
 #include <dirent.h>

@@ -1,4 +1,4 @@
-// The checks of the machine, on made-up sysfs trees, and the choice of ports and GIDs.
+// Tests the kernel and PCI checks on made-up sysfs trees, and the choice of ports and GIDs.
 #include <arpa/inet.h>
 #include <criterion/criterion.h>
 

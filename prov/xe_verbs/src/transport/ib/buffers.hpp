@@ -1,4 +1,4 @@
-// The registered buffers that packets leave from and arrive in.
+// The registered host buffers that packets are sent from and received into.
 #pragma once
 
 #include <forward_list>
@@ -9,15 +9,19 @@
 
 namespace xe::ib {
 
+// The size of every packet buffer: a header and the largest payload, in whole cache lines.
 constexpr size_t kPacketSize = round_up(sizeof(wire::Header) + wire::kMinPayloadLimit, kCacheLine);
 
-// How many packet buffers an endpoint has: as many as an eighth of the locked-memory limit holds.
+// How many packet buffers an endpoint has.
 struct BufferCounts {
   size_t send = 0;
   size_t receive = 0;
 };
+// Sizes the buffers to an eighth of the locked-memory limit, within fixed bounds. Two thirds of
+// them are receive buffers.
 BufferCounts buffer_counts();
 
+// One packet buffer of a SendPool. `next` chains it into the free list.
 struct SendBuffer {
   ibv_sge memory{};
   SendBuffer* next = nullptr;
@@ -25,25 +29,31 @@ struct SendBuffer {
   std::byte* data() const { return reinterpret_cast<std::byte*>(memory.addr); }
 };
 
-// Shared by an endpoint's peers. One that has stopped keeps its buffers for as long as it likes, so
-// no peer may hold more than remain free, and the pool grows rather than deny a peer its first.
+// The send buffers that an endpoint's peers share. Only the polling thread uses it.
+//
+// A peer that has stopped receiving keeps its buffers indefinitely. So that it cannot starve the
+// others, no peer may hold more buffers than remain free, and the pool grows rather than deny a
+// peer its first one.
 class SendPool {
  public:
+  // Allocates and registers `count` more buffers.
   Status grow(const Nic& nic, size_t count);
 
-  // Null: try later. `held` counts the buffers that this peer has out.
+  // Takes a buffer for a peer that already holds `held` of them. Returns null if the peer must
+  // wait.
   SendBuffer* take(size_t held) {
     if (free_count_ <= held && (held > 0 || !grow_for_first())) return nullptr;
     --free_count_;
     return std::exchange(free_, free_->next);
   }
 
-  void give_back(SendBuffer* buffer) {
+  void release(SendBuffer* buffer) {
     buffer->next = std::exchange(free_, buffer);
     ++free_count_;
   }
 
  private:
+  // The buffers that one call of grow() added, under one MR.
   struct Slab {
     PinnedMemory memory;
     std::vector<SendBuffer> buffers;
@@ -58,20 +68,24 @@ class SendPool {
   std::forward_list<Slab> slabs_;
 };
 
-// A receive's wr_id is the address of its buffer's record, plus this. Other requests' are even.
-constexpr uint64_t kReceiveMark = 1;
+// The wr_id of a receive is the address of its ReceiveBuffer plus this bit. Other work requests
+// have even ids, so the bit tells the two kinds apart even in a failed completion, whose opcode is
+// undefined.
+constexpr uint64_t kReceiveBit = 1;
 
+// One receive buffer, with the work request that posts it.
 struct ReceiveBuffer {
   ibv_recv_wr request{};
   ibv_sge memory{};
 
   static ReceiveBuffer& of(const ibv_wc& completion) {
-    return *reinterpret_cast<ReceiveBuffer*>(completion.wr_id - kReceiveMark);
+    return *reinterpret_cast<ReceiveBuffer*>(completion.wr_id - kReceiveBit);
   }
   const std::byte* data() const { return reinterpret_cast<const std::byte*>(memory.addr); }
 };
 
-// Buffers with their work requests, which start out chained to each other.
+// A set of receive buffers under one MR. Their work requests start out chained together, so that
+// one call posts them all.
 struct ReceiveBuffers {
   static Result<ReceiveBuffers> allocate(const Nic& nic, size_t count, size_t size);
 
@@ -81,30 +95,7 @@ struct ReceiveBuffers {
   std::vector<ReceiveBuffer> buffers;
 };
 
-Status post_receives(ibv_qp* pair, ibv_recv_wr* chain);
-
-// One receive queue for all of an endpoint's peers.
-class SharedReceives {
- public:
-  // Succeeds, leaving queue() null, where the NIC has no such thing.
-  Status start(const Nic& nic, size_t count);
-
-  ibv_srq* queue() const { return queue_.get(); }
-
-  // Buffers go back in batches, which spreads the cost of the call.
-  void recycle(ReceiveBuffer& buffer) {
-    buffer.request.next = std::exchange(spent_, &buffer.request);
-    --until_refill_;
-  }
-  bool wants_refill() const { return until_refill_ <= 0; }
-  Status refill();
-
- private:
-  ibv_recv_wr* spent_ = nullptr;
-  int until_refill_ = 1;
-  int batch_ = 1;
-  ReceiveBuffers buffers_;
-  Owned<ibv_srq> queue_;
-};
+// Posts a chain of work requests to the QP's own receive queue.
+Status post_receives(ibv_qp* qp, ibv_recv_wr* chain);
 
 }  // namespace xe::ib

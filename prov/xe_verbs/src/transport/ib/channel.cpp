@@ -1,4 +1,4 @@
-// A channel's life, from its queue pairs' making to their end.
+// A channel's life cycle: creating and connecting its QPs, keep-alives, errors and closing.
 #include "transport/ib/channel.hpp"
 
 #include <algorithm>
@@ -9,205 +9,224 @@
 namespace xe::ib {
 namespace {
 
-// Queues are most of what a peer costs. An endpoint's first few peers, which in most programs are
-// its only ones, get deep queues.
-constexpr size_t kFavouredPeers = 8;
+// Queues are most of the memory that a peer costs. Only an endpoint's first few peers get deep
+// ones; most programs have no other peers.
+constexpr size_t kDeepQueuePeers = 8;
 
-LaneShape first_lane_shape(const Commons& commons, bool favoured) {
+// Sizes a channel's main QP. Without an SRQ, the QP also needs a receive queue of its own.
+RcQpConfig main_qp_config(const Iface& iface, bool deep) {
   constexpr uint32_t kMinReceives = 4;
-  LaneShape shape{favoured ? 127U : 31U, commons.inline_size, 0, commons.shared_receives.queue()};
-  if (shape.shared_receives == nullptr) {
-    const uint32_t share = favoured ? commons.counts.receive / kFavouredPeers : 0;
-    shape.receives = std::min<uint32_t>(std::max(share, kMinReceives),
-                                        commons.rails.front().nic().limits().max_qp_wr);
+  RcQpConfig config{deep ? 127U : 31U, iface.inline_size(), 0, iface.srq().handle()};
+  if (config.srq == nullptr) {
+    const uint32_t share = deep ? iface.receive_buffer_count() / kDeepQueuePeers : 0;
+    config.receives = std::min<uint32_t>(std::max(share, kMinReceives),
+                                         iface.rails().front().nic().limits().max_qp_wr);
   }
-  return shape;
+  return config;
 }
 
 }  // namespace
 
-Channel::Channel(Commons& commons, const wire::Address& peer) : commons_(commons), peer_(peer) {
+Channel::Channel(Iface& iface, const wire::Address& peer) : iface_(iface), peer_(peer) {
   payload_limit_ = kPacketSize - sizeof(wire::Header);
 }
 
-Result<Offer> Channel::prepare(size_t earlier) {
-  Rail& rail = commons_.rails.front();
-  const LaneShape shape = first_lane_shape(commons_, earlier < kFavouredPeers);
-  Status status = first_.open(rail, 0, shape, *this);
-  if (status && shape.receives > 0) {
-    status = keep(own_receives_, ReceiveBuffers::allocate(rail.nic(), shape.receives, kPacketSize));
-    if (status) status = post_receives(first_.pair(), own_receives_.chain());
+Result<ConnectionInfo> Channel::create_qps(size_t earlier) {
+  Rail& rail = iface_.rails().front();
+  const RcQpConfig config = main_qp_config(iface_, earlier < kDeepQueuePeers);
+  Status status = main_qp_.open(rail, 0, config, *this);
+  if (status && config.receives > 0) {
+    status =
+        store(own_receives_, ReceiveBuffers::allocate(rail.nic(), config.receives, kPacketSize));
+    if (status) status = post_receives(main_qp_.handle(), own_receives_.chain());
   }
   if (!status) {
-    first_.close();
+    main_qp_.close();
     own_receives_ = {};
     return fail(status);
   }
-  queue_pair_ = first_.pair()->qp_num;
+  qp_num_ = main_qp_.handle()->qp_num;
 
-  Offer offer{.beacon = reinterpret_cast<uintptr_t>(rail.nic().beacon().addr),
-              .first_sequence = static_cast<uint32_t>(random_id() & kMax24Bit),
-              .rail_count = 1,
-              .rails = {first_.offer()}};
-  further_.resize(commons_.rails.size() - 1);
-  for (Lane& lane : further_) {
-    const size_t index = offer.rail_count;
-    status = lane.open(commons_.rails[index], index, {.sends = 15}, *this);
+  ConnectionInfo info{.keepalive_addr = reinterpret_cast<uintptr_t>(rail.nic().keepalive_mr().addr),
+                      .first_psn = static_cast<uint32_t>(random_id() & kMax24Bit),
+                      .rail_count = 1,
+                      .rails = {main_qp_.info()}};
+  extra_qps_.resize(iface_.rails().size() - 1);
+  for (RcQp& qp : extra_qps_) {
+    const size_t index = info.rail_count;
+    status = qp.open(iface_.rails()[index], index, {.sends = 15}, *this);
     if (!status) {
-      drop_rail(lane, status.error());
+      drop_rail(qp, status.error());
       break;
     }
-    offer.rails[offer.rail_count++] = lane.offer();
+    info.rails[info.rail_count++] = qp.info();
   }
-  return offer;
+  return info;
 }
 
-Status Channel::join(const Offer& own, const Offer& peer) {
-  beacon_ = peer.beacon;
-  beacon_key_ = peer.rails[0].beacon_key;
-  const auto join_lane = [&](Lane& lane) {
-    return lane.join(peer.rails[lane.rail_index()], own.first_sequence, peer.first_sequence);
+Status Channel::connect(const ConnectionInfo& own, const ConnectionInfo& peer) {
+  keepalive_addr_ = peer.keepalive_addr;
+  keepalive_rkey_ = peer.rails[0].keepalive_rkey;
+  const auto connect_qp = [&](RcQp& qp) {
+    return qp.connect(peer.rails[qp.rail_index()], own.first_psn, peer.first_psn);
   };
-  Status status = join_lane(first_);
-  for (Lane& lane : further_) {
-    if (!status || !lane.is_open() || lane.rail_index() >= peer.rail_count) {
-      lane.close();
-    } else if (const Status joined = join_lane(lane); !joined) {
-      drop_rail(lane, joined.error());
+  Status status = connect_qp(main_qp_);
+  for (RcQp& qp : extra_qps_) {
+    if (!status || !qp.is_open() || qp.rail_index() >= peer.rail_count) {
+      qp.close();
+    } else if (const Status connected = connect_qp(qp); !connected) {
+      drop_rail(qp, connected.error());
     }
   }
   return status;
 }
 
-void Channel::attach(transport::ChannelHandler& listener) {
-  listener_ = &listener;
+void Channel::attach(transport::ChannelHandler& handler) {
+  handler_ = &handler;
   if (state_ != State::closed) return;
-  commons_.ending.push_back(this);  // To be closed once more, now that someone hears.
-  commons_.call_attention();
+  // The channel closed before it had a handler. Closing it again reports the loss to this one.
+  iface_.add_closing(*this);
+  iface_.request_slow_progress();
 }
 
-void Channel::open() {
+void Channel::establish() {
   if (state_ != State::connecting) return;
-  state_ = State::open;
-  inline_limit_ = first_.inline_size();
-  few_limit_ = std::min(inline_limit_, sizeof(wire::Header) + kFewBytes);
+  state_ = State::established;
+  inline_limit_ = main_qp_.inline_size();
+  fast_limit_ = std::min(inline_limit_, sizeof(wire::Header) + kFewBytes);
 }
 
-void Channel::receive_other(const ibv_wc& completion) {
+// Handles every receive completion that is not a packet to deliver: an error, the peer's DREQ, a
+// truncated packet, or a packet that arrives after disconnect().
+void Channel::receive_slow(const ibv_wc& completion) {
   if (completion.status != IBV_WC_SUCCESS) {
-    // A flushed receive only echoes an error that the send queue, probed, will name.
-    if (completion.status != IBV_WC_WR_FLUSH_ERR) return break_on(first_, completion.status);
-    if (is_open()) tick();
+    // IBV_WC_WR_FLUSH_ERR says only that the QP has failed. The cause appears on the send queue, so
+    // make sure that a signalled request is outstanding there.
+    if (completion.status != IBV_WC_WR_FLUSH_ERR)
+      return close_on_error(main_qp_, completion.status);
+    if (is_established()) on_timer();
   } else if (completion.byte_len == 0) {
-    end(explain_refusal({.refusal = Refusal::closed, .to = {}, .from = {}}), Refusal::none);
+    begin_close(explain_reject({.reason = RejectReason::closed, .to = {}, .from = {}}),
+                RejectReason::none);
   } else if (completion.byte_len < sizeof(wire::Header)) {
     disconnect({FI_EIO, "the peer sent a packet shorter than its header"});
   }
 }
 
 void Channel::repost(ReceiveBuffer& buffer) {
-  if (state_ > State::open) return;
+  if (state_ > State::established) return;
   buffer.request.next = nullptr;
-  if (const Status posted = post_receives(first_.pair(), &buffer.request); !posted) {
-    end(posted.error());
+  if (const Status posted = post_receives(main_qp_.handle(), &buffer.request); !posted) {
+    begin_close(posted.error());
   }
 }
 
-void Channel::completed(Lane& lane, const Load& load, ibv_wc_status status) {
-  if (load.buffer != nullptr) give_back(load.buffer);
-  if (status != IBV_WC_SUCCESS && &lane != &first_) {
-    unposted_.push_front(load.piece);
-    drop_rail(lane, explain_completion(lane, status));
+// Handles a completion from the send queue of any of the channel's QPs. An error on the main QP
+// closes the channel. An error on an extra QP only drops that rail.
+void Channel::completed(RcQp& qp, const WrResources& resources, ibv_wc_status status) {
+  if (resources.buffer != nullptr) release(resources.buffer);
+  if (status != IBV_WC_SUCCESS && &qp != &main_qp_) {
+    unposted_.push_front(resources.slice);
+    drop_rail(qp, explain_completion(qp, status));
     return post_reads();
   }
-  if (status != IBV_WC_SUCCESS) break_on(lane, status);
-  if (state_ == State::halted && can_close()) commons_.call_attention();
+  if (status != IBV_WC_SUCCESS) close_on_error(qp, status);
+  if (state_ == State::qp_error && can_close()) iface_.request_slow_progress();
   if (!unposted_.empty()) post_reads();
-  if (load.piece.transfer == nullptr) return;
-  load.piece.transfer->unflushed[lane.rail_index()] = true;
-  commons_.transfers.settle(load.piece, status == IBV_WC_SUCCESS ? Status() : Failure(why_));
+  if (resources.slice.op == nullptr) return;
+  resources.slice.op->mark_written_by(qp.rail_index());
+  iface_.zcopy_ops().complete_slice(resources.slice,
+                                    status == IBV_WC_SUCCESS ? Status() : Failure(why_));
 }
 
-void Channel::break_on(const Lane& lane, ibv_wc_status status) {
-  if (state_ > State::open) return;
-  end(explain_completion(lane, status),
-      status == IBV_WC_RETRY_EXC_ERR ? Refusal::none : Refusal::gave_up);
+// Closes the channel because of a failed completion. A peer that no longer answers is sent no REJ.
+void Channel::close_on_error(const RcQp& qp, ibv_wc_status status) {
+  if (state_ > State::established) return;
+  begin_close(explain_completion(qp, status),
+              status == IBV_WC_RETRY_EXC_ERR ? RejectReason::none : RejectReason::aborted);
 }
 
-// What the rail had not finished goes over the others.
-void Channel::drop_rail(Lane& lane, const Error& why) {
-  log_warn("no longer using {} to reach {}: {}", lane.rail().port().name(), wire::describe(peer_),
+// Closes an extra QP, and queues its unfinished reads to be posted on the remaining rails.
+void Channel::drop_rail(RcQp& qp, const Error& why) {
+  log_warn("no longer using {} to reach {}: {}", qp.rail().port().name(), wire::describe(peer_),
            why.cause);
-  for (const Load& load : lane.close()) unposted_.push_front(load.piece);
+  for (const WrResources& resources : qp.close()) unposted_.push_front(resources.slice);
 }
 
-// The peer's NIC answers a read by itself, so a process that is only stopped still passes.
-int Channel::probe() { return first_.read(first_.rail().nic().sink(), beacon_, beacon_key_, {}); }
+// Posts a one-byte RDMA read of the peer's keep-alive byte. The peer's NIC answers it without the
+// CPU, so a process that is merely stopped still counts as alive.
+int Channel::post_keepalive() {
+  return main_qp_.read(main_qp_.rail().nic().discard_sge(), keepalive_addr_, keepalive_rkey_, {});
+}
 
-void Channel::tick() {
-  if (state_ == State::halted) ++ticks_halted_;
-  if (!is_open() || !first_.has_room()) return;
-  if (first_.outstanding() > 0 && first_.last_is_signalled()) return;
-  if (const int result = probe(); result != 0) post_failed(result);
+void Channel::on_timer() {
+  if (state_ == State::qp_error) ++ticks_in_error_;
+  if (!is_established() || !main_qp_.has_room()) return;
+  if (main_qp_.outstanding() > 0 && main_qp_.last_is_signalled()) return;
+  if (const int result = post_keepalive(); result != 0) post_failed(result);
 }
 
 bool Channel::drained() {
-  if (!is_open() || first_.has_finished(last_packet_)) return true;
-  tick();  // The last packets may have asked for no completion.
+  if (!is_established() || main_qp_.has_finished(last_packet_)) return true;
+  // The last packets may be unsignalled. The keep-alive's completion will cover them.
+  on_timer();
   return false;
 }
 
 void Channel::disconnect(Error why) {
-  abandoned_ = true;
-  end(std::move(why));
+  discard_packets_ = true;
+  begin_close(std::move(why));
 }
 
-void Channel::end(Error why, Refusal notice) {
-  if (state_ > State::open) return;
-  commons_.ending.push_back(this);
-  state_ = State::ending;
-  inline_limit_ = few_limit_ = 0;
+void Channel::begin_close(Error why, RejectReason reject_reason) {
+  if (state_ > State::established) return;
+  iface_.add_closing(*this);
+  state_ = State::closing;
+  inline_limit_ = fast_limit_ = 0;
   why_ = std::move(why);
-  notice_ = notice;
-  commons_.call_attention();
+  reject_reason_ = reject_reason;
+  iface_.request_slow_progress();
 }
 
-void Channel::halt() {
-  state_ = State::halted;
-  const bool marked = first_.is_joined() && first_.halt() && probe() == 0;
-  if (!marked) ticks_halted_ = 2;
+void Channel::move_qp_to_error() {
+  state_ = State::qp_error;
+  const bool marked = main_qp_.is_connected() && main_qp_.move_to_error() && post_keepalive() == 0;
+  if (!marked) ticks_in_error_ = 2;
 }
 
-// Not every driver completes a request posted after the failure, so the wait has an end.
+// Some drivers never complete a request that was posted in the error state, so the wait for the
+// marker ends at the second timer tick.
 bool Channel::can_close() const {
-  return state_ == State::closed || first_.outstanding() == 0 || ticks_halted_ >= 2;
+  return state_ == State::closed || main_qp_.outstanding() == 0 || ticks_in_error_ >= 2;
 }
 
-void Channel::close() {
+void Channel::finish_close() {
   state_ = State::closed;
-  std::vector<Load> loads = first_.close();
+  std::vector<WrResources> unfinished = main_qp_.close();
   own_receives_ = {};
-  for (Lane& lane : further_) {
-    for (const Load& load : lane.close()) loads.push_back(load);
+  for (RcQp& qp : extra_qps_) {
+    for (const WrResources& resources : qp.close()) unfinished.push_back(resources);
   }
-  for (const Piece& piece : std::exchange(unposted_, {})) loads.push_back({nullptr, piece});
-  for (const Load& load : loads) {
-    if (load.buffer != nullptr) give_back(load.buffer);
-    if (load.piece.transfer != nullptr) commons_.transfers.settle(load.piece, Failure(why_));
+  for (const Slice& slice : std::exchange(unposted_, {})) unfinished.push_back({nullptr, slice});
+  for (const WrResources& resources : unfinished) {
+    if (resources.buffer != nullptr) release(resources.buffer);
+    if (resources.slice.op != nullptr)
+      iface_.zcopy_ops().complete_slice(resources.slice, Failure(why_));
   }
-  if (listener_ != nullptr) listener_->lost(why_);
+  if (handler_ != nullptr) handler_->lost(why_);
 }
 
-void Channel::say_goodbye() {
-  if (is_open()) first_.send({}, {});
+void Channel::send_dreq() {
+  if (is_established()) main_qp_.send({}, {});
 }
 
-// A goodbye needs a receive buffer, which a peer that is not polling may not have.
-Refusal Channel::unsaid_goodbye() const {
-  if (is_connecting()) return Refusal::closed;
-  if (!is_open()) return notice_;
-  if (heard_goodbye_ || first_.outstanding() == 0) return Refusal::none;
-  return first_.has_finished(last_packet_) ? Refusal::closed : Refusal::gave_up;
+// A DREQ consumes a receive buffer, and a peer that is not polling may have none left. A REJ over
+// the UD QP still reaches that peer's async thread.
+RejectReason Channel::final_reject_reason() const {
+  if (is_connecting()) return RejectReason::closed;
+  if (!is_established()) return reject_reason_;
+  if (dreq_received_ || main_qp_.outstanding() == 0) return RejectReason::none;
+  return main_qp_.has_finished(last_packet_) ? RejectReason::closed : RejectReason::aborted;
 }
 
 }  // namespace xe::ib

@@ -1,27 +1,36 @@
-// The connection to one peer: a lane for packets and reads on the first rail, and one for reads on
-// each further rail.
+// The connection to one peer. Its main RC QP, on the first rail, carries every packet and a share
+// of the RDMA reads. Each other rail has an extra RC QP, which carries only reads.
+//
+// channel.cpp has the life cycle, channel_send.cpp the packets, and channel_rdma_read.cpp the
+// reads.
 #pragma once
 
 #include <list>
 
-#include "transport/ib/commons.hpp"
+#include "transport/ib/iface.hpp"
 #include "transport/transport.hpp"
 
 namespace xe::ib {
 
-class Channel final : public transport::Channel, private LaneOwner {
+// The connection manager owns each channel, and keeps it until the transport is destroyed.
+class Channel final : public transport::Channel, private RcQpOwner {
  public:
-  Channel(Commons& commons, const wire::Address& peer);
+  Channel(Iface& iface, const wire::Address& peer);
 
   const wire::Address& peer() const { return peer_; }
 
-  // For the connector, until it has ended the handshake. `earlier` counts the endpoint's channels.
-  // A channel that could not be prepared holds nothing, and may be tried again.
-  Result<Offer> prepare(size_t earlier);
-  Status join(const Offer& own, const Offer& peer);
-  uint32_t queue_pair() const { return queue_pair_; }
+  // Creates the QPs and returns what the peer needs to connect to them. `earlier` is the number of
+  // the endpoint's channels that already have QPs. After a failure the channel holds nothing, and
+  // the call may be repeated.
+  //
+  // Only the connection manager calls this and connect(), and only during the handshake.
+  Result<ConnectionInfo> create_qps(size_t earlier);
+  // Moves the QPs to ready-to-send. An extra QP is closed if it fails or the peer lacks its rail.
+  Status connect(const ConnectionInfo& own, const ConnectionInfo& peer);
+  // Returns the number of the main QP, by which receive completions find this channel.
+  uint32_t qp_num() const { return qp_num_; }
 
-  // The rest is for the polling thread.
+  // Everything from here on is called only by the polling thread.
   bool send(const wire::Header& header, Bytes body, Bytes payload) override;
   Status send_zcopy(const wire::Header& header, const gpu::Span& payload,
                     transport::Completion& completion) override;
@@ -30,83 +39,107 @@ class Channel final : public transport::Channel, private LaneOwner {
                             transport::Completion& completion) override;
   void disconnect(Error why) override;
 
-  bool has_listener() const { return listener_ != nullptr; }
+  bool has_handler() const { return handler_ != nullptr; }
   bool is_connecting() const { return state_ == State::connecting; }
-  bool is_open() const { return state_ == State::open; }
-  void attach(transport::ChannelHandler& listener);
-  void open();
+  bool is_established() const { return state_ == State::established; }
+  // Sets the handler that gets this channel's packets and learns of its loss.
+  void attach(transport::ChannelHandler& handler);
+  // Allows sends and reads, once the handshake has shown that the peer can receive.
+  void establish();
 
-  // The peer's packet, or its goodbye, which is an empty one.
+  // Handles a receive completion by passing its packet to the handler. The caller reposts the
+  // buffer.
   void receive(const ibv_wc& completion) {
     const std::byte* packet = ReceiveBuffer::of(completion).data();
     if (completion.status != IBV_WC_SUCCESS || completion.byte_len < sizeof(wire::Header) ||
-        abandoned_) [[unlikely]] {
-      return receive_other(completion);
+        discard_packets_) [[unlikely]] {
+      return receive_slow(completion);
     }
-    listener_->deliver(*reinterpret_cast<const wire::Header*>(packet),
-                       {packet + sizeof(wire::Header), completion.byte_len - sizeof(wire::Header)});
+    handler_->deliver(*reinterpret_cast<const wire::Header*>(packet),
+                      {packet + sizeof(wire::Header), completion.byte_len - sizeof(wire::Header)});
   }
-  // Where the NIC has no shared receive queue.
+  // Reposts a buffer to the main QP's own receive queue. It is used only where the NIC has no SRQ.
   void repost(ReceiveBuffer& buffer);
 
-  // Every few seconds.
-  void tick();
+  // Posts a keep-alive, unless a signalled request is already outstanding and would reveal a dead
+  // peer anyway. The transport calls it every few seconds.
+  void on_timer();
+  // Returns whether the peer's NIC has acknowledged every packet, or the channel is not
+  // established.
   bool drained();
 
-  // A channel ends in three steps. end() refuses further work. halt() fails the queue pair and
-  // posts a marker, whose completion follows the last packet received. close() destroys the queue
-  // pairs, and then tells the transfers and the listener.
-  void end(Error why, Refusal notice = Refusal::gave_up);
-  Refusal notice() const { return notice_; }  // What the peer should be told, if anything.
-  bool needs_halt() const { return state_ == State::ending; }
-  void halt();
+  // A channel closes in three steps, so that packets which have already arrived are delivered
+  // before the loss is reported:
+  // 1. begin_close() refuses further sends and reads. The peer will get a REJ with `reject_reason`,
+  //    unless that is `none`.
+  // 2. move_qp_to_error() fails the main QP and posts a marker request, whose completion follows
+  //    that of the last packet received.
+  // 3. Once can_close(), finish_close() destroys the QPs, fails the unfinished operations, and
+  //    tells the handler.
+  void begin_close(Error why, RejectReason reject_reason = RejectReason::aborted);
+  RejectReason reject_reason() const { return reject_reason_; }
+  bool qp_needs_error_state() const { return state_ == State::closing; }
+  void move_qp_to_error();
   bool can_close() const;
-  void close();
+  void finish_close();
 
-  // While the link is destroyed.
-  void say_goodbye();
-  void hear_goodbye() { heard_goodbye_ = true; }
-  Refusal unsaid_goodbye() const;
+  // Sends a DREQ, which is an empty send behind the last packet. This and the next two functions
+  // are used while the transport is destroyed.
+  void send_dreq();
+  void note_dreq_received() { dreq_received_ = true; }
+  // Returns the reason for the REJ that the peer must get because no DREQ has reached it, or
+  // `none`.
+  RejectReason final_reject_reason() const;
 
  private:
-  enum class State : uint8_t { connecting, open, ending, halted, closed };
+  enum class State : uint8_t { connecting, established, closing, qp_error, closed };
 
-  void completed(Lane& lane, const Load& load, ibv_wc_status status) override;
-  void receive_other(const ibv_wc& completion);
-  bool send_any(const wire::Header& header, Bytes body, Bytes payload);
+  void completed(RcQp& qp, const WrResources& resources, ibv_wc_status status) override;
+  void receive_slow(const ibv_wc& completion);
+  bool send_slow(const wire::Header& header, Bytes body, Bytes payload);
   bool send_buffered(const wire::Header& header, Bytes body, Bytes payload);
   SendBuffer* take_buffer();
-  void give_back(SendBuffer* buffer);
-  bool post_packet(std::span<ibv_sge> parts, const Load& load);
+  void release(SendBuffer* buffer);
+  bool post_packet(std::span<ibv_sge> parts, const WrResources& resources);
   bool post_failed(int result);
-  int probe();
-  void break_on(const Lane& lane, ibv_wc_status status);
+  int post_keepalive();
+  void close_on_error(const RcQp& qp, ibv_wc_status status);
 
-  Status register_rails(const gpu::Span& memory, mr::Access access, Transfer& into);
+  Status register_rails(const gpu::Span& memory, mr::Access access, ZcopyOp& into);
   void post_reads();
-  Lane* least_busy(size_t rails);
-  void drop_rail(Lane& lane, const Error& why);
+  RcQp* least_busy(size_t rails);
+  void drop_rail(RcQp& qp, const Error& why);
 
-  Commons& commons_;
-  transport::ChannelHandler* listener_ = nullptr;
-  size_t inline_limit_ = 0;      // Zero unless open.
-  size_t few_limit_ = 0;         // Of those packets, the largest that copy_few_bytes can fill.
-  ReceiveBuffers own_receives_;  // Outlives the lane that receives into it.
-  Lane first_;
-  uint32_t last_packet_ = 0;  // Its number on the first lane.
+  Iface& iface_;
+  transport::ChannelHandler* handler_ = nullptr;
+  // The largest packet that is sent inline. It is zero unless the channel is established, so the
+  // fast path needs no separate test of the state.
+  size_t inline_limit_ = 0;
+  // The largest inline packet that the fast path takes: one whose payload copy_few_bytes can copy.
+  size_t fast_limit_ = 0;
+  // Used only without an SRQ. It is declared first so that it outlives the QP that receives into
+  // it.
+  ReceiveBuffers own_receives_;
+  RcQp main_qp_;
+  // The number of the last packet among the main QP's work requests.
+  uint32_t last_packet_ = 0;
   State state_ = State::connecting;
-  bool abandoned_ = false;
-  bool heard_goodbye_ = false;
-  Refusal notice_ = Refusal::none;
-  uint8_t ticks_halted_ = 0;
-  uint32_t queue_pair_ = 0;
-  uint32_t beacon_key_ = 0;
-  uint64_t beacon_ = 0;
+  // Set by disconnect(): packets that still arrive are not delivered.
+  bool discard_packets_ = false;
+  bool dreq_received_ = false;
+  RejectReason reject_reason_ = RejectReason::none;
+  uint8_t ticks_in_error_ = 0;
+  uint32_t qp_num_ = 0;
+  uint32_t keepalive_rkey_ = 0;
+  uint64_t keepalive_addr_ = 0;
+  // How many buffers of the endpoint's SendPool this channel has in flight.
   size_t buffers_held_ = 0;
-  std::list<Piece> unposted_;
+  // The parts of RDMA reads that wait for room in a send queue.
+  std::list<Slice> unposted_;
   Error why_;
   wire::Address peer_;
-  std::vector<Lane> further_;
+  // Element i is on rail i + 1.
+  std::vector<RcQp> extra_qps_;
 };
 
 }  // namespace xe::ib

@@ -1,3 +1,4 @@
+// Opens a NIC, registers memory with it, and reads its asynchronous events.
 #include "transport/ib/nic.hpp"
 
 #include <fcntl.h>
@@ -12,7 +13,8 @@
 namespace xe::ib {
 namespace {
 
-// Bulk data needs no order within a transfer: a completion, or a flush, follows all of it.
+// The access flags for the application's memory. Relaxed ordering is safe because nobody looks at
+// the data before the completion, or the flush read, that follows all of it.
 constexpr unsigned kBulkAccess = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_RELAXED_ORDERING;
 
 Result<Owned<ibv_context>> open_context(const std::string& name) {
@@ -27,10 +29,11 @@ Result<Owned<ibv_context>> open_context(const std::string& name) {
   return fail(FI_EIO, "the NIC {} has gone", name);
 }
 
-// A driver that has the verb gets as far as refusing the descriptor.
-bool has_dmabuf_verb(ibv_pd* domain) {
+// Probes for ibv_reg_dmabuf_mr by passing it an invalid descriptor. A driver that has the verb gets
+// as far as refusing the descriptor, which gives a different errno.
+bool has_dmabuf_verb(ibv_pd* pd) {
   errno = 0;
-  const Owned<ibv_mr> none(ibv_reg_dmabuf_mr(domain, 0, 1, 0, -1, IBV_ACCESS_LOCAL_WRITE));
+  const Owned<ibv_mr> none(ibv_reg_dmabuf_mr(pd, 0, 1, 0, -1, IBV_ACCESS_LOCAL_WRITE));
   return errno != EOPNOTSUPP && errno != EPROTONOSUPPORT && errno != ENOSYS;
 }
 
@@ -54,50 +57,51 @@ Result<Nic*> Nic::open(const std::string& name) {
 Status Nic::start(const std::string& name) {
   name_ = name;
   driver_ = topo::nic_device(name).driver;
-  Status status = keep(context_, open_context(name));
-  if (status) status = called("ibv_query_device", ibv_query_device(context(), &limits_));
-  if (status)
-    status = keep(domain_, create("ibv_alloc_pd", [&] { return ibv_alloc_pd(context()); }));
-  if (status) status = keep(beacon_, allocate(1, IBV_ACCESS_REMOTE_READ));
-  if (status) status = keep(sink_, allocate(1));
+  Status status = store(context_, open_context(name));
+  if (status) status = check_verb("ibv_query_device", ibv_query_device(context(), &limits_));
+  if (status) status = store(pd_, create("ibv_alloc_pd", [&] { return ibv_alloc_pd(context()); }));
+  if (status) status = store(keepalive_byte_, allocate(1, IBV_ACCESS_REMOTE_READ));
+  if (status) status = store(discard_byte_, allocate(1));
   if (!status) return status;
-  takes_dmabufs_ = has_dmabuf_verb(domain());
-  return keep(events_, watch_events(context_->async_fd, [this] { read_event(); }));
+  takes_dmabufs_ = has_dmabuf_verb(pd());
+  return store(events_, on_readable(context_->async_fd, [this] { read_event(); }));
 }
 
 Result<PinnedMemory> Nic::allocate(size_t size, unsigned access) const {
   PinnedMemory memory;
-  if (auto mapped = keep(memory.mapping, Mapping::anonymous(size)); !mapped) return fail(mapped);
-  // Before Linux 5.12, a fork would move the parent off the pages that the NIC uses.
+  if (auto mapped = store(memory.mapping, Mapping::anonymous(size)); !mapped) return fail(mapped);
+  // Before Linux 5.12, copy-on-write after a fork would move the parent off the pages that the NIC
+  // uses.
   ::madvise(memory.data(), size, MADV_DONTFORK);
   const auto registered =
-      keep(memory.region,
-           create("ibv_reg_mr", [&] { return ibv_reg_mr(domain(), memory.data(), size, access); }));
+      store(memory.mr,
+            create("ibv_reg_mr", [&] { return ibv_reg_mr(pd(), memory.data(), size, access); }));
   if (!registered) return fail(registered);
   return memory;
 }
 
-Result<mr::Region> Nic::register_host(const mr::Range& range, mr::Access access) {
+Result<mr::MrRef> Nic::register_host(const mr::Range& range, mr::Access access) {
   const unsigned flags = kBulkAccess | (access == mr::Access::write ? IBV_ACCESS_LOCAL_WRITE : 0);
   return adopt("ibv_reg_mr",
-               ibv_reg_mr(domain(), reinterpret_cast<void*>(range.start), range.size(), flags));
+               ibv_reg_mr(pd(), reinterpret_cast<void*>(range.start), range.size(), flags));
 }
 
-Result<mr::Region> Nic::register_dmabuf(int fd, size_t size, uint64_t address) {
-  return adopt("ibv_reg_dmabuf_mr", ibv_reg_dmabuf_mr(domain(), 0, size, address, fd,
-                                                      kBulkAccess | IBV_ACCESS_LOCAL_WRITE));
+Result<mr::MrRef> Nic::register_dmabuf(int fd, size_t size, uint64_t address) {
+  return adopt("ibv_reg_dmabuf_mr",
+               ibv_reg_dmabuf_mr(pd(), 0, size, address, fd, kBulkAccess | IBV_ACCESS_LOCAL_WRITE));
 }
 
-Result<mr::Region> Nic::adopt(const char* verb, ibv_mr* region) const {
-  if (region == nullptr) return fail_call(verb);
+// Takes ownership of the MR that `verb` returned, or reports the verb's errno if it is null.
+Result<mr::MrRef> Nic::adopt(const char* verb, ibv_mr* mr) const {
+  if (mr == nullptr) return fail_call(verb);
   count(Counter::registrations);
-  const std::shared_ptr<ibv_mr> owner(region, [this](ibv_mr* dropped) {
-    // A forked child shares the device with its parent, whose registration this is.
+  const std::shared_ptr<ibv_mr> owner(mr, [this](ibv_mr* dropped) {
+    // A forked child shares the device context, and must not deregister its parent's MR.
     if (process_ == ::getpid()) ibv_dereg_mr(dropped);
   });
-  const auto both = std::make_shared<std::pair<mr::Keys, std::shared_ptr<ibv_mr>>>(
-      mr::Keys{region->lkey, region->rkey}, owner);
-  return mr::Region(both, &both->first);
+  const auto both = std::make_shared<std::pair<mr::MrKeys, std::shared_ptr<ibv_mr>>>(
+      mr::MrKeys{mr->lkey, mr->rkey}, owner);
+  return mr::MrRef(both, &both->first);
 }
 
 topo::Check Nic::check_dmabuf() {
@@ -108,7 +112,8 @@ topo::Check Nic::check_dmabuf() {
       "and rdma-core"};
 }
 
-// What befalls one queue pair also shows in its completions, and is handled there.
+// Reads one asynchronous event. Only the failure of the whole device is acted on here: an error on
+// one QP also appears in its completions, and is handled there.
 void Nic::read_event() {
   ibv_async_event event{};
   if (ibv_get_async_event(context(), &event) != 0) {
@@ -125,7 +130,7 @@ void Nic::read_event() {
   }
 }
 
-Result<AsyncHandler> watch_events(int fd, std::function<void()> callback) {
+Result<AsyncHandler> on_readable(int fd, std::function<void()> callback) {
   if (::fcntl(fd, F_SETFL, O_NONBLOCK) != 0) return fail_call("fcntl");
   return AsyncHandler::readable(fd, std::move(callback));
 }

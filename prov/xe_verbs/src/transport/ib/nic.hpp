@@ -1,4 +1,5 @@
-// One opened NIC, shared by all the endpoints of a process so that they share its registrations.
+// An open NIC: its device context and protection domain (PD). All the endpoints of a process share
+// it, so that they also share its MRs.
 #pragma once
 
 #include <atomic>
@@ -12,46 +13,48 @@
 
 namespace xe::ib {
 
-// Zeroed memory of the link's own, registered with one NIC.
+// Host memory that the transport has allocated for itself, zeroed and registered with one NIC.
 struct PinnedMemory {
   Mapping mapping;
-  Owned<ibv_mr> region;
+  Owned<ibv_mr> mr;
 
   std::byte* data() const { return mapping.data(); }
+  // Returns the scatter-gather entry for a range of the memory.
   ibv_sge part(size_t offset, size_t size) const {
-    return {reinterpret_cast<uintptr_t>(data() + offset), static_cast<uint32_t>(size),
-            region->lkey};
+    return {reinterpret_cast<uintptr_t>(data() + offset), static_cast<uint32_t>(size), mr->lkey};
   }
 };
 
-// Lives as long as the process, since cached registrations do. Any thread may use it.
+// A Nic is never destroyed, because cached MRs can live as long as the process. Any thread may use
+// it.
 class Nic final : public mr::Registrar {
  public:
+  // Returns this process's Nic for the verbs device `name`, opening it on first use.
   static Result<Nic*> open(const std::string& name);
 
   ibv_context* context() const { return context_.get(); }
-  ibv_pd* domain() const { return domain_.get(); }
+  ibv_pd* pd() const { return pd_.get(); }
   const ibv_device_attr& limits() const { return limits_; }
   const std::string& name() const { return name_; }
 
-  // Whether the device has reported a fatal error, after which nothing completes.
+  // Returns whether the device has reported a fatal error, after which nothing completes.
   bool failed() const { return failed_; }
 
   Result<PinnedMemory> allocate(size_t size, unsigned access = IBV_ACCESS_LOCAL_WRITE) const;
 
-  // A byte that peers read to learn that we are still here.
-  const ibv_mr& beacon() const { return *beacon_.region; }
-  // Where reads land whose byte nobody wants.
-  ibv_sge sink() const { return sink_.part(0, 1); }
+  // Returns the MR of the byte that peers read as a keep-alive.
+  const ibv_mr& keepalive_mr() const { return *keepalive_byte_.mr; }
+  // Returns a one-byte destination for keep-alives and flush reads, whose data is not needed.
+  ibv_sge discard_sge() const { return discard_byte_.part(0, 1); }
 
-  Result<mr::Region> register_host(const mr::Range& range, mr::Access access) override;
-  Result<mr::Region> register_dmabuf(int fd, size_t size, uint64_t address) override;
+  Result<mr::MrRef> register_host(const mr::Range& range, mr::Access access) override;
+  Result<mr::MrRef> register_dmabuf(int fd, size_t size, uint64_t address) override;
   topo::Check check_dmabuf() override;
   const std::string& driver() const override { return driver_; }
 
  private:
   Status start(const std::string& name);
-  Result<mr::Region> adopt(const char* verb, ibv_mr* region) const;
+  Result<mr::MrRef> adopt(const char* verb, ibv_mr* mr) const;
   void read_event();
 
   const pid_t process_ = ::getpid();
@@ -59,16 +62,15 @@ class Nic final : public mr::Registrar {
   std::string driver_;
   Owned<ibv_context> context_;
   ibv_device_attr limits_{};
-  Owned<ibv_pd> domain_;
-  PinnedMemory beacon_;
-  PinnedMemory sink_;
+  Owned<ibv_pd> pd_;
+  PinnedMemory keepalive_byte_;
+  PinnedMemory discard_byte_;
   bool takes_dmabufs_ = false;
   std::atomic<bool> failed_{false};
   AsyncHandler events_;
 };
 
-// Runs `callback` on the async thread while the descriptor is readable. Reading it then never
-// blocks.
-Result<AsyncHandler> watch_events(int fd, std::function<void()> callback);
+// Makes `fd` non-blocking, and runs `callback` on the async thread whenever it is readable.
+Result<AsyncHandler> on_readable(int fd, std::function<void()> callback);
 
 }  // namespace xe::ib

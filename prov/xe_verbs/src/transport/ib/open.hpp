@@ -1,4 +1,5 @@
-// The way into the verbs link.
+// The entry points of the verbs transport, which runs over InfiniBand or RoCE. docs/verbs-link.md
+// describes its design.
 #pragma once
 
 #include <memory>
@@ -10,16 +11,18 @@ struct fid_nic;
 
 namespace xe::ib {
 
-// Opens the NICs for one endpoint and fills in `self.gid`, `lid` and `queue_pair`; the rest of
-// `self` is already set. Fails with FI_ENODEV, saying why, where the machine has no usable NIC or
-// the user asked for none; any other failure is one that the user must hear of. The wakeup rings
-// whenever the async thread leaves work for poll().
-Result<std::unique_ptr<transport::Transport>> open_link(wire::Address& self,
-                                                        transport::Acceptor& acceptor,
-                                                        WakeupSignal& wakeup);
+// Opens the transport for one endpoint, and fills in the GID, LID and UD QP number of `self`. The
+// rest of `self` must already be set. `wakeup` is notified whenever the async thread leaves work
+// for poll().
+//
+// Fails with FI_ENODEV, and the reason, if the machine has no usable NIC or the user asked for
+// none. The caller must report any other failure to the user.
+Result<std::unique_ptr<transport::Transport>> open_transport(wire::Address& self,
+                                                             transport::Acceptor& acceptor,
+                                                             WakeupSignal& wakeup);
 
-// Describes the first NIC that open_link would take, for fi_info::nic; null without one. The core
-// frees and copies it through its fi_ops.
+// Describes the first NIC that open_transport would use, for fi_info::nic. Returns null if there is
+// none. libfabric copies and frees the result through its fi_ops.
 fid_nic* describe_nic();
 
 }  // namespace xe::ib

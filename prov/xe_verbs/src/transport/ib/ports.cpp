@@ -1,3 +1,4 @@
+// Lists the NIC ports, finds each one's GID and partition key, and ranks them.
 #include "transport/ib/ports.hpp"
 
 #include <arpa/inet.h>
@@ -19,6 +20,7 @@ namespace {
 
 using topo::Problem;
 
+// Returns the comma-separated names in FI_XE_VERBS_DEVICE.
 std::vector<std::string> named_devices() {
   std::vector<std::string> names(1);
   for (const char letter : settings().device) {
@@ -32,6 +34,7 @@ std::vector<std::string> named_devices() {
   return names;
 }
 
+// Ranks a GID for best_gid(); lower is better. 169.254.0.0/16 counts as link-local.
 int gid_rank(const ibv_gid_entry& entry) {
   if (entry.gid_type != IBV_GID_TYPE_ROCE_V2) return 3;
   in6_addr ip{};
@@ -43,7 +46,7 @@ int gid_rank(const ibv_gid_entry& entry) {
 void find_gid(ibv_context* context, Port& port) {
   const auto wanted = settings().gid_index;
   std::vector<ibv_gid_entry> entries;
-  // An address vector holds the index in one byte.
+  // Only the first 256 GIDs are usable, because ibv_ah_attr holds the index in one byte.
   for (int index = 0; index < std::min(port.attributes.gid_tbl_len, 256); ++index) {
     if (wanted && *wanted != static_cast<uint64_t>(index)) continue;
     ibv_gid_entry entry{};
@@ -62,7 +65,8 @@ void find_gid(ibv_context* context, Port& port) {
 }
 
 void find_partition(ibv_context* context, Port& port) {
-  constexpr unsigned kPartition = 0x7fff;  // The top bit tells full from limited membership.
+  // The top bit of a P_Key only tells full from limited membership.
+  constexpr unsigned kPartition = 0x7fff;
   const auto wanted = settings().pkey;
   if (!wanted) return;
   for (; port.pkey_index < port.attributes.pkey_tbl_len; ++port.pkey_index) {
@@ -78,9 +82,10 @@ void find_partition(ibv_context* context, Port& port) {
   port.problem_is_setting = true;
 }
 
+// Fills in the port's attributes, GID and P_Key index, or records why it cannot be used.
 void examine(ibv_context* context, Port& port) {
   const auto queried =
-      called("ibv_query_port", ibv_query_port(context, port.number, &port.attributes));
+      check_verb("ibv_query_port", ibv_query_port(context, port.number, &port.attributes));
   if (!queried) {
     port.problem = {port.name() + ": " + queried.error().cause, "see the kernel's log"};
   } else if (port.attributes.state != IBV_PORT_ACTIVE) {
@@ -92,7 +97,8 @@ void examine(ibv_context* context, Port& port) {
   }
 }
 
-void survey_device(ibv_device* device, std::vector<Port>& ports) {
+// Appends the device's ports to `ports`, or one entry with a problem if the device is unusable.
+void add_device_ports(ibv_device* device, std::vector<Port>& ports) {
   Port port;
   port.device = ibv_get_device_name(device);
   port.pci = topo::nic_device(port.device);
@@ -106,7 +112,7 @@ void survey_device(ibv_device* device, std::vector<Port>& ports) {
   const auto context = create("ibv_open_device", [&] { return ibv_open_device(device); });
   if (!context) return unusable(context.error().cause, "give this user access to /dev/infiniband");
   ibv_device_attr limits{};
-  const auto queried = called("ibv_query_device", ibv_query_device(context->get(), &limits));
+  const auto queried = check_verb("ibv_query_device", ibv_query_device(context->get(), &limits));
   if (!queried) return unusable(queried.error().cause, "see the kernel's log");
   const auto wanted = settings().port;
   if (wanted > limits.phys_port_cnt) {
@@ -129,11 +135,12 @@ void measure_distances(std::vector<Port>& ports) {
   for (Port& port : ports) port.distance = topo::distance(gpus, port.pci);
 }
 
-Failure refusal(int code, const Problem& problem) {
+Failure failure_from(int code, const Problem& problem) {
   return fail(code, "{}: {}", problem.cause, problem.fix);
 }
 
-// Devices that the user names are taken in that order, and each must work.
+// Returns the ports of the devices in FI_XE_VERBS_DEVICE, in that order. Each device must have a
+// usable port.
 Result<std::vector<Port>> named_ports(const std::vector<Port>& all) {
   std::vector<Port> chosen;
   for (const std::string& name : named_devices()) {
@@ -148,23 +155,23 @@ Result<std::vector<Port>> named_ports(const std::vector<Port>& all) {
         chosen.push_back(port);
       }
     }
-    if (chosen.size() == before) return refusal(FI_EINVAL, problem);
+    if (chosen.size() == before) return failure_from(FI_EINVAL, problem);
   }
   chosen.resize(std::min<size_t>(chosen.size(), settings().rails));
   return chosen;
 }
 
-Result<std::vector<Port>> choose_afresh() {
+Result<std::vector<Port>> choose_uncached() {
   if (normalized(settings().device) == "none") return fail(FI_ENODEV, "FI_XE_VERBS_DEVICE=none");
-  const std::vector<Port> all = survey_ports();
+  const std::vector<Port> all = list_ports();
   if (!named_devices().empty()) return named_ports(all);
   std::vector<Port> usable;
-  Failure failure = refusal(FI_ENODEV, no_nic());
+  Failure failure = failure_from(FI_ENODEV, no_nic());
   for (const Port& port : all) {
     if (!port.problem) {
       usable.push_back(port);
     } else if (failure.value().code == FI_ENODEV) {
-      failure = refusal(port.problem_is_setting ? FI_EINVAL : FI_ENODEV, *port.problem);
+      failure = failure_from(port.problem_is_setting ? FI_EINVAL : FI_ENODEV, *port.problem);
     }
   }
   if (usable.empty()) return failure;
@@ -175,19 +182,19 @@ Result<std::vector<Port>> choose_afresh() {
 }  // namespace
 
 uint64_t Port::bits_per_second() const {
-  // Both fields have one bit set.
-  constexpr std::array<uint64_t, 5> kLanes{1, 4, 8, 12, 2};
+  // active_width and active_speed each have one bit set, whose position indexes these tables.
+  constexpr std::array<uint64_t, 5> kWidths{1, 4, 8, 12, 2};
   constexpr std::array<uint64_t, 8> kMegabits{2500,  5000,  10000, 10000,
                                               14000, 25000, 50000, 100000};
   const size_t width = std::countr_zero(attributes.active_width);
   const size_t speed = std::countr_zero(attributes.active_speed);
-  if (width >= kLanes.size() || speed >= kMegabits.size()) return 0;
-  return kLanes[width] * kMegabits[speed] * 1000000;
+  if (width >= kWidths.size() || speed >= kMegabits.size()) return 0;
+  return kWidths[width] * kMegabits[speed] * 1000000;
 }
 
 std::string Port::name() const { return fmt::format("{}:{}", device, number); }
 
-std::vector<Port> survey_ports() {
+std::vector<Port> list_ports() {
   std::vector<Port> ports;
   const auto names = named_devices();
   int count = 0;
@@ -195,7 +202,7 @@ std::vector<Port> survey_ports() {
   for (int i = 0; devices && i < count; ++i) {
     ibv_device* device = devices.get()[i];
     if (names.empty() || std::count(names.begin(), names.end(), ibv_get_device_name(device)) > 0) {
-      survey_device(device, ports);
+      add_device_ports(device, ports);
     }
   }
   return ports;
@@ -207,12 +214,13 @@ Problem no_nic() {
 }
 
 Result<std::vector<Port>> choose_ports() {
-  // Opening every device is slow, so a choice, once made, stands.
+  // Opening every device is slow, so the first successful choice is kept for the life of the
+  // process.
   static constinit std::mutex mutex;
   static constinit const std::vector<Port>* chosen = nullptr;
   const std::lock_guard lock(mutex);
   if (chosen != nullptr) return *chosen;
-  auto ports = choose_afresh();
+  auto ports = choose_uncached();
   if (!ports) return ports;
   chosen = new std::vector<Port>(*ports);
   for (const Port& port : *ports) {
@@ -223,15 +231,14 @@ Result<std::vector<Port>> choose_ports() {
 }
 
 std::vector<Port> best_ports(std::vector<Port> usable, size_t most) {
-  const auto merit = [](const Port& port) {
+  const auto rank = [](const Port& port) {
     return std::tuple(port.is_ethernet(), port.distance, ~port.bits_per_second());
   };
-  // By name among equals, so that rail n of every node is on the same network.
+  // Equal ports are ordered by name, so that rail n of every node is on the same network.
   std::sort(usable.begin(), usable.end(), [&](const Port& a, const Port& b) {
-    return std::tuple(merit(a), a.device, a.number) < std::tuple(merit(b), b.device, b.number);
+    return std::tuple(rank(a), a.device, a.number) < std::tuple(rank(b), b.device, b.number);
   });
-  while (!usable.empty() &&
-         (usable.size() > most || merit(usable.back()) != merit(usable.front()))) {
+  while (!usable.empty() && (usable.size() > most || rank(usable.back()) != rank(usable.front()))) {
     usable.pop_back();
   }
   return usable;
@@ -244,19 +251,19 @@ const ibv_gid_entry* best_gid(std::span<const ibv_gid_entry> entries) {
   return best == entries.end() ? nullptr : &*best;
 }
 
-ibv_ah_attr route_to(const Port& port, const Gid& gid, uint16_t lid) {
+ibv_ah_attr make_ah_attr(const Port& port, const Gid& gid, uint16_t lid) {
   constexpr size_t kSubnetPrefix = 8;
-  ibv_ah_attr route{};
-  route.dlid = lid;
-  route.sl = settings().service_level;
-  route.port_num = port.number;
-  route.is_global = port.is_ethernet() || (port.attributes.flags & IBV_QPF_GRH_REQUIRED) != 0 ||
-                    std::memcmp(gid.data(), port.gid.data(), kSubnetPrefix) != 0;
-  std::memcpy(route.grh.dgid.raw, gid.data(), gid.size());
-  route.grh.sgid_index = port.gid_index;
-  route.grh.hop_limit = 255;
-  route.grh.traffic_class = settings().traffic_class;
-  return route;
+  ibv_ah_attr ah_attr{};
+  ah_attr.dlid = lid;
+  ah_attr.sl = settings().service_level;
+  ah_attr.port_num = port.number;
+  ah_attr.is_global = port.is_ethernet() || (port.attributes.flags & IBV_QPF_GRH_REQUIRED) != 0 ||
+                      std::memcmp(gid.data(), port.gid.data(), kSubnetPrefix) != 0;
+  std::memcpy(ah_attr.grh.dgid.raw, gid.data(), gid.size());
+  ah_attr.grh.sgid_index = port.gid_index;
+  ah_attr.grh.hop_limit = 255;
+  ah_attr.grh.traffic_class = settings().traffic_class;
+  return ah_attr;
 }
 
 std::string describe(const Gid& gid) {

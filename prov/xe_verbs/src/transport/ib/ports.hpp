@@ -1,4 +1,4 @@
-// Finds the machine's NIC ports, and chooses among them.
+// Finds the machine's NIC ports, and chooses those that the process uses as its rails.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -16,6 +16,7 @@ namespace xe::ib {
 
 using Gid = std::array<uint8_t, 16>;
 
+// What is known of one port of a verbs device.
 struct Port {
   std::string device;
   uint8_t number = 0;
@@ -24,35 +25,43 @@ struct Port {
   uint8_t gid_index = 0;
   uint16_t pkey_index = 0;
   topo::PciDevice pci;
-  topo::Distance distance;  // From the process's GPUs; set where there was a choice to make.
+  // The distance from the nearest of the process's GPUs. It is set only if there were several ports
+  // to choose from.
+  topo::Distance distance;
 
-  topo::Check problem;              // Why it cannot be used.
-  bool problem_is_setting = false;  // It could be, but for an FI_XE_VERBS_* variable.
+  // Why the port cannot be used. It is empty for a usable port.
+  topo::Check problem;
+  // Whether an FI_XE_VERBS_* variable is all that makes the port unusable.
+  bool problem_is_setting = false;
 
   bool is_ethernet() const { return attributes.link_layer == IBV_LINK_LAYER_ETHERNET; }
   uint64_t bits_per_second() const;
-  std::string name() const;  // mlx5_0:1
+  // Returns the device and the port number, as in "mlx5_0:1".
+  std::string name() const;
 };
 
-// Every port that FI_XE_VERBS_DEVICE and FI_XE_VERBS_PORT allow, usable or not.
-std::vector<Port> survey_ports();
+// Returns every port that FI_XE_VERBS_DEVICE and FI_XE_VERBS_PORT allow, usable or not.
+std::vector<Port> list_ports();
 
-// Why a survey found nothing.
+// Returns the problem to report when list_ports() finds nothing.
 topo::Problem no_nic();
 
-// The process's rails, the one for messages first. Fails as open_link does.
+// Returns the ports that the process uses as rails, starting with the one that carries packets. It
+// fails as open_transport does.
 Result<std::vector<Port>> choose_ports();
 
-// The best of `usable` and its equals, up to `most`: InfiniBand before Ethernet, so that all ranks
-// are on one fabric, then the nearest, then the fastest.
+// Returns the best port of `usable` and its equals, at most `most` in all. InfiniBand ranks before
+// Ethernet, so that all ranks are on one fabric. Then the nearest wins, and then the fastest.
 std::vector<Port> best_ports(std::vector<Port> usable, size_t most);
 
-// RoCE v2 over IPv4, then over routable IPv6, then link-local, then RoCE v1. Null if there is none.
+// Returns the first GID of the best kind, or null if there is none. The order is RoCE v2 over IPv4,
+// over routable IPv6, over a link-local address, and then RoCE v1.
 const ibv_gid_entry* best_gid(std::span<const ibv_gid_entry> entries);
 
-// How packets from `port` find a peer.
-ibv_ah_attr route_to(const Port& port, const Gid& gid, uint16_t lid);
+// Returns the address vector by which `port` reaches the peer with this GID and LID.
+ibv_ah_attr make_ah_attr(const Port& port, const Gid& gid, uint16_t lid);
 
+// Formats a GID as an IPv6 address.
 std::string describe(const Gid& gid);
 
 }  // namespace xe::ib

@@ -1,4 +1,4 @@
-// Owners of libibverbs objects.
+// RAII handles for libibverbs objects, and helpers that turn a failed verb into an Error.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -6,27 +6,28 @@
 #include <memory>
 
 #include "common/error.hpp"
-#include "mr/registration.hpp"
+#include "mr/register_span.hpp"
 
 namespace xe::ib {
 
 struct Destroy {
   void operator()(ibv_device** list) const { ibv_free_device_list(list); }
   void operator()(ibv_context* context) const { ibv_close_device(context); }
-  void operator()(ibv_pd* domain) const { ibv_dealloc_pd(domain); }
-  void operator()(ibv_mr* region) const { ibv_dereg_mr(region); }
+  void operator()(ibv_pd* pd) const { ibv_dealloc_pd(pd); }
+  void operator()(ibv_mr* mr) const { ibv_dereg_mr(mr); }
   void operator()(ibv_comp_channel* channel) const { ibv_destroy_comp_channel(channel); }
-  void operator()(ibv_cq* queue) const { ibv_destroy_cq(queue); }
-  void operator()(ibv_srq* queue) const { ibv_destroy_srq(queue); }
-  void operator()(ibv_qp* pair) const { ibv_destroy_qp(pair); }
+  void operator()(ibv_cq* cq) const { ibv_destroy_cq(cq); }
+  void operator()(ibv_srq* srq) const { ibv_destroy_srq(srq); }
+  void operator()(ibv_qp* qp) const { ibv_destroy_qp(qp); }
   void operator()(ibv_ah* handle) const { ibv_destroy_ah(handle); }
 };
 
 template <class T>
 using Owned = std::unique_ptr<T, Destroy>;
 
-// Runs a verb that makes an object. Most of them lock memory, so where that has run out, idle
-// registrations make room; failing that, the error names the limit.
+// Runs a verb that creates an object, and returns an owning handle. Most such verbs lock memory. If
+// that has run out, idle MRs are evicted and the verb is tried once more; a second failure names
+// the limit.
 template <class Verb>
 auto create(const char* name, Verb&& verb)
     -> Result<Owned<std::remove_pointer_t<decltype(verb())>>> {
@@ -35,22 +36,23 @@ auto create(const char* name, Verb&& verb)
     if (auto* made = verb()) return Owned<std::remove_pointer_t<decltype(verb())>>(made);
     const int number = errno != 0 ? errno : EIO;
     if (!mr::is_out_of_locked_memory(number)) return fail_call(name, number);
-    if (!first || !mr::shed_idle_registrations()) {
+    if (!first || !mr::evict_idle_registrations()) {
       return fail(FI_ENOMEM, "{}: {}", name, mr::out_of_locked_memory().value().cause);
     }
   }
 }
 
-// Moves what was made into its place.
+// Moves a successful result into `target`, or returns its error.
 template <class T>
-Status keep(T& place, Result<T> made) {
+Status store(T& target, Result<T> made) {
   if (!made) return fail(made);
-  place = std::move(*made);
+  target = std::move(*made);
   return {};
 }
 
-// For verbs that return zero or an error number; some drivers return -1 and set errno.
-inline Status called(const char* name, int result) {
+// Converts the result of a verb that returns zero or an error number. Some drivers return -1 and
+// set errno instead.
+inline Status check_verb(const char* name, int result) {
   if (result == 0) return {};
   return fail_call(name, result > 0 ? result : errno != 0 ? errno : EIO);
 }

@@ -1,18 +1,19 @@
-// Peers that are refused, slow, dead or cut off, and verbs that fail.
+// Scenarios in which peers are rejected, slow, dead or cut off, or in which verbs fail.
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
 
 #include "harness.hpp"
-#include "transport/ib/datagrams.hpp"
-#include "transport/ib/greeting.hpp"
+#include "transport/ib/cm_message.hpp"
+#include "transport/ib/ud_qp.hpp"
 
 namespace xe::scenario {
 namespace {
 
 constexpr auto kLossLimit = 30s;
 
-// A peer that exposes some memory, and then takes packets until it is told how many there were.
+// Runs a peer that grants a read of some memory, and then receives as many packets as its parent
+// says.
 void serve(Child& parent) {
   const auto node = Node::open();
   const auto memory = pattern(kMiB, 0);
@@ -31,7 +32,7 @@ struct Server : Child {
   Server() : Child(serve) {}
 
   const wire::Address address = hear<wire::Address>();
-  const wire::RemoteBuffer window = hear<wire::RemoteBuffer>();
+  const wire::RemoteBuffer remote = hear<wire::RemoteBuffer>();
 };
 
 Error loss_of(const Contact& contact) {
@@ -43,16 +44,17 @@ Error loss_of(const Contact& contact) {
 void stop_and_clog(const Server& server, Contact& contact) {
   server.signal(SIGSTOP);
   until([&] { return contact.fill(300) == 0 && contact.sent > ib::buffer_counts().receive; });
-  for (int quiet = 0; quiet < 5; poll_for(20ms)) quiet = contact.fill(300) > 0 ? 0 : quiet + 1;
+  for (int idle_rounds = 0; idle_rounds < 5; poll_for(20ms))
+    idle_rounds = contact.fill(300) > 0 ? 0 : idle_rounds + 1;
 }
 
-SCENARIO(strangers) {
+SCENARIO(unknown_endpoints) {
   const auto a = Node::open();
   const auto b = Node::open();
   wire::Address guessed = b->address;
   guessed.token ^= 1;
   REQUIRE(loss_of(a->contact(guessed)).code == FI_ECONNREFUSED);
-  // What a restart leaves: another endpoint behind the same queue pair number.
+  // This is what a restart leaves: another endpoint behind the same QP number.
   wire::Address stale = b->address;
   stale.endpoint ^= 1;
   REQUIRE(mentions(loss_of(a->contact(stale)), "restarted"));
@@ -65,36 +67,35 @@ SCENARIO(strangers) {
   until([&] { return b->contact(*c).received == 1; });
 }
 
-// A bare handshake queue pair plays the next version: it calls, and it is called.
+// A bare UD QP plays the next wire version. It first sends a REQ, and then rejects one.
 SCENARIO(other_version) {
   const auto node = Node::open();
   ib::Rail rail;
   must(rail.start(must(ib::choose_ports()).front(), 0, [] {}));
-  ib::Datagrams future;
+  ib::UdQp future;
   std::atomic<bool> refused{false};
-  const auto speak = [&](ib::Greeting greeting) {
-    ++greeting.envelope.version;
+  const auto speak = [&](ib::CmMessage message) {
+    ++message.header.version;
     const auto to = must(future.destination(node->address.gid, 0, node->address.queue_pair));
-    must(future.send(to, greeting.bytes()));
+    must(future.send(to, message.bytes()));
   };
   with_async_blocked([&] {
-    must(future.start(rail, [&](const ib::Datagrams::Arrival& arrival) {
-      const ib::Envelope envelope = ib::parse_greeting(arrival.bytes).value().envelope;
-      if (envelope.refusal == ib::Refusal::version) refused = true;
-      if (envelope.stage != ib::Stage::request) return;
-      speak(ib::make_refusal(envelope.from, envelope.to, ib::Refusal::version));
+    must(future.start(rail, [&](const ib::UdQp::Datagram& datagram) {
+      const ib::CmHeader header = ib::parse_cm_message(datagram.bytes).value().header;
+      if (header.reason == ib::RejectReason::version) refused = true;
+      if (header.type != ib::CmType::req) return;
+      speak(ib::make_reject(header.from, header.to, ib::RejectReason::version));
     }));
-    speak(
-        {{.stage = ib::Stage::request, .to = ib::identity(node->address), .from = {1, 2}}, {}, {}});
+    speak({{.type = ib::CmType::req, .to = ib::identity(node->address), .from = {1, 2}}, {}, {}});
   });
   until([&] { return refused.load(); });
   wire::Address address = node->address;
   address.endpoint ^= 1;
-  address.queue_pair = future.queue_pair();
+  address.queue_pair = future.qp_num();
   REQUIRE(mentions(loss_of(node->contact(address)), "wire version 2"));
 }
 
-SCENARIO(abandoned) {
+SCENARIO(disconnected) {
   const auto a = Node::open();
   const auto b = Node::open();
   send(a->contact(*b), 8);
@@ -122,7 +123,8 @@ SCENARIO(silent_peer) {
   REQUIRE(contact.lost_with(FI_ETIMEDOUT));
 }
 
-// One peer each: connecting, idle, with packets on their way, with a read on its way, and alive.
+// There are five peers: one connecting, one idle, one with packets in flight, one with reads in
+// flight, and one that stays alive.
 SCENARIO(killed_peers) {
   std::array<Server, 5> servers;
   const auto node = Node::open();
@@ -131,13 +133,13 @@ SCENARIO(killed_peers) {
   contacts.reserve(servers.size());
   for (const Server& server : servers) contacts.push_back(&node->contact(server.address));
   for (size_t i = 1; i < servers.size(); ++i) send(*contacts[i], 8);
-  until([&] { return node->link->drained(); });
+  until([&] { return node->verbs->drained(); });
   // Packets that a stopped peer has no room for also hold back the reads behind them.
   for (const size_t i : {2, 3}) stop_and_clog(servers[i], *contacts[i]);
   const std::vector<std::byte> landed(kMiB);
   std::deque<Outcome> reads(40);
   for (Outcome& outcome : reads) {
-    const auto start = contacts[3]->channel->read(servers[3].window, 0,
+    const auto start = contacts[3]->channel->read(servers[3].remote, 0,
                                                   gpu::host_span(landed.data(), kMiB), outcome);
     REQUIRE(start.outcome == transport::ReadStart::started);
   }
@@ -153,8 +155,8 @@ SCENARIO(killed_peers) {
   servers[4].join();
 }
 
-// More stopped peers than the send buffers can be halved between, for longer than it takes to
-// give up a dead one.
+// Stops so many peers that they use up the send buffers, for longer than it takes to give up a dead
+// peer. None may be lost, and a running peer must still be served.
 SCENARIO(stopped_peers) {
   std::deque<Server> servers(std::stoul(arguments.at(0)));
   const auto node = Node::open();
@@ -167,7 +169,7 @@ SCENARIO(stopped_peers) {
   for (int i = 0; i < 100; ++i) send(node->contact(*lively), 300);
   until([&] { return lively->contact(*node).received == 100; });
   poll_for(std::chrono::seconds(std::stoul(arguments.at(1))));
-  REQUIRE(!node->link->drained());
+  REQUIRE(!node->verbs->drained());
   for (Server& server : servers) {
     REQUIRE(!node->contact(server.address).loss);
     server.signal(SIGCONT);
@@ -187,7 +189,7 @@ Status converse() {
   Contact& contact = **forth;
   for (const size_t size : {8, 3000}) until([&] { return contact.try_send(size) || contact.loss; });
   until([&] {
-    (*b)->link->arm();
+    (*b)->verbs->arm();
     return contact.loss || (!(*b)->contacts.empty() && (*b)->contact(**a).received == 2);
   });
   if (contact.loss) return Failure(*contact.loss);
@@ -207,7 +209,8 @@ SCENARIO(failing_verbs) {
   for (const std::string& verb : std::span(arguments).subspan(1)) {
     uint64_t call = 1;
     for (bool reached = true; reached && call <= most; call += reached ? 1 : 0) {
-      // A process of its own, since devices are found and opened once.
+      // Each attempt needs its own process, because a process finds and opens its devices only
+      // once.
       Child child([&](Child& parent) {
         shim_fail(fmt::format("{}:{}", verb, call));
         const Status status = converse();
@@ -226,8 +229,8 @@ SCENARIO(failing_verbs) {
   }
 }
 
-// Across two guests: each side is given a file for its own address and one for the other's, then
-// perhaps a command that cuts the link.
+// Runs on two guests. The arguments are a file for this side's address, a file with the other
+// side's, and optionally a command that takes the network link down.
 SCENARIO(cut_link) {
   const auto node = Node::open();
   const auto open = [](const std::string& path, const char* mode) {
@@ -242,7 +245,7 @@ SCENARIO(cut_link) {
   });
   Contact& contact = node->contact(peer);
   for (int i = 0; i < 50; ++i) send(contact, 3000);
-  until([&] { return contact.received >= 50 && node->link->drained(); });
+  until([&] { return contact.received >= 50 && node->verbs->drained(); });
   if (arguments.size() > 2) {
     REQUIRE(std::system(arguments[2].c_str()) == 0);
     contact.fill(3000);

@@ -113,9 +113,9 @@ Result<std::unique_ptr<Node>> Node::try_open() {
   node->address.process = ::getpid();
   node->address.endpoint = random_id();
   node->address.token = random_id();
-  auto link = ib::open_link(node->address, *node, node->wakeup);
-  if (!link) return fail(link);
-  node->link = std::move(*link);
+  auto verbs = ib::open_transport(node->address, *node, node->wakeup);
+  if (!verbs) return fail(verbs);
+  node->verbs = std::move(*verbs);
   open_nodes.push_back(node.get());
   return node;
 }
@@ -125,7 +125,7 @@ Node::~Node() { std::erase(open_nodes, this); }
 Result<Contact*> Node::try_contact(const wire::Address& peer) {
   const auto [entry, fresh] = contacts.try_emplace(peer.endpoint);
   if (!fresh) return &entry->second;
-  const auto channel = link->connect(peer, entry->second);
+  const auto channel = verbs->connect(peer, entry->second);
   if (!channel) {
     contacts.erase(entry);
     return fail(channel);
@@ -146,7 +146,7 @@ void until(const std::function<bool()>& condition, Clock::duration patience) {
   while (!condition()) {
     if (Clock::now() > deadline) throw std::runtime_error("a wait did not end in time");
     bool active = false;
-    for (Node* node : open_nodes) active = (node->polled && node->link->poll()) || active;
+    for (Node* node : open_nodes) active = (node->polled && node->verbs->poll()) || active;
     if (!active) std::this_thread::sleep_for(2ms);
   }
 }
@@ -163,12 +163,12 @@ void send(Contact& to, size_t size) {
   });
 }
 
-Status read(Contact& from, const wire::RemoteBuffer& window, uint64_t offset,
+Status read(Contact& from, const wire::RemoteBuffer& remote, uint64_t offset,
             const gpu::Span& into) {
   Outcome outcome;
   transport::ReadStart start{transport::ReadStart::busy};
   until([&] {
-    start = from.channel->read(window, offset, into, outcome);
+    start = from.channel->read(remote, offset, into, outcome);
     return start.outcome != transport::ReadStart::busy || from.loss;
   });
   if (start.outcome != transport::ReadStart::started) return Failure(from.loss.value_or(start.why));

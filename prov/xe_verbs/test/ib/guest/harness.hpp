@@ -1,4 +1,4 @@
-// Endpoints of the bare verbs link, in this process and in others, for the scenarios to drive.
+// Endpoints of the bare verbs transport, in this process and in others, for the scenarios to drive.
 #pragma once
 
 #include <deque>
@@ -28,10 +28,10 @@ T must(Result<T> result) {
 
 bool mentions(const Error& error, const char* text);
 
-// Bytes that differ by seed and by position.
+// Returns bytes that differ by seed and by position.
 std::vector<std::byte> pattern(size_t size, uint64_t seed);
 
-// The shim's counts and planned failures.
+// These read a counter of the verbs shim, and tell the shim which call to fail.
 uint64_t shim_count(const char* name);
 void shim_fail(const std::string& rule);
 
@@ -52,7 +52,7 @@ struct Contact : transport::ChannelHandler {
   std::optional<Error> loss;
 };
 
-// Checks that it hears once only.
+// Records the result of one operation, and checks that it is reported only once.
 struct Outcome : transport::Completion {
   void finished(const Status& result) override;
 
@@ -74,7 +74,7 @@ class Node : private transport::Acceptor {
   WakeupSignal wakeup;
   bool polled = true;
   std::map<uint64_t, Contact> contacts;
-  std::unique_ptr<transport::Transport> link;
+  std::unique_ptr<transport::Transport> verbs;
 
  private:
   Node() = default;
@@ -89,7 +89,7 @@ void poll_for(Clock::duration time);
 void send(Contact& to, size_t size);
 
 // Starts a read as soon as the channel lets it, and waits for its end.
-Status read(Contact& from, const wire::RemoteBuffer& window, uint64_t offset,
+Status read(Contact& from, const wire::RemoteBuffer& remote, uint64_t offset,
             const gpu::Span& into);
 
 // A forked process, with a pipe each way. It is killed with this object.

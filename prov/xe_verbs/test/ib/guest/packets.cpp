@@ -1,4 +1,4 @@
-// Connections and packets, while nothing goes wrong.
+// Scenarios for connections and packets in which nothing fails.
 #include <rdma/fabric.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
@@ -20,7 +20,7 @@ std::vector<std::unique_ptr<Node>> open_many(size_t count) {
   return nodes;
 }
 
-// Every size near a boundary, both ways, and more packets than any queue holds.
+// Sends every size near a boundary in both directions, and more packets than any queue holds.
 SCENARIO(packets) {
   const auto a = Node::open();
   const auto b = Node::open();
@@ -37,7 +37,7 @@ SCENARIO(packets) {
     send(forth, size);
     send(back, size);
   }
-  until([&] { return a->link->drained() && b->link->drained(); });
+  until([&] { return a->verbs->drained() && b->verbs->drained(); });
   until([&] { return back.received == forth.sent && forth.received == back.sent; });
   REQUIRE(read_counter(Counter::connections) == 2);
   REQUIRE(read_counter(Counter::registrations) == 0);
@@ -57,7 +57,7 @@ SCENARIO(work_requests) {
   REQUIRE(shim_count("ibv_post_srq_recv") <= kPackets / 8);
 }
 
-// Everyone calls everyone, itself included, at once.
+// Every endpoint connects to every endpoint, itself included, at the same time.
 SCENARIO(all_to_all) {
   const auto nodes = open_many(std::stoul(arguments.at(0)));
   for (const auto& from : nodes) {
@@ -72,14 +72,14 @@ SCENARIO(all_to_all) {
   REQUIRE(read_counter(Counter::connections) == nodes.size() * nodes.size());
 }
 
-// The async thread answers, and the packets wait in the NIC.
+// The peer does not poll. Its async thread completes the handshake, and the packet waits in its CQ.
 SCENARIO(computing_peer) {
   const auto a = Node::open();
   const auto b = Node::open();
   b->polled = false;
   Contact& forth = a->contact(*b);
   send(forth, 8);
-  until([&] { return a->link->drained(); });
+  until([&] { return a->verbs->drained(); });
   REQUIRE(b->contacts.empty());
   b->polled = true;
   until([&] { return b->contact(*a).received == 1; });
@@ -91,31 +91,32 @@ SCENARIO(wakeup) {
   send(a->contact(*b), 8);
   until([&] { return b->contact(*a).received == 1; });
   b->polled = false;
-  // The link's clock rings too, but only every few seconds: not often enough for all the rounds.
+  // The keep-alive timer also wakes the sleeper, but too seldom to finish all the rounds in time.
   const auto deadline = Clock::now() + 30s;
   const UniqueFd event(::eventfd(0, 0));
   for (uint64_t packets = 2; packets < 20; ++packets) {
     send(a->contact(*b), 8);
-    for (b->link->poll(); b->contact(*a).received < packets;) {
+    for (b->verbs->poll(); b->contact(*a).received < packets;) {
       b->wakeup.listen(event.get());
-      b->link->arm();
-      eventfd_t rings = 0;
-      if (!b->link->poll()) ::eventfd_read(event.get(), &rings);
+      b->verbs->arm();
+      eventfd_t wakeups = 0;
+      if (!b->verbs->poll()) ::eventfd_read(event.get(), &wakeups);
     }
   }
   b->wakeup.forget(event.get());
   REQUIRE(Clock::now() < deadline);
 }
 
-// The argument counts the packets before it: they may fill the queue that the goodbye needs.
-SCENARIO(goodbye) {
+// The argument is the number of packets before the DREQ. They may fill the receive queue that it
+// needs.
+SCENARIO(dreq) {
   auto a = Node::open();
   const auto b = Node::open();
   const wire::Address from = a->address;
   b->polled = false;
   const size_t packets = std::stoul(arguments.at(0));
   for (size_t i = 0; i < packets; ++i) send(a->contact(*b), 100);
-  until([&] { return a->link->drained(); });
+  until([&] { return a->verbs->drained(); });
   a.reset();
   b->polled = true;
   Contact& back = b->contact(from);
@@ -123,20 +124,20 @@ SCENARIO(goodbye) {
   REQUIRE(back.lost_with(FI_ESHUTDOWN));
   REQUIRE(back.received == packets);
   REQUIRE(!back.try_send(8));
-  REQUIRE(b->link->drained());
+  REQUIRE(b->verbs->drained());
 }
 
-// Endpoints leave nothing behind.
+// Closed endpoints leak neither descriptors nor MRs.
 SCENARIO(reopen) {
   const auto descriptors = [] { return topo::list_directory("/proc/self/fd").size(); };
-  const auto regions = [] { return shim_count("ibv_reg_mr") - shim_count("ibv_dereg_mr"); };
+  const auto mrs = [] { return shim_count("ibv_reg_mr") - shim_count("ibv_dereg_mr"); };
   std::optional<std::pair<size_t, uint64_t>> first;
   for (int round = 0; round < 4; ++round) {
     {
       const auto nodes = open_many(2);
       send(nodes[0]->contact(*nodes[1]), 8);
     }
-    const std::pair now(descriptors(), regions());
+    const std::pair now(descriptors(), mrs());
     REQUIRE(now == first.value_or(now));
     first = now;
   }
@@ -153,7 +154,8 @@ SCENARIO(memory_per_peer) {
   const size_t peers = std::stoul(arguments.at(0));
   Child crowd([&](Child& parent) {
     const rlimit descriptors{4 * peers + 64, 4 * peers + 64};
-    const rlimit locked{64 * kKiB, 64 * kKiB};  // For the fewest buffers: root is not held to it.
+    // A low limit gives the fewest buffers. The kernel does not enforce it on root.
+    const rlimit locked{64 * kKiB, 64 * kKiB};
     REQUIRE(::setrlimit(RLIMIT_NOFILE, &descriptors) == 0);
     REQUIRE(::setrlimit(RLIMIT_MEMLOCK, &locked) == 0);
     const auto nodes = open_many(peers + 1);
@@ -171,7 +173,7 @@ SCENARIO(memory_per_peer) {
     send(node->contact(address), 8);
     if (before == 0) before = resident_bytes();
   }
-  until([&] { return node->link->drained(); });
+  until([&] { return node->verbs->drained(); });
   const size_t each = (resident_bytes() - before) / peers;
   std::printf("%zu bytes for each of %zu peers\n", each, peers);
   REQUIRE(each > 4 * kKiB && each <= 32 * kKiB);

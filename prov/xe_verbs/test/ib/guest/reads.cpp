@@ -1,4 +1,4 @@
-// Windows, reads and registrations, of host and device memory.
+// Scenarios for RDMA reads and registration, with host and device memory.
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -16,7 +16,7 @@ namespace xe::scenario {
 namespace {
 
 struct Pair {
-  // Moves `from` to `into`, through a window that lasts for this one read.
+  // Reads `from` into `into`, under a grant that lasts for this one read.
   Status move(const gpu::Span& into, const gpu::Span& from, uint64_t offset = 0) {
     const auto grant = to_reader.channel->grant_read(from);
     if (!grant) return fail(grant);
@@ -53,7 +53,7 @@ SCENARIO(host_reads) {
   REQUIRE(read_counter(Counter::rdma_bytes) == total);
   REQUIRE(read_counter(Counter::device_rdma_bytes) == 0 && shim_count("loopback_reads") == 0);
 
-  // More at once than a queue holds, with packets among them.
+  // Start more reads than a send queue holds, with packets among them.
   constexpr size_t kEach = 100;
   const auto grant = must(pair.to_reader.channel->grant_read(span_of(source)));
   std::deque<Outcome> outcomes(300);
@@ -171,7 +171,8 @@ SCENARIO(connections_beside_transfers) {
   REQUIRE(transfers.size() * kEach == memory.size() / 2);
   connected(*first, *pair.owner);
 
-  // With the other half gone too, both the caller and the called wait for the transfers to end.
+  // With the other half locked too, both the active and the passive side wait for the grants to
+  // end.
   ib::Nic& nic = *must(ib::Nic::open(must(ib::choose_ports()).front().device));
   std::vector<ib::PinnedMemory> rest;
   Child caller([&](Child& parent) {
@@ -214,23 +215,23 @@ SCENARIO(rails) {
   }
 }
 
-SCENARIO(bad_windows) {
+SCENARIO(bad_remote_buffers) {
   Pair pair;
   const auto source = pattern(4 * kKiB, 1);
   const std::vector<std::byte> landed(source.size());
   const auto grant = must(pair.to_reader.channel->grant_read(span_of(source)));
   const auto read_damaged = [&](const std::function<void(wire::RemoteBuffer&)>& damage) {
-    wire::RemoteBuffer window = grant.buffer;
-    damage(window);
-    return read(pair.to_owner, window, 0, span_of(landed)).error();
+    wire::RemoteBuffer remote = grant.buffer;
+    damage(remote);
+    return read(pair.to_owner, remote, 0, span_of(landed)).error();
   };
   REQUIRE(
-      mentions(read_damaged([](auto& window) { window.access[0] = std::byte{0}; }), "malformed"));
+      mentions(read_damaged([](auto& remote) { remote.access[0] = std::byte{0}; }), "malformed"));
   REQUIRE(
-      mentions(read_damaged([](auto& window) { window.access[0] = std::byte{5}; }), "malformed"));
-  REQUIRE(mentions(read_damaged([](auto& window) { window.address = UINT64_MAX; }), "malformed"));
+      mentions(read_damaged([](auto& remote) { remote.access[0] = std::byte{5}; }), "malformed"));
+  REQUIRE(mentions(read_damaged([](auto& remote) { remote.address = UINT64_MAX; }), "malformed"));
   REQUIRE(!pair.to_owner.loss);
-  REQUIRE(mentions(read_damaged([](auto& window) { window.address += kGiB; }), "remote access"));
+  REQUIRE(mentions(read_damaged([](auto& remote) { remote.address += kGiB; }), "remote access"));
   until([&] { return pair.to_owner.loss && pair.to_reader.loss; });
   REQUIRE(landed == std::vector<std::byte>(source.size()));
 }
@@ -278,7 +279,8 @@ SCENARIO(device) {
   shim_fail("");
 }
 
-// Prints, after each command among its arguments, whether a fresh device allocation can be exposed.
+// Runs each argument as a command, and then prints whether a new device allocation can be
+// registered.
 SCENARIO(gate) {
   const ze_app::Gpu gpu;
   Pair pair;
@@ -292,7 +294,7 @@ SCENARIO(gate) {
   }
 }
 
-// Prints whether a dma-buf that Level Zero did not allocate can be exposed.
+// Prints whether a dma-buf that Level Zero did not allocate can be registered.
 SCENARIO(foreign_dmabuf) {
   Pair pair;
   const UniqueFd fd(::memfd_create("foreign", 0));

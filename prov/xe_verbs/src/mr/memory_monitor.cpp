@@ -1,0 +1,148 @@
+// The memory monitor that is built on userfaultfd.
+#include "mr/memory_monitor.hpp"
+
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include <array>
+#include <atomic>
+
+#include "common/unique_fd.hpp"
+#include "mr/vma_cache.hpp"
+#include "util/thread.hpp"
+
+namespace xe::mr {
+namespace {
+
+// Ranges are registered in write-protect mode, but no page is ever protected. So the descriptor
+// delivers unmap, remove and remap events, and never a page fault.
+//
+// A thread that unmaps sleeps until its event has been read, and may hold the allocator's lock
+// meanwhile. The reader thread therefore never allocates, frees or locks: it passes events to
+// collect() through a fixed ring.
+class UffdMonitor final : public MemoryMonitor {
+ public:
+  UffdMonitor(UniqueFd events, UniqueFd stop)
+      : events_(std::move(events)),
+        stop_(std::move(stop)),
+        reader_(start_thread("xe_verbs_unmap", [this] { read_events(); })) {}
+
+  ~UffdMonitor() override {
+    ::eventfd_write(stop_.get(), 1);
+    reader_.join();
+  }
+
+  // Registers the whole VMAs around the range. The kernel would split a VMA that is registered in
+  // part, and the application could then no longer mremap it.
+  bool subscribe(const Range& range) override {
+    const auto vma = vmas_.find(range);
+    if (!vma || !vma->anonymous || !vma->range.contains(range)) return false;
+    uffdio_register request{{vma->range.start, vma->range.size()}, UFFDIO_REGISTER_MODE_WP, 0};
+    if (::ioctl(events_.get(), UFFDIO_REGISTER, &request) == 0) return true;
+    vmas_.unmapped(vma->range);
+    return false;
+  }
+
+  bool collect(const std::function<void(const Range&)>& changed) override {
+    const bool complete = wait_for_changes();
+    if (overflowed_.exchange(false)) {
+      vmas_.unmapped(kAllAddresses);
+      changed(kAllAddresses);
+    }
+    for (size_t next = taken_; next != added_; taken_ = ++next) {
+      const Change& change = changes_[next % changes_.size()];
+      if (change.unmapped) vmas_.unmapped(change.range);
+      changed(change.range);
+    }
+    return complete;
+  }
+
+ private:
+  struct Change {
+    Range range;
+    // If this is false, the mapping remains and only its pages were dropped.
+    bool unmapped = false;
+  };
+
+  // Returns whether another thread is in the middle of an unmap. The kernel frees an address before
+  // it queues the event, so a third thread can map it again and look it up first. Throughout that
+  // interval the kernel answers this empty request with EAGAIN.
+  bool change_in_progress() const {
+    uffdio_writeprotect nothing{};
+    return ::ioctl(events_.get(), UFFDIO_WRITEPROTECT, &nothing) != 0 && errno == EAGAIN;
+  }
+
+  // Waits until every change that has begun is in the ring. Returns false if it gave up waiting.
+  bool wait_for_changes() const {
+    constexpr int kMaxTries = 200;
+    int tries = 0;
+    while (tries < kMaxTries && change_in_progress()) {
+      std::this_thread::yield();
+      ++tries;
+    }
+    while (reading_) std::this_thread::yield();
+    return tries < kMaxTries;
+  }
+
+  void read_events() {
+    std::array<pollfd, 2> sources{{{events_.get(), POLLIN, 0}, {stop_.get(), POLLIN, 0}}};
+    while (sources[1].revents == 0) {
+      ::poll(sources.data(), sources.size(), -1);
+      // This is set first, because the read lets the unmapping thread continue before the event is
+      // recorded.
+      reading_ = true;
+      uffd_msg event{};
+      if (::read(events_.get(), &event, sizeof event) == sizeof event) record(event);
+      reading_ = false;
+    }
+  }
+
+  void record(const uffd_msg& event) {
+    if (added_ - taken_ == changes_.size()) {
+      overflowed_ = true;
+      return;
+    }
+    const auto& moved = event.arg.remap;
+    const auto& removed = event.arg.remove;
+    const Range range = event.event == UFFD_EVENT_REMAP ? Range{moved.from, moved.from + moved.len}
+                                                        : Range{removed.start, removed.end};
+    changes_[added_ % changes_.size()] = {range, event.event != UFFD_EVENT_REMOVE};
+    ++added_;
+  }
+
+  UniqueFd events_;
+  UniqueFd stop_;
+  VmaCache vmas_;
+  std::array<Change, 1024> changes_{};
+  std::atomic<size_t> added_{0};
+  std::atomic<size_t> taken_{0};
+  std::atomic<bool> overflowed_{false};
+  std::atomic<bool> reading_{false};
+  std::thread reader_;
+};
+
+UniqueFd open_userfaultfd(int flags) {
+  return UniqueFd(static_cast<int>(::syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | flags)));
+}
+
+}  // namespace
+
+Result<std::unique_ptr<MemoryMonitor>> start_uffd_monitor() {
+  // UFFD_USER_MODE_ONLY lets unprivileged users open a userfaultfd. Kernels before 5.11 reject the
+  // flag.
+  UniqueFd events = open_userfaultfd(UFFD_USER_MODE_ONLY);
+  if (!events && errno == EINVAL) events = open_userfaultfd(0);
+  if (!events) return fail_call("userfaultfd");
+  uffdio_api api{
+      UFFD_API, UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP, 0};
+  if (::ioctl(events.get(), UFFDIO_API, &api) != 0) return fail_call("UFFDIO_API");
+  UniqueFd stop(::eventfd(0, EFD_CLOEXEC));
+  if (!stop) return fail_call("eventfd");
+  return std::make_unique<UffdMonitor>(std::move(events), std::move(stop));
+}
+
+}  // namespace xe::mr

@@ -1,0 +1,114 @@
+// The connection manager's messages. They are named after the InfiniBand CM's but have their own
+// layout, which docs/verbs-link.md gives.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "common/bytes.hpp"
+#include "common/error.hpp"
+#include "wire/address.hpp"
+
+namespace xe::ib {
+
+constexpr size_t kMaxRails = 4;
+// The largest QP number or packet sequence number (PSN).
+constexpr uint32_t kMax24Bit = 0xffffff;
+
+// The type of a CM message.
+enum class CmType : uint8_t {
+  // Reject: the connection is refused, or has ended.
+  rej = 0,
+  // Request: the sender does not know the receiver's QPs yet.
+  req = 1,
+  // Reply: the sender has connected its QPs to the receiver's, and can receive.
+  rep = 2,
+  // Ready to use: the sender also knows that the receiver has connected its QPs.
+  rtu = 3,
+};
+
+// Why a REJ was sent.
+enum class RejectReason : uint8_t {
+  none = 0,
+  // The two sides speak different wire versions.
+  version = 1,
+  // No such endpoint is here, or the token is wrong.
+  unknown_endpoint = 2,
+  // The sender could not create or connect its QPs.
+  no_resources = 3,
+  // The sender has dropped the connection, perhaps with packets undelivered.
+  aborted = 4,
+  // The sender has closed in good order: every packet that it sent has arrived.
+  closed = 5,
+};
+
+// Names an endpoint. The token is a random number that only holders of its address know.
+struct Identity {
+  uint64_t endpoint = 0;
+  uint64_t token = 0;
+
+  bool operator==(const Identity&) const = default;
+};
+
+inline Identity identity(const wire::Address& address) { return {address.endpoint, address.token}; }
+
+// Starts every CM message, and is the whole of a REJ. Its layout is the same in every wire version,
+// so that any two versions can reject each other.
+struct CmHeader {
+  uint8_t magic = wire::kMagic;
+  uint8_t version = wire::kVersion;
+  CmType type = CmType::rej;
+  RejectReason reason = RejectReason::none;
+  uint32_t reserved = 0;
+  Identity to;
+  Identity from;
+};
+static_assert(sizeof(CmHeader) == 40);
+
+// What a peer needs in order to connect to one RC QP.
+struct QpInfo {
+  std::array<uint8_t, 16> gid{};
+  uint32_t qp_num = 0;
+  uint32_t keepalive_rkey = 0;
+  uint16_t lid = 0;
+  uint8_t mtu = 0;  // This is an ibv_mtu.
+  // How many incoming RDMA reads the QP serves at once.
+  uint8_t max_rd_atomic = 0;
+};
+
+// One side's QPs for a connection, one for each rail.
+struct ConnectionInfo {
+  // The address of the byte that the peer's keep-alives read over the first rail.
+  uint64_t keepalive_addr = 0;
+  uint32_t first_psn = 0;
+  uint32_t rail_count = 0;
+  std::array<QpInfo, kMaxRails> rails{};
+};
+
+struct CmMessage {
+  CmHeader header;
+  wire::Address sender;
+  ConnectionInfo info;
+
+  // Returns the message as it is sent.
+  Bytes bytes() const {
+    return bytes_at(this, header.type == CmType::rej ? sizeof header : sizeof *this);
+  }
+};
+static_assert(sizeof(CmMessage) == 224, "no padding, and within the smallest MTU");
+
+// Parses a datagram. Returns nullopt if it is not a CM message or has a field out of range. For a
+// REJ, and for a message of another wire version, only the header is filled in.
+std::optional<CmMessage> parse_cm_message(Bytes bytes);
+
+// Checks that a message is for the endpoint `self` and in its wire version. Returns the reason to
+// reject it, or `none`. A REJ of any version passes.
+RejectReason check_recipient(const CmHeader& header, const Identity& self);
+
+CmMessage make_reject(const Identity& to, const Identity& from, RejectReason why);
+
+// Returns the error to report for a connection that has received this REJ.
+Error explain_reject(const CmHeader& reject);
+
+}  // namespace xe::ib

@@ -1,0 +1,216 @@
+// Creates and connects an RC QP, posts its work requests, and accounts for their completions.
+#include "transport/ib/rc_qp.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace xe::ib {
+namespace {
+
+// A request fails after seven ACK timeouts of 4.096 us << 18 each, 7.5 s in all. A
+// receiver-not-ready (RNR) NAK means that the peer's process is slow or stopped, and is retried for
+// ever.
+constexpr uint8_t kAckTimeout = 18;
+constexpr uint8_t kRetryCount = 6;
+constexpr uint8_t kInfiniteRnrRetry = 7;
+constexpr uint8_t kMinRnrTimer = 8;  // This encodes 0.16 ms.
+
+constexpr int kMaxRdAtomic = 16;
+
+// Creates the QP, and sets `inline_size` to the amount of inline data that the driver has granted.
+Result<Owned<ibv_qp>> create_qp(const Nic& nic, ibv_cq* cq, const RcQpConfig& config,
+                                uint32_t& inline_size) {
+  const bool shared = config.srq != nullptr;
+  ibv_qp_init_attr wanted{};
+  auto qp = create("ibv_create_qp", [&] {
+    wanted = {.qp_context = nullptr,
+              .send_cq = cq,
+              .recv_cq = cq,
+              .srq = config.srq,
+              .cap = {.max_send_wr = config.sends,
+                      .max_recv_wr = shared ? 0 : std::max(config.receives, 1U),
+                      .max_send_sge = static_cast<uint32_t>(std::min(nic.limits().max_sge, 2)),
+                      .max_recv_sge = shared ? 0U : 1U,
+                      .max_inline_data = config.inline_size},
+              .qp_type = IBV_QPT_RC,
+              .sq_sig_all = 0};
+    return ibv_create_qp(nic.pd(), &wanted);
+  });
+  inline_size = std::min(wanted.cap.max_inline_data, config.inline_size);
+  return qp;
+}
+
+uint8_t clamp_rd_atomic(int limit) { return std::clamp(limit, 1, kMaxRdAtomic); }
+
+}  // namespace
+
+Status RcQp::open(Rail& rail, size_t rail_index, const RcQpConfig& config, RcQpOwner& owner) {
+  rail_ = &rail;
+  rail_index_ = rail_index;
+  owner_ = &owner;
+  RcQpConfig fitted = config;
+  fitted.sends = std::min<uint32_t>(config.sends, rail.nic().limits().max_qp_wr);
+  capacity_ = fitted.sends - 1;
+  signal_mask_ = std::bit_ceil(std::max(capacity_ / 4, 1U)) - 1;
+  update_unsignalled_limit();
+  unsignalled_.qp = this;
+  contexts_.assign(std::bit_ceil(fitted.sends), unsignalled_);
+
+  Status status =
+      store(cq_reservation_, rail.cqs().reserve(static_cast<int>(fitted.sends + fitted.receives)));
+  if (status)
+    status = store(qp_, create_qp(rail.nic(), cq_reservation_.cq(), fitted, inline_size_));
+  if (!status) return status;
+  ibv_qp_attr initial{};
+  initial.qp_state = IBV_QPS_INIT;
+  initial.pkey_index = rail.port().pkey_index;
+  initial.port_num = rail.port().number;
+  initial.qp_access_flags = IBV_ACCESS_REMOTE_READ;
+  return modify(initial, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+}
+
+QpInfo RcQp::info() const {
+  const Port& port = rail_->port();
+  return {.gid = port.gid,
+          .qp_num = qp_->qp_num,
+          .keepalive_rkey = rail_->nic().keepalive_mr().rkey,
+          .lid = port.attributes.lid,
+          .mtu = static_cast<uint8_t>(port.attributes.active_mtu),
+          .max_rd_atomic = clamp_rd_atomic(rail_->nic().limits().max_qp_rd_atom)};
+}
+
+Status RcQp::connect(const QpInfo& peer, uint32_t own_psn, uint32_t peer_psn) {
+  const QpInfo own = info();
+  ibv_qp_attr rtr{};
+  rtr.qp_state = IBV_QPS_RTR;
+  rtr.ah_attr = make_ah_attr(rail_->port(), peer.gid, peer.lid);
+  rtr.path_mtu = static_cast<ibv_mtu>(std::min(own.mtu, peer.mtu));
+  rtr.dest_qp_num = peer.qp_num;
+  rtr.rq_psn = peer_psn;
+  rtr.max_dest_rd_atomic = own.max_rd_atomic;
+  rtr.min_rnr_timer = kMinRnrTimer;
+  Status status = modify(rtr, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                                  IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+  if (!status) return status;
+  ibv_qp_attr rts{};
+  rts.qp_state = IBV_QPS_RTS;
+  rts.sq_psn = own_psn;
+  rts.timeout = kAckTimeout;
+  rts.retry_cnt = kRetryCount;
+  rts.rnr_retry = kInfiniteRnrRetry;
+  rts.max_rd_atomic =
+      std::min(peer.max_rd_atomic, clamp_rd_atomic(rail_->nic().limits().max_qp_init_rd_atom));
+  status = modify(rts, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                           IBV_QP_MAX_QP_RD_ATOMIC);
+  connected_ = status.has_value();
+  return status;
+}
+
+Status RcQp::move_to_error() {
+  ibv_qp_attr failed{};
+  failed.qp_state = IBV_QPS_ERR;
+  return modify(failed, 0);
+}
+
+std::vector<WrResources> RcQp::close() {
+  qp_.reset();
+  cq_reservation_ = {};
+  std::vector<WrResources> unfinished;
+  for (WrContext& context : contexts_) {
+    if (context.resources.buffer != nullptr || context.resources.slice.op != nullptr) {
+      unfinished.push_back(std::exchange(context.resources, {}));
+    }
+  }
+  return unfinished;
+}
+
+int RcQp::send(std::span<ibv_sge> parts, const WrResources& resources) {
+  ibv_send_wr request{};
+  request.opcode = IBV_WR_SEND;
+  request.sg_list = parts.data();
+  request.num_sge = static_cast<int>(parts.size());
+  return post(request, 0, resources);
+}
+
+int RcQp::read(ibv_sge into, uint64_t from, uint32_t rkey, const Slice& slice) {
+  ibv_send_wr request{};
+  request.opcode = IBV_WR_RDMA_READ;
+  request.sg_list = &into;
+  request.num_sge = 1;
+  request.wr.rdma = {from, rkey};
+  if (slice.op != nullptr) ++reads_;
+  return post(request, 0, {nullptr, slice});
+}
+
+// Posts a signalled work request, whose context holds `resources` until it completes.
+int RcQp::post(ibv_send_wr& request, unsigned flags, const WrResources& resources) {
+  signalled_ = ++posted_;
+  update_unsignalled_limit();
+  WrContext& context = contexts_[posted_ & (contexts_.size() - 1)];
+  context.number = posted_;
+  request.wr_id = reinterpret_cast<uintptr_t>(&context);
+  request.send_flags = flags | IBV_SEND_SIGNALED;
+  ibv_send_wr* bad_wr = nullptr;
+  const int result = ibv_post_send(handle(), &request, &bad_wr);
+  if (result == 0) context.resources = resources;
+  return result;
+}
+
+// Works out how many more requests may be unsignalled: they must fit the send queue and stop before
+// the next multiple of the signalling interval. The fast path then tests both with one comparison.
+void RcQp::update_unsignalled_limit() {
+  const uint32_t room = has_room() ? capacity_ - outstanding() : 0;
+  unsignalled_limit_ = posted_ + std::min(room, ~posted_ & signal_mask_);
+}
+
+void RcQp::retire(const ibv_wc& completion) {
+  const WrContext& context = WrContext::of(completion);
+  if (&context == &context.qp->unsignalled_) return;
+  context.qp->finished_ = context.number;
+  context.qp->update_unsignalled_limit();
+}
+
+void RcQp::complete(const ibv_wc& completion) {
+  retire(completion);
+  RcQp& qp = *WrContext::of(completion).qp;
+  if (!qp.is_open()) return;
+  const WrResources resources = std::exchange(WrContext::of(completion).resources, {});
+  if (resources.slice.op != nullptr && resources.buffer == nullptr) --qp.reads_;
+  qp.owner_->completed(qp, resources, completion.status);
+}
+
+Status RcQp::modify(ibv_qp_attr attributes, int mask) {
+  return check_verb("ibv_modify_qp", ibv_modify_qp(handle(), &attributes, mask | IBV_QP_STATE));
+}
+
+Result<uint32_t> negotiate_inline_size(Rail& rail, ibv_srq* srq) {
+  Result<uint32_t> result;
+  // With 220 bytes inline, a work queue entry fills 256 bytes.
+  for (const uint32_t size : {220U, 128U, 96U, 64U, 32U, 0U}) {
+    uint32_t granted = 0;
+    result =
+        create_qp(rail.nic(), rail.cqs().at(0), {1, size, 0, srq}, granted).map([&](const auto&) {
+          return granted;
+        });
+    if (result) break;
+  }
+  return result;
+}
+
+Error explain_completion(const RcQp& qp, ibv_wc_status status) {
+  const std::string port = qp.rail().port().name();
+  // A port that goes down can fail its QPs at once and with any status, so the port is checked
+  // first.
+  ibv_port_attr now{};
+  if (ibv_query_port(qp.rail().nic().context(), qp.rail().port().number, &now) == 0 &&
+      now.state != IBV_PORT_ACTIVE) {
+    return {FI_EHOSTUNREACH, fmt::format("the link is down at our own port {}", port)};
+  }
+  if (status == IBV_WC_RETRY_EXC_ERR) {
+    return {FI_EHOSTUNREACH,
+            fmt::format("the peer no longer answers on {}: it has died or the link is down", port)};
+  }
+  return {FI_EIO, fmt::format("the connection on {} broke: {}", port, ibv_wc_status_str(status))};
+}
+
+}  // namespace xe::ib

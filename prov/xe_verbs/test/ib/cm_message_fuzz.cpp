@@ -1,0 +1,39 @@
+// The libFuzzer target for the parser of CM messages.
+#include <cstdlib>
+#include <vector>
+
+#include "sample_cm_message.hpp"
+
+namespace {
+
+void examine(xe::Bytes bytes) {
+  using namespace xe::ib;
+  const auto message = parse_cm_message(bytes);
+  if (!message || check_recipient(message->header, message->header.to) != RejectReason::none)
+    return;
+  if (message->header.type == CmType::rej) {
+    if (explain_reject(message->header).cause.empty()) std::abort();
+    return;
+  }
+  // The connection manager relies on these properties of a parsed message.
+  const ConnectionInfo& info = message->info;
+  if (info.rail_count == 0 || info.rail_count > info.rails.size() ||
+      info.rails[info.rail_count - 1].qp_num > kMax24Bit ||
+      identity(message->sender) != message->header.from || !parse_cm_message(message->bytes())) {
+    std::abort();
+  }
+}
+
+}  // namespace
+
+// Parses the input as it is, and then uses it as a list of edits to a valid message, which gets
+// past the early checks.
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  examine(xe::bytes_at(data, size));
+  const xe::ib::CmMessage valid = sample_cm_message();
+  std::vector<std::byte> changed(valid.bytes().begin(), valid.bytes().end());
+  for (size_t i = 0; i + 1 < size; i += 2)
+    changed[data[i] % changed.size()] = std::byte{data[i + 1]};
+  examine(changed);
+  return 0;
+}
