@@ -1,5 +1,5 @@
 /* Control interface of the verbs shim, for tests: find both functions with dlsym(RTLD_DEFAULT).
- * docs/verbs-link.md lists the settings. Calls on the data path (posting, polling and arming) are
+ * docs/simulator.md lists the settings. Calls on the data path (posting, polling and arming) are
  * seen only if some XE_SHIM_* variable was set when the device was opened. */
 #ifndef XE_SHIM_H
 #define XE_SHIM_H

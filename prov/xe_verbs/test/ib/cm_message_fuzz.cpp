@@ -9,8 +9,9 @@ namespace {
 void examine(xe::Bytes bytes) {
   using namespace xe::ib;
   const auto message = parse_cm_message(bytes);
-  if (!message || check_recipient(message->header, message->header.to) != RejectReason::none)
+  if (!message || check_recipient(message->header, message->header.to) != RejectReason::none) {
     return;
+  }
   if (message->header.type == CmType::rej) {
     if (explain_reject(message->header).cause.empty()) std::abort();
     return;
@@ -32,8 +33,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   examine(xe::bytes_at(data, size));
   const xe::ib::CmMessage valid = sample_cm_message();
   std::vector<std::byte> changed(valid.bytes().begin(), valid.bytes().end());
-  for (size_t i = 0; i + 1 < size; i += 2)
+  for (size_t i = 0; i + 1 < size; i += 2) {
     changed[data[i] % changed.size()] = std::byte{data[i + 1]};
+  }
   examine(changed);
   return 0;
 }

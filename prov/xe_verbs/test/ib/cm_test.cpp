@@ -96,8 +96,9 @@ class Model {
     side.establishments += step.established ? 1 : 0;
     side.disconnects += step.disconnected ? 1 : 0;
     cr_assert(side.connects <= 1 && side.establishments <= 1);
-    if (step.established)
+    if (step.established) {
       cr_assert(side.connects == 1 && sides[1 - index].connects == 1, "opened too soon");
+    }
     if (!step.send) return;
     cr_assert(*step.send < CmType::rep || side.connects == 1, "a REP promises a connected QP");
     ++side.sent;

@@ -129,8 +129,9 @@ Test(dmabuf_mr, one_bad_buffer_is_tried_once_and_closes_no_path) {
   }
   cr_expect_eq(machine.nic.calls, 2);
   machine.nic.next = {EINVAL, EINVAL};
-  for (int i = 0; i < 2; ++i)
+  for (int i = 0; i < 2; ++i) {
     expect_phrase(machine.try_register(*allocation()), "Invalid argument");
+  }
   expect_phrase(machine.try_register(*allocation()), "direct");
 }
 

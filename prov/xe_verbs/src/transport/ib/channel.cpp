@@ -102,8 +102,9 @@ void Channel::receive_slow(const ibv_wc& completion) {
   if (completion.status != IBV_WC_SUCCESS) {
     // IBV_WC_WR_FLUSH_ERR says only that the QP has failed. The cause appears on the send queue, so
     // make sure that a signalled request is outstanding there.
-    if (completion.status != IBV_WC_WR_FLUSH_ERR)
+    if (completion.status != IBV_WC_WR_FLUSH_ERR) {
       return close_on_error(main_qp_, completion.status);
+    }
     if (is_established()) on_timer();
   } else if (completion.byte_len == 0) {
     begin_close(explain_reject({.reason = RejectReason::closed, .to = {}, .from = {}}),
@@ -210,8 +211,9 @@ void Channel::finish_close() {
   for (const Slice& slice : std::exchange(unposted_, {})) unfinished.push_back({nullptr, slice});
   for (const WrResources& resources : unfinished) {
     if (resources.buffer != nullptr) release(resources.buffer);
-    if (resources.slice.op != nullptr)
+    if (resources.slice.op != nullptr) {
       iface_.zcopy_ops().complete_slice(resources.slice, Failure(why_));
+    }
   }
   if (handler_ != nullptr) handler_->lost(why_);
 }

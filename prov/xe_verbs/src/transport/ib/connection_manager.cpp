@@ -43,8 +43,9 @@ Result<Channel*> ConnectionManager::connect(const wire::Address& address) {
     const auto known = connections_.find(address.endpoint);
     result = (known != connections_.end() ? known->second.get() : add_connection(address))
                  .map([&](Connection* connection) {
-                   if (known == connections_.end())
+                   if (known == connections_.end()) {
                      apply(*connection, connection->state_machine.on_timer(Clock::now()));
+                   }
                    return &connection->channel;
                  });
   });
@@ -63,8 +64,9 @@ void ConnectionManager::disconnect(const Channel& channel) {
     Connection& connection = *connections_.at(channel.peer().endpoint);
     const bool told = connection.state_machine.state() == CmStateMachine::State::disconnected;
     connection.state_machine.disconnect();
-    if (!told && channel.reject_reason() != RejectReason::none)
+    if (!told && channel.reject_reason() != RejectReason::none) {
       send(connection, CmType::rej, channel.reject_reason());
+    }
     connection.destination = {};
   });
 }
@@ -87,8 +89,9 @@ void ConnectionManager::send_final_rejects() {
   for (const auto& [endpoint, connection] : connections_) {
     const RejectReason reason = connection->channel.final_reject_reason();
     if (reason == RejectReason::none ||
-        connection->state_machine.state() == CmStateMachine::State::disconnected)
+        connection->state_machine.state() == CmStateMachine::State::disconnected) {
       continue;
+    }
     if (Clock::now() > deadline) break;
     send(*connection, CmType::rej, reason);
     ud_qp_.wait_for_sends();
@@ -97,7 +100,7 @@ void ConnectionManager::send_final_rejects() {
 
 Result<ConnectionManager::Connection*> ConnectionManager::add_connection(
     const wire::Address& address) {
-  std::unique_ptr<Connection> peer(
+  std::unique_ptr<Connection> connection(
       new Connection{{iface_, address}, {Clock::now(), settings().connect_timeout, random_id()}});
   if (connecting_.empty()) {
     const Status started = store(timer_, AsyncHandler::every(10ms, [this] { on_timer(); }));
@@ -193,10 +196,12 @@ void ConnectionManager::apply(Connection& connection, const CmStateMachine::Step
     count(Counter::connections);
     post_event({Event::Kind::established, &connection.channel});
   }
-  if (step.disconnected && !connection.has_qps())
+  if (step.disconnected && !connection.has_qps()) {
     tell_user("cannot set up a connection: " + connection.last_error);
-  if (step.disconnected)
+  }
+  if (step.disconnected) {
     post_event({Event::Kind::disconnected, &connection.channel, timed_out(connection.last_error)});
+  }
   if (!connection.state_machine.in_progress()) connection.destination = {};
 }
 

@@ -58,8 +58,9 @@ Status RcQp::open(Rail& rail, size_t rail_index, const RcQpConfig& config, RcQpO
 
   Status status =
       store(cq_reservation_, rail.cqs().reserve(static_cast<int>(fitted.sends + fitted.receives)));
-  if (status)
+  if (status) {
     status = store(qp_, create_qp(rail.nic(), cq_reservation_.cq(), fitted, inline_size_));
+  }
   if (!status) return status;
   ibv_qp_attr initial{};
   initial.qp_state = IBV_QPS_INIT;

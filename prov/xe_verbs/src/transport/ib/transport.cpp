@@ -102,8 +102,9 @@ bool Transport::poll() {
   } catch (...) {
     // Completions that were polled but not handled are lost. Their packets would be missing from
     // the stream, so no channel can go on.
-    for (const auto& [qp_num, channel] : channels_)
+    for (const auto& [qp_num, channel] : channels_) {
       channel->disconnect({FI_ENOMEM, "out of memory"});
+    }
     throw;
   }
 }

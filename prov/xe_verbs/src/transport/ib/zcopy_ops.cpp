@@ -82,8 +82,9 @@ void ZcopyOps::flush_waiting(Flusher& flusher) {
 void ZcopyOps::fail_flushes(Flusher& flusher, const Error& why) {
   Flusher broken = std::exchange(flusher, {});
   if (broken.qp != nullptr) {
-    for (const WrResources& resources : broken.qp->close())
+    for (const WrResources& resources : broken.qp->close()) {
       broken.waiting.push_back(resources.slice.op);
+    }
   }
   for (ZcopyOp* op : broken.waiting) complete_slice({op, 0, 1}, Failure(why));
 }
