@@ -8,7 +8,7 @@
 #include "gpu/buffer.hpp"
 #include "gpu/device_allocation.hpp"
 #include "gpu/driver.hpp"
-#include "gpu/driver_descriptor.hpp"
+#include "gpu/driver_fd.hpp"
 #include "gpu/query_pointer.hpp"
 #include "topo/sysfs.hpp"
 #include "xe-doctor/checks.hpp"
@@ -95,7 +95,7 @@ void check_loader(Report& report) {
 }
 
 const char* how_to_avoid_bounce(gpu::Device& device) {
-  if (gpu::habits_of(device).value_or(gpu::Habits{}).never_closes) {
+  if (gpu::quirks_of(device).value_or(gpu::DriverQuirks{}).never_closes) {
     return "update Intel's Level Zero driver, or allocate with MPI_Alloc_mem and a memory kind";
   }
   if (&device.first_tile() != &device) {

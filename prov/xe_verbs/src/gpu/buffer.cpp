@@ -2,16 +2,16 @@
 
 #include <unistd.h>
 
+#include "gpu/device_allocation.hpp"
 #include "gpu/driver.hpp"
 #include "gpu/query_pointer.hpp"
-#include "gpu/storage.hpp"
 #include "util/counters.hpp"
 
 namespace xe::gpu {
 namespace {
 
-// Ordinary pages that each driver is told of. Host USM would not do as well: where the driver maps
-// it from a buffer object, neither a NIC nor another process can pin it.
+// These are ordinary pages that every driver has been told to pin. Host USM would not do as well:
+// where the driver maps it from a buffer object, neither a NIC nor another process can pin it.
 struct PinnedPages {
   ~PinnedPages() {
     for (const Driver* driver : pinned_by) {
@@ -52,15 +52,15 @@ Result<Buffer> allocate_host_usm(const Driver& driver, size_t size) {
 }
 
 Result<Buffer> allocate_exportable(Device& device, size_t size) {
-  auto allocation = Allocation::exportable(device, size);
+  auto allocation = OwnedAllocation::exportable(device, size);
   if (!allocation) return fail(allocation);
   std::byte* address = (*allocation)->address();
   Export exported = export_own_memory(**allocation);
   if (!exported.dmabuf) return fail(exported.dmabuf);
-  auto storage = Storage::own(std::move(*allocation), std::move(exported));
-  if (!storage) return fail(storage);
+  auto cached = DeviceAllocation::own(std::move(*allocation), std::move(exported));
+  if (!cached) return fail(cached);
   count(Counter::exports);
-  return std::make_shared<const Span>(Span{address, size, Kind::device, std::move(*storage)});
+  return std::make_shared<const Span>(Span{address, size, Kind::device, std::move(*cached)});
 }
 
 Result<Buffer> allocate_pinned(size_t size) {

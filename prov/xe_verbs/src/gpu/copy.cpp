@@ -4,9 +4,9 @@
 
 #include "common/bytes.hpp"
 #include "gpu/buffer.hpp"
-#include "gpu/engine.hpp"
-#include "gpu/peer.hpp"
-#include "gpu/storage.hpp"
+#include "gpu/command_queues.hpp"
+#include "gpu/device_allocation.hpp"
+#include "gpu/p2p_probe.hpp"
 #include "util/counters.hpp"
 
 namespace xe::gpu {
@@ -52,11 +52,11 @@ class Parts final : public Work {
   Status status_;
 };
 
-// A copy between devices that cannot reach each other: down to the host and up again, piece by
-// piece.
+// A copy between devices that cannot reach each other. Each chunk is copied down to a host buffer
+// and then up to the other device.
 class Relay final : public Work {
  public:
-  static constexpr size_t kPiece = 4 * kMiB;
+  static constexpr size_t kChunkSize = 4 * kMiB;
 
   Relay(Span to, Span from, Buffer host)
       : to_(std::move(to)), from_(std::move(from)), host_(std::move(host)) {}
@@ -84,7 +84,7 @@ class Relay final : public Work {
 
  private:
   Status start_step() {
-    const size_t size = std::min(kPiece, from_.size - copied_);
+    const size_t size = std::min(kChunkSize, from_.size - copied_);
     auto step = on_host_ ? start_copy(to_.part(copied_, size), host_->part(0, size))
                          : start_copy(host_->part(0, size), from_.part(copied_, size));
     if (!step) return fail(step);
@@ -98,14 +98,15 @@ class Relay final : public Work {
   Span from_;
   Buffer host_;
   std::unique_ptr<Work> step_;
-  size_t copied_ = 0;     // Counting the step in flight.
-  bool on_host_ = false;  // Likewise: whether the next piece has come down.
+  size_t copied_ = 0;  // This includes the step in flight.
+  // It is set from the start of a chunk's copy to the host until the start of its copy from there.
+  bool on_host_ = false;
   Status status_;
 };
 
 Result<std::unique_ptr<Work>> start_relay(const Span& to, const Span& from, const Error& why) {
   if (auto admitted = admit_staging(from.size, why.cause); !admitted) return fail(admitted);
-  auto host = allocate_pinned(std::min(Relay::kPiece, from.size));
+  auto host = allocate_pinned(std::min(Relay::kChunkSize, from.size));
   if (!host) return fail(host);
   auto relay = std::make_unique<Relay>(to, from, std::move(*host));
   if (auto started = relay->done(); !started) return fail(started);
@@ -115,23 +116,23 @@ Result<std::unique_ptr<Work>> start_relay(const Span& to, const Span& from, cons
 // One side of a copy.
 struct End {
   std::byte* address;
-  Device* device;  // Null for what the CPU reaches.
+  Device* device;  // It is null for memory that the CPU reaches.
 };
 
 Result<End> end_of(const Span& span) {
   if (span.on_host()) return End{span.address, nullptr};
-  Storage& storage = Storage::of(span);
-  if (storage.spans_mappings()) return End{span.address, storage.mapping_at(span.address).device};
-  if (!storage.cpu_only()) return End{storage.on_device(span.address), storage.device()};
-  if (std::byte* mapped = storage.on_cpu(span.address)) return End{mapped, nullptr};
+  DeviceAllocation& cached = *span.allocation;
+  if (cached.spans_mappings()) return End{span.address, cached.mapping_at(span.address).device};
+  if (!cached.cpu_only()) return End{cached.on_device(span.address), cached.device()};
+  if (std::byte* mapped = cached.on_cpu(span.address)) return End{mapped, nullptr};
   return fail(FI_EOPNOTSUPP, "the dma-buf can be neither imported nor mapped");
 }
 
-// How many of the span's bytes lie in the mapping that it starts in. The driver is never given
-// more: it takes the device and the residency of a range from its first byte.
+// Returns how many of the span's bytes lie in the mapping that it starts in. The driver is never
+// given more, since it takes the device and the residency of a range from its first byte.
 size_t size_in_first_mapping(const Span& span) {
-  if (span.on_host() || !Storage::of(span).spans_mappings()) return span.size;
-  const Extent& mapping = Storage::of(span).mapping_at(span.address).extent;
+  if (span.on_host() || !span.allocation->spans_mappings()) return span.size;
+  const Extent& mapping = span.allocation->mapping_at(span.address).extent;
   return std::min(span.size, mapping.remaining(span.address));
 }
 
@@ -148,7 +149,7 @@ Result<std::unique_ptr<Work>> start_parts(const Span& to, const Span& from) {
 }
 
 std::byte* mapped_address(const Span& span) {
-  return span.kind == Kind::device ? Storage::of(span).on_cpu(span.address) : nullptr;
+  return span.kind == Kind::device ? span.allocation->on_cpu(span.address) : nullptr;
 }
 
 }  // namespace
@@ -170,16 +171,17 @@ Result<std::unique_ptr<Work>> start_copy(const Span& to, const Span& from) {
     return std::make_unique<Finished>();
   }
 
-  Engine::Lane lane = target->device != nullptr ? Engine::from_host : Engine::to_host;
+  CommandQueues::QueueKind kind =
+      target->device != nullptr ? CommandQueues::from_host : CommandQueues::to_host;
   if (target->device != nullptr && source->device != nullptr) {
-    lane = Engine::on_device;
+    kind = CommandQueues::on_device;
     if (auto reachable = check_peer_access(*device, *source->device); !reachable) {
       return start_relay(to, from, reachable.error());
     }
-    // A card reaches all of its tiles.
+    // A card's copy engine reaches all of its tiles, but a tile's may not reach the whole card.
     if (device->parent() == source->device) device = source->device;
   }
-  auto work = device->engine().copy(lane, target->address, source->address, from.size,
+  auto work = device->queues().copy(kind, target->address, source->address, from.size,
                                     {to.allocation, from.allocation});
   if (work) count(Counter::device_copies);
   return work;
@@ -204,7 +206,7 @@ bool write_mapped(const Span& to, const void* from) {
 
 Result<std::byte*> map_alias(const Span& memory) {
   if (memory.on_host()) return fail(FI_EINVAL, "the memory is not on a device");
-  return Storage::of(memory).alias(memory.address);
+  return memory.allocation->alias(memory.address);
 }
 
 void flush_mapped(const void* written, size_t size) {

@@ -13,7 +13,8 @@ class Work {
  public:
   virtual ~Work() = default;
 
-  // Never blocks. True once the result is visible to the host, the GPU and the NIC.
+  // Polls without blocking. It returns true once the result is visible to the host, the GPU and the
+  // NIC.
   virtual Result<bool> done() = 0;
   virtual Status wait() = 0;
 };
@@ -26,13 +27,14 @@ Result<std::unique_ptr<Work>> start_copy(const Span& to, const Span& from);
 // Reads through a mapping are slow: past this size a copy engine is faster.
 constexpr size_t kMaxMappedRead = 256;
 
-// Copy between host memory and a device span through the cached CPU mapping, with no driver call.
-// False, with nothing done, where there is none. Written bytes are visible to the GPU on return.
+// These copy between host memory and a device span through the cached CPU mapping, with no driver
+// call. They return false, having done nothing, if there is no mapping. Written bytes are visible
+// to the GPU on return.
 bool read_mapped(void* to, const Span& from);
 bool write_mapped(const Span& to, const void* from);
 
-// The span's bytes in its CPU mapping, valid while the DeviceAllocation is referred to.
-// query_pointer() takes the address for the device memory itself.
+// Returns the span's address in its CPU mapping, which is valid while the DeviceAllocation is
+// referred to. query_pointer() treats that address as the device memory itself.
 Result<std::byte*> map_alias(const Span& memory);
 
 // Makes stores through a mapping visible to the GPU.

@@ -1,3 +1,4 @@
+// Reads a device's properties from Level Zero and sysfs.
 #pragma once
 
 #include "gpu/device.hpp"
@@ -8,7 +9,8 @@ namespace xe::gpu {
 // Fails with FI_ENODEV for a device that is not a GPU.
 Result<DeviceInfo> describe_device(ze_device_handle_t device);
 
-// Runs a Level Zero call of the form (uint32_t* count, T* items), which returns a Status, twice.
+// Lists items with a Level Zero call of the form (uint32_t* count, T* items): once for the count,
+// and once for the items.
 template <class Items, class Call>
 Result<Items> list_all(const typename Items::value_type& blank, const Call& call) {
   uint32_t count = 0;

@@ -6,9 +6,9 @@
 #include <mutex>
 #include <vector>
 
+#include "gpu/command_queues.hpp"
 #include "gpu/describe.hpp"
 #include "gpu/driver.hpp"
-#include "gpu/engine.hpp"
 #include "gpu/query_pointer.hpp"
 #include "util/log.hpp"
 
@@ -24,7 +24,7 @@ std::string affinity_mask() {
 }
 
 Result<DriverHandles> start_drivers() {
-  // ze_init_driver_type_desc_t, asking for GPUs.
+  // This is ze_init_driver_type_desc_t, which older headers lack. The flag asks for GPUs.
   struct {
     uint32_t stype = 0x00020021;
     const void* next = nullptr;
@@ -50,7 +50,7 @@ void find_extension(const Driver& driver, const char* name, Function*& function)
   }
 }
 
-// The driver's own handle behind one of the loader's, or null.
+// Returns the driver's own handle behind one of the loader's, or null.
 template <class Handle>
 Handle unwrap(zel_handle_type_t type, Handle handle) {
   void* native = nullptr;
@@ -67,7 +67,7 @@ void find_extensions(Driver& driver) {
   find_extension(driver, "zexDriverReleaseImportedPointer", driver.unpin_host);
 }
 
-// Never changes once made, but for `unlisted`.
+// The drivers and devices of this process. Only `unlisted` changes after construction.
 class Machine {
  public:
   Machine() {
@@ -83,8 +83,8 @@ class Machine {
   std::string absence;
   const std::string mask = affinity_mask();
 
-  // Devices that own memory though zeDeviceGet does not lead to them: the cards of the COMBINED
-  // hierarchy.
+  // These devices own memory though zeDeviceGet does not list them. They are the cards of the
+  // COMBINED hierarchy.
   std::mutex unlisted_mutex;
   std::deque<Device> unlisted;
 
@@ -157,7 +157,7 @@ class Machine {
   std::deque<Driver> owned_drivers_;
 };
 
-// Never destroyed: by then the driver may be gone, and the kernel frees what it held.
+// It is never destroyed, because the driver may be gone by then. The kernel frees what it held.
 Machine& machine() {
   static Machine& instance = *new Machine;
   return instance;
@@ -170,7 +170,7 @@ Device::Device(Driver& driver, void* handle, Device* parent, DeviceInfo info)
       handle_(handle),
       parent_(parent),
       info_(std::move(info)),
-      engine_(std::make_unique<Engine>(*this)) {
+      queues_(std::make_unique<CommandQueues>(*this)) {
   if (parent != nullptr && parent->first_child_ == nullptr) parent->first_child_ = this;
 }
 

@@ -10,9 +10,9 @@
 namespace xe::gpu {
 
 class Driver;
-class Engine;
+class CommandQueues;
 
-// The same in every process, whatever its ZE_AFFINITY_MASK.
+// A device's UUID is the same in every process, whatever its ZE_AFFINITY_MASK.
 using Uuid = std::array<uint8_t, 16>;
 
 struct DeviceInfo {
@@ -25,12 +25,12 @@ struct DeviceInfo {
   uint64_t bar_size = 0;    // How much of its memory the CPU can reach. Zero if unknown.
   bool integrated = false;  // Its memory is the system's.
   bool fp64 = false;
-  bool may_compress = false;  // Default allocations may hold other bytes than the GPU reads.
+  bool may_compress = false;  // The dma-buf of a default allocation may hold compressed bytes.
 
   bool small_bar() const { return bar_size != 0 && bar_size < memory_size; }
 };
 
-// A GPU, or one tile of it. Lives as long as the process.
+// A GPU, or one tile of it. It lives as long as the process.
 class Device {
  public:
   Device(Driver& driver, void* handle, Device* parent, DeviceInfo info);
@@ -40,16 +40,17 @@ class Device {
 
   const DeviceInfo& info() const { return info_; }
 
-  // The device that this one is a sub-device of, if any.
+  // Returns the card that this device is a tile of, or null.
   Device* parent() const { return parent_; }
 
-  // Itself, unless it spreads its allocations over sub-devices.
+  // Returns the first tile of a card that spreads its allocations over tiles, and otherwise this
+  // device.
   Device& first_tile() { return first_child_ != nullptr ? first_child_->first_tile() : *this; }
 
-  // For the rest of gpu/.
+  // These three are for the rest of gpu/.
   Driver& driver() const { return driver_; }
   void* handle() const { return handle_; }  // A ze_device_handle_t.
-  Engine& engine() const { return *engine_; }
+  CommandQueues& queues() const { return *queues_; }
 
  private:
   Driver& driver_;
@@ -57,19 +58,20 @@ class Device {
   Device* parent_;
   Device* first_child_ = nullptr;
   DeviceInfo info_;
-  std::unique_ptr<Engine> engine_;
+  std::unique_ptr<CommandQueues> queues_;
 };
 
-// What zeDeviceGet lists, over all drivers and in their order. Empty where present() is false.
+// Returns what zeDeviceGet lists, over all drivers and in their order. It is empty if present() is
+// false.
 std::span<Device* const> devices();
 
-// The device or sub-device behind an application's ze_device_handle_t, or null.
+// Returns the device or tile behind an application's ze_device_handle_t, or null.
 Device* device_of_handle(const void* handle);
 
-// The visible device or sub-device with this identity, or null.
+// Returns the visible device or tile with this UUID, or null.
 Device* device_of_uuid(const Uuid& uuid);
 
-// Why devices() is empty.
+// Says why devices() is empty.
 const std::string& absence_reason();
 
 }  // namespace xe::gpu

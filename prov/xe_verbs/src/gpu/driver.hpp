@@ -1,4 +1,5 @@
-// One Level Zero driver: Intel's gives each product family its own.
+// One Level Zero driver, with the provider's context in it. Intel gives each product family a
+// driver handle of its own.
 #pragma once
 
 #include <span>
@@ -9,22 +10,22 @@
 
 namespace xe::gpu {
 
-// Lives as long as the process.
+// It lives as long as the process.
 class Driver {
  public:
-  // Drivers before 23.30 give every import this id, so it tells no storage from another.
+  // Drivers before 23.30 give every import this id, so it does not tell one import from another.
   static constexpr uint64_t kAnyImport = 0xffffffff;
 
   // What the driver knows of an address, whichever context allocated it.
-  struct Answer {
+  struct Properties {
     ze_memory_type_t type = ZE_MEMORY_TYPE_UNKNOWN;
-    uint64_t id = 0;  // Names storage, not an allocation: pools and recycled memory keep theirs.
+    uint64_t id = 0;  // The chunks of a pool share one id, and recycled memory keeps its id.
     ze_device_handle_t device = nullptr;
 
-    bool names(uint64_t storage) const { return type != ZE_MEMORY_TYPE_UNKNOWN && id == storage; }
+    bool names(uint64_t wanted) const { return type != ZE_MEMORY_TYPE_UNKNOWN && id == wanted; }
   };
 
-  Result<Answer> query(const void* address) const {
+  Result<Properties> query(const void* address) const {
     auto properties = described<ze_memory_allocation_properties_t>(
         ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES);
     ze_device_handle_t device = nullptr;
@@ -33,10 +34,10 @@ class Driver {
     if (result != ZE_RESULT_SUCCESS) return fail_driver("zeMemGetAllocProperties", result);
     // Drivers before 25.31 give mapped virtual memory a device but no type.
     const bool untyped = properties.type == ZE_MEMORY_TYPE_UNKNOWN && device != nullptr;
-    return Answer{untyped ? ZE_MEMORY_TYPE_DEVICE : properties.type, properties.id, device};
+    return Properties{untyped ? ZE_MEMORY_TYPE_DEVICE : properties.type, properties.id, device};
   }
 
-  // The live allocation, or the mapping of virtual memory, around an address.
+  // Returns the live allocation, or the mapping of virtual memory, that holds an address.
   Result<Extent> allocation_at(const void* address) const {
     void* base = nullptr;
     size_t size = 0;
@@ -55,16 +56,18 @@ class Driver {
     return version >= 0x0103'0000 + 28202 && version < 0x0103'0000 + 30508;
   }
 
-  // The device of an Answer. Shared memory with none gets the driver's first.
+  // Returns the Device for a handle in Properties. Shared USM may have none, and gets the driver's
+  // first.
   Result<Device*> device_for(ze_device_handle_t device);
 
   ze_driver_handle_t handle = nullptr;
-  ze_context_handle_t context = nullptr;  // Ours alone.
+  ze_context_handle_t context = nullptr;  // The application has contexts of its own.
   uint32_t version = 0;
   Device* first_device = nullptr;
 
-  // Intel's extensions; null where the driver is too old. Calls to them bypass the loader, which
-  // wraps handles when it has found several drivers, so they take these unwrapped ones.
+  // Intel's extension functions are null where the driver is too old. Calls to them bypass the
+  // loader, which wraps handles when it has found several drivers, so they take these unwrapped
+  // ones.
   ze_driver_handle_t native_handle = nullptr;
   ze_context_handle_t native_context = nullptr;
   ze_result_t (*map_to_host)(ze_context_handle_t, const void*, void**, void*) = nullptr;
@@ -72,7 +75,7 @@ class Driver {
   ze_result_t (*unpin_host)(ze_driver_handle_t, void*) = nullptr;
 };
 
-// Those that have a GPU.
+// Returns the drivers that have a GPU.
 std::span<Driver* const> drivers();
 
 inline ze_device_handle_t handle_of(const Device& device) {

@@ -14,7 +14,7 @@ struct Extent {
     const size_t offset = reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(base);
     return offset < size && length <= size - offset;
   }
-  // The bytes from an address that it holds to its end.
+  // Returns the number of bytes from an address that it holds to its end.
   size_t remaining(const std::byte* address) const { return size - (address - base); }
   bool overlaps(const Extent& other) const { return holds(other.base, 1) || other.holds(base, 1); }
 };

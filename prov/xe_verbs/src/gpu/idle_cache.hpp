@@ -1,4 +1,5 @@
-// Keeps things between uses, within limits, and lets them go when they have been idle.
+// The cache behind device exports and imports. It keeps entries between uses, within limits, and
+// drops those that have been idle or are stale.
 #pragma once
 
 #include <atomic>
@@ -14,13 +15,13 @@ class Cached {
  public:
   virtual ~Cached() = default;
 
-  // The bytes of device memory that it keeps from being freed.
+  // Returns the bytes of device memory that this entry keeps from being freed.
   virtual size_t retained() const { return 0; }
 
   // Whether what it stands for is gone, so that it will never be used again.
   virtual bool stale() const { return false; }
 
-  // For a use that did not go through the cache.
+  // Records a use that did not go through the cache, so that the entry does not look idle.
   void touch() { touched_.store(true, std::memory_order_relaxed); }
 
  private:
@@ -32,7 +33,7 @@ class Cached {
 // Entries are destroyed outside the cache's lock. The cache itself must never be destroyed.
 class IdleCache {
  public:
-  // An id, and whose it is.
+  // A key is an id together with the driver or device that it belongs to.
   using Key = std::pair<const void*, uint64_t>;
 
   struct Limits {
@@ -41,7 +42,7 @@ class IdleCache {
     std::chrono::milliseconds idle;
   };
 
-  // FI_XE_VERBS_CACHE_ENTRIES, DEVICE_CACHE_SIZE and CACHE_IDLE.
+  // Returns the limits that FI_XE_VERBS_CACHE_ENTRIES, DEVICE_CACHE_SIZE and CACHE_IDLE set.
   static Limits users_limits();
 
   explicit IdleCache(Limits limits) : limits_(limits) {}
@@ -58,7 +59,7 @@ class IdleCache {
   // Forgets entries whether or not they are in use.
   void drop(const std::function<bool(const Key&, const Cached&)>& unwanted);
 
-  // Returns whether there were any.
+  // Drops every entry that is not in use, and returns whether there were any.
   bool drop_idle();
 
  private:

@@ -2,8 +2,8 @@
 
 #include <map>
 
+#include "gpu/command_queues.hpp"
 #include "gpu/driver.hpp"
-#include "gpu/engine.hpp"
 
 namespace xe::gpu {
 namespace {
@@ -13,7 +13,8 @@ struct Module {
   std::map<std::string, ze_kernel_handle_t, std::less<>> kernels;
 };
 
-// The map is shared. A Module and its kernels' arguments belong to the device's compute lane.
+// The mutex guards only the map. The lock of the device's compute list guards a Module and its
+// kernels' arguments.
 Module& module_for(const Device& device, const void* spirv) {
   static constinit std::mutex mutex;
   static auto& modules = *new std::map<std::pair<const Device*, const void*>, Module>;
@@ -88,7 +89,7 @@ Result<std::unique_ptr<Work>> start_kernel(Device& device, const fi_xe_verbs_lau
     const ze_group_count_t groups{launch.group_count, 1, 1};
     return XE_ZE(zeCommandListAppendLaunchKernel, list, *kernel, &groups, event, 0, nullptr);
   };
-  return device.engine().submit(Engine::compute, std::cref(append));
+  return device.queues().submit(CommandQueues::compute, std::cref(append));
 }
 
 }  // namespace xe::gpu

@@ -1,3 +1,4 @@
+// Launches SPIR-V kernels for the glue and for applications.
 #pragma once
 
 #include <rdma/fi_ext_xe_verbs.h>

@@ -11,7 +11,8 @@
 namespace xe::gpu {
 
 Status open_level_zero() {
-  // By its versioned name: the plain one comes with the development package only.
+  // The loader is opened by its versioned name, since the other comes only with the development
+  // package.
   void* loader = ::dlopen("libze_loader.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   if (loader == nullptr) return fail(FI_ENODEV, "no Level Zero loader ({})", ::dlerror());
 #define XE_RESOLVE(name) \

@@ -55,20 +55,21 @@ struct LevelZero {
 #define XE_DECLARE(name) decltype(&::name) name;  // NOLINT(bugprone-macro-parentheses)
   XE_LEVEL_ZERO_FUNCTIONS(XE_DECLARE)
 #undef XE_DECLARE
-  // Newer than the oldest headers that we build with.
+  // These two are newer than the oldest headers that we build with.
   ze_result_t (*zeInitDrivers)(uint32_t* count, ze_driver_handle_t* drivers, void* description);
   ze_result_t (*zeMemPutIpcHandle)(ze_context_handle_t context, ze_ipc_mem_handle_t handle);
 };
 
 inline constinit LevelZero level_zero{};
 
-// Set as the process exits, before the loader and its drivers tear themselves down.
+// It is set as the process exits, before the loader and its drivers tear themselves down.
 inline constinit std::atomic<bool> level_zero_gone{false};
 
-// Fills `level_zero`. Called once.
+// Opens the loader and fills `level_zero`. It is called once.
 Status open_level_zero();
 
-// Called once the drivers are up, so that our exit handler runs before theirs.
+// Registers the exit handler that sets `level_zero_gone`. It is called once the drivers are up, so
+// that our handler runs before theirs.
 void stop_calls_at_exit();
 
 template <class Function, class... Args>
@@ -77,7 +78,7 @@ ze_result_t call_driver(Function* function, Args... args) {
   return function != nullptr ? function(args...) : ZE_RESULT_ERROR_UNSUPPORTED_FEATURE;
 }
 
-// The cause is a fixed phrase. FI_EOPNOTSUPP means that trying again is pointless.
+// Turns a driver's result into a Failure. FI_EOPNOTSUPP means that trying again is pointless.
 Failure fail_driver(const char* call, ze_result_t result);
 
 inline Status check_driver(const char* call, ze_result_t result) {
@@ -85,7 +86,7 @@ inline Status check_driver(const char* call, ze_result_t result) {
   return {};
 }
 
-// A zeroed Level Zero structure.
+// Returns a zeroed Level Zero structure with its type and extension set.
 template <class T>
 T described(ze_structure_type_t type, void* next = nullptr) {
   T structure{};
@@ -96,6 +97,6 @@ T described(ze_structure_type_t type, void* next = nullptr) {
 
 }  // namespace xe::gpu
 
-// A call's ze_result_t, and the same as a Status.
+// The first macro gives a call's ze_result_t, and the second gives it as a Status.
 #define XE_ZE_RESULT(name, ...) ::xe::gpu::call_driver(::xe::gpu::level_zero.name, __VA_ARGS__)
 #define XE_ZE(name, ...) ::xe::gpu::check_driver(#name, XE_ZE_RESULT(name, __VA_ARGS__))

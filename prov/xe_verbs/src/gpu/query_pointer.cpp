@@ -3,11 +3,11 @@
 #include <array>
 
 #include "gpu/buffer.hpp"
+#include "gpu/device_allocation.hpp"
+#include "gpu/dmabuf_import.hpp"
 #include "gpu/driver.hpp"
-#include "gpu/driver_descriptor.hpp"
-#include "gpu/import.hpp"
+#include "gpu/driver_fd.hpp"
 #include "gpu/revocation.hpp"
-#include "gpu/storage.hpp"
 #include "gpu/virtual_memory.hpp"
 #include "util/counters.hpp"
 
@@ -18,36 +18,38 @@ using Key = IdleCache::Key;
 
 constexpr Extent kAllAddresses{nullptr, SIZE_MAX};
 
-// The application's storage, by driver and id. The driver is asked for the id at every use, so an
-// entry whose memory was freed is never found again.
+// The cache of the application's allocations, by driver and id. The driver is asked for the id at
+// every use, so an entry whose memory was freed is never found again.
 IdleCache& cache() {
   static IdleCache& instance = *new IdleCache(IdleCache::users_limits());
   return instance;
 }
 
-// Set once the thread's Recent is destroyed: exit handlers still send.
+// It is set once the thread's ThreadCache is destroyed, since exit handlers may still send after
+// that.
 constinit thread_local bool thread_is_ending = false;
 
-// What this thread has used lately, so that a warm lookup takes no lock.
-struct Recent {
+// The allocations that this thread has used lately, so that a warm lookup takes no lock.
+struct ThreadCache {
   struct Slot {
     Key key{};
-    std::weak_ptr<Storage> storage;
+    std::weak_ptr<DeviceAllocation> cached;
   };
-  ~Recent() { thread_is_ending = true; }
+  ~ThreadCache() { thread_is_ending = true; }
   std::array<Slot, 16> slots;
 };
 
-// The address is checked too, since some drivers give two pieces of storage one id.
-std::shared_ptr<Storage> find_shared(const Key& key, const void* address) {
-  auto storage = Storage::find_own(key);
-  if (!storage || !storage->extent().holds(address, 1)) storage = cache().find<Storage>(key);
-  return storage && storage->extent().holds(address, 1) ? storage : nullptr;
+// Looks in the process-wide tables. The address is checked too, since some drivers give two
+// allocations one id.
+std::shared_ptr<DeviceAllocation> find_shared(const Key& key, const void* address) {
+  auto cached = DeviceAllocation::find_own(key);
+  if (!cached || !cached->extent().holds(address, 1)) cached = cache().find<DeviceAllocation>(key);
+  return cached && cached->extent().holds(address, 1) ? cached : nullptr;
 }
 
 struct Owner {
-  Driver* driver = nullptr;  // Null for plain host memory.
-  Driver::Answer answer;
+  Driver* driver = nullptr;  // It is null for ordinary host memory.
+  Driver::Properties answer;
 
   Key key() const { return {driver, answer.id}; }
   bool on_host() const { return kind() <= Kind::host_usm; }
@@ -78,17 +80,18 @@ Failure overrun(const void* address, size_t size) {
               address);
 }
 
-// No other thread is part-way through this on return, so the dropped entries have been revoked.
+// Drops the freed allocations in a range. The async thread's lock keeps other threads from being
+// part-way through the same, so on return every dropped entry has been revoked.
 void drop_stale_within(const Extent& range) {
   with_async_blocked([&] {
     cache().drop([&](const Key&, const Cached& entry) {
-      return static_cast<const Storage&>(entry).extent().overlaps(range) && entry.stale();
+      return static_cast<const DeviceAllocation&>(entry).extent().overlaps(range) && entry.stale();
     });
   });
 }
 
-Export export_storage(const Owner& owner, Device& device, const Extent& allocation,
-                      bool is_virtual) {
+Export export_allocation(const Owner& owner, Device& device, const Extent& allocation,
+                         bool is_virtual) {
   if (owner.kind() == Kind::shared_usm) {
     return {allocation, fail(FI_EOPNOTSUPP, "shared USM cannot be exported")};
   }
@@ -105,22 +108,26 @@ Export export_storage(const Owner& owner, Device& device, const Extent& allocati
   return exported;
 }
 
-// Nothing would tell a cached export of such an import from a later import at its address.
-Result<std::shared_ptr<Storage>> import_without_id(const Owner& owner, const Extent& allocation) {
-  if (auto own = Storage::find_own({owner.driver, reinterpret_cast<uintptr_t>(allocation.base)})) {
+// Handles an import that has Driver::kAnyImport for its id. It is neither exported nor cached,
+// since nothing would tell it from a later import at its address.
+Result<std::shared_ptr<DeviceAllocation>> import_without_id(const Owner& owner,
+                                                            const Extent& allocation) {
+  if (auto own = DeviceAllocation::find_own(
+          {owner.driver, reinterpret_cast<uintptr_t>(allocation.base)})) {
     return own;
   }
   const auto device = owner.driver->device_for(owner.answer.device);
   if (!device) return fail(device);
-  return std::make_shared<Storage>(
+  return std::make_shared<DeviceAllocation>(
       *device, Export{allocation, fail(FI_ENOKEY, "the driver gives imported memory no id")});
 }
 
-// The storage of the range's first byte. The range may run past its end only if it is virtual.
-Result<std::shared_ptr<Storage>> find_or_export(const Owner& owner, const void* address,
-                                                size_t size) {
-  auto storage = find_shared(owner.key(), address);
-  if (storage && (storage->extent().holds(address, size) || storage->is_virtual())) return storage;
+// Returns the allocation of the range's first byte. The range may run past its end only if it is
+// virtual.
+Result<std::shared_ptr<DeviceAllocation>> find_or_export(const Owner& owner, const void* address,
+                                                         size_t size) {
+  auto cached = find_shared(owner.key(), address);
+  if (cached && (cached->extent().holds(address, size) || cached->is_virtual())) return cached;
 
   const auto allocation = owner.driver->allocation_at(address);
   if (!allocation) return fail(allocation);
@@ -132,43 +139,46 @@ Result<std::shared_ptr<Storage>> find_or_export(const Owner& owner, const void* 
   // One thread exports; the others then find its result.
   static constinit std::mutex exporting;
   const std::lock_guard lock(exporting);
-  storage = find_shared(owner.key(), address);
-  if (storage && storage->extent().holds(allocation->base, allocation->size)) return storage;
+  cached = find_shared(owner.key(), address);
+  if (cached && cached->extent().holds(allocation->base, allocation->size)) return cached;
 
   const auto device = owner.driver->device_for(owner.answer.device);
   if (!device) return fail(device);
   warn_of_late_mask();
   // What the caches keep of freed memory is then never more than was live at one time.
   drop_stale_within(kAllAddresses);
-  Export exported = export_storage(owner, **device, *allocation, *is_virtual);
-  // After one more allocation, nothing that later takes this storage's address can have its id.
+  Export exported = export_allocation(owner, **device, *allocation, *is_virtual);
+  // Where ids repeat, one more allocation ensures that nothing which later takes this address has
+  // this id.
   const bool worth_keeping =
       exported.final() && (!owner.driver->repeats_ids() || allocate_host_usm(*owner.driver, 1));
-  storage = std::make_shared<Storage>(*device, std::move(exported));
-  storage->set_driver_id(owner.answer.id);
-  if (*is_virtual) storage->set_virtual();
-  if (storage->exported()) count(Counter::exports);
-  if (worth_keeping) (void)cache().insert(owner.key(), storage);
-  return storage;
+  cached = std::make_shared<DeviceAllocation>(*device, std::move(exported));
+  cached->set_driver_id(owner.answer.id);
+  if (*is_virtual) cached->set_virtual();
+  if (cached->exported()) count(Counter::exports);
+  if (worth_keeping) (void)cache().insert(owner.key(), cached);
+  return cached;
 }
 
-Result<std::shared_ptr<Storage>> storage_for(const Owner& owner, const void* address, size_t size) {
+Result<std::shared_ptr<DeviceAllocation>> allocation_for(const Owner& owner, const void* address,
+                                                         size_t size) {
   if (thread_is_ending) return find_or_export(owner, address, size);
-  thread_local Recent recent;
-  Recent::Slot& slot = recent.slots[owner.answer.id % recent.slots.size()];
+  thread_local ThreadCache thread_cache;
+  ThreadCache::Slot& slot = thread_cache.slots[owner.answer.id % thread_cache.slots.size()];
   if (slot.key == owner.key()) {
-    auto storage = slot.storage.lock();
-    if (storage && storage->extent().holds(address, size)) {
-      storage->touch();
-      return storage;
+    auto cached = slot.cached.lock();
+    if (cached && cached->extent().holds(address, size)) {
+      cached->touch();
+      return cached;
     }
   }
-  auto storage = find_or_export(owner, address, size);
-  if (storage && (*storage)->final()) slot = {owner.key(), *storage};
-  return storage;
+  auto cached = find_or_export(owner, address, size);
+  if (cached && (*cached)->final()) slot = {owner.key(), *cached};
+  return cached;
 }
 
-// Level Zero's own view is the better one, since it knows of pools and compression.
+// Whether Level Zero knows the memory behind an adopted dma-buf. Its view is then the better one,
+// since it knows of pools and compression.
 bool describes(const Span& located, int fd) {
   if (located.on_host()) return located.kind == Kind::host_usm;
   const auto own = located.allocation->dmabuf();
@@ -178,8 +188,8 @@ bool describes(const Span& located, int fd) {
 // An adopted dma-buf may be one of this process's own allocations. Drivers before 23.09 would close
 // that allocation's kernel handle with the import. They are told by how they treat descriptors.
 bool may_import_own_buffer(Device& device) {
-  const auto habits = habits_of(device);
-  return habits && !habits->never_closes && !habits->caller_closes;
+  const auto quirks = quirks_of(device);
+  return quirks && !quirks->never_closes && !quirks->caller_closes;
 }
 
 }  // namespace
@@ -187,26 +197,26 @@ bool may_import_own_buffer(Device& device) {
 Result<Span> query_pointer(const void* address, size_t size) {
   Span span = host_span(address, size);
   if (size == 0 || !present()) return span;
-  if (auto behind = Storage::behind_alias(address, size)) {
-    if (!Storage::of(*behind).extent().holds(behind->address, size)) return overrun(address, size);
+  if (auto behind = DeviceAllocation::behind_alias(address, size)) {
+    if (!behind->allocation->extent().holds(behind->address, size)) return overrun(address, size);
     return std::move(*behind);
   }
   const auto owner = find_owner(address);
   if (!owner) return fail(owner);
   span.kind = owner->kind();
   if (owner->on_host()) return span;
-  auto storage = storage_for(*owner, address, size);
-  if (storage && (*storage)->is_virtual() && !(*storage)->extent().holds(address, size)) {
-    storage = join_mappings(*owner->driver, {span.address, size});
+  auto cached = allocation_for(*owner, address, size);
+  if (cached && (*cached)->is_virtual() && !(*cached)->extent().holds(address, size)) {
+    cached = join_mappings(*owner->driver, {span.address, size});
   }
-  if (!storage) return fail(storage);
-  span.allocation = std::move(*storage);
+  if (!cached) return fail(cached);
+  span.allocation = std::move(*cached);
   return span;
 }
 
 Span first_mapping(Span memory) {
   if (memory.on_host() || !memory.allocation->spans_mappings()) return memory;
-  const Extent& mapping = Storage::of(memory).mapping_at(memory.address).extent;
+  const Extent& mapping = memory.allocation->mapping_at(memory.address).extent;
   memory.size = std::min(memory.size, mapping.remaining(memory.address));
   // If that fails the bytes can still be copied, as from any memory that has no dma-buf.
   auto located = query_pointer(memory.address, memory.size);
@@ -219,7 +229,7 @@ void release_freed(const void* address, size_t size) {
 }
 
 Result<Pointer> classify(const void* address) {
-  if (const auto behind = Storage::behind_alias(address, 1)) {
+  if (const auto behind = DeviceAllocation::behind_alias(address, 1)) {
     return Pointer{Kind::device, behind->allocation->device()};
   }
   const auto owner = find_owner(address);
@@ -245,16 +255,16 @@ Result<Span> adopt_dmabuf(int fd, const void* base, uint64_t offset, size_t size
   auto copy = duplicate(fd);
   if (!copy) return fail(copy);
   Device* device = present() ? devices().front() : nullptr;
-  std::shared_ptr<Allocation> allocation;
+  std::shared_ptr<OwnedAllocation> allocation;
   if (device != nullptr && may_import_own_buffer(*device)) {
     if (auto imported = import_dmabuf(*device, fd)) allocation = std::move(*imported);
   }
   const bool cpu_only = allocation == nullptr;
-  auto storage =
-      std::make_shared<Storage>(device, Export{extent, std::move(copy)}, std::move(allocation));
-  storage->mark_foreign();
-  if (cpu_only) storage->leave_to_cpu();
-  return Span{address, size, Kind::device, std::move(storage)};
+  auto cached = std::make_shared<DeviceAllocation>(device, Export{extent, std::move(copy)},
+                                                   std::move(allocation));
+  cached->mark_foreign();
+  if (cpu_only) cached->leave_to_cpu();
+  return Span{address, size, Kind::device, std::move(cached)};
 }
 
 }  // namespace xe::gpu

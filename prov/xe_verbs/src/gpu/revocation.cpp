@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::chrono::seconds kMaxWait{1};
 
-// By the names of their sockets.
+// The processes that import from this one, by the names of their sockets.
 struct Importers {
   std::mutex mutex;
   std::set<uint64_t> told;  // They may not have acted yet.
@@ -32,7 +32,7 @@ Importers& importers() {
 Result<UniqueFd> send_revocation(uint64_t importer, uint64_t secret) {
   auto connection = connect_local(importer);
   if (!connection) return fail(connection);
-  const OfferRequest request{secret, OfferRequest::Kind::revoke};
+  const FdRequest request{secret, FdRequest::Kind::revoke};
   if (auto sent = send_datagram(connection->socket.get(), bytes_of(request)); !sent) {
     return fail(sent);
   }
@@ -72,7 +72,8 @@ void await_revocations() {
   // has acted on the earlier ones, and those need not have been kept open.
   std::map<uint64_t, UniqueFd> sockets;
   for (const uint64_t importer : told) {
-    if (auto socket = send_revocation(importer, 0)) sockets.emplace(importer, std::move(*socket));
+    if (auto socket = send_revocation(importer, FdRequest::kBarrier))
+      sockets.emplace(importer, std::move(*socket));
   }
   const auto deadline = Clock::now() + kMaxWait;
   for (const auto& [importer, socket] : sockets) {

@@ -1,21 +1,27 @@
-// Tells the processes that imported an offer that it has ended. An import keeps its memory
-// allocated, so freed memory comes back only when every importer has let go.
+// Tells the processes that imported an FdExport that it has been destroyed. An import keeps its
+// memory allocated, so freed memory comes back only when every importer has dropped it.
 #pragma once
 
 #include <cstdint>
 
 namespace xe::gpu {
 
-// What a connection to a process's offer socket carries. A request of the secret alone is a fetch.
-struct OfferRequest {
+// The request that a connection to a descriptor server carries. A request of the secret alone is a
+// fetch.
+struct FdRequest {
   enum class Kind : uint64_t { fetch, revoke };
+
+  // Revoking this secret drops nothing. The owner sends it to wait for its earlier revocations.
+  static constexpr uint64_t kBarrier = 0;
 
   uint64_t secret = 0;
   Kind kind = Kind::fetch;
-  uint64_t importer = 0;  // For a fetch: the socket that a revocation goes to, or zero for none.
+  // In a fetch, this names the socket that a revocation goes to, or is zero.
+  uint64_t importer = 0;
 };
 
-// Never blocks. If the importer cannot be told, its import expires as an idle one does.
+// Sends one revocation without blocking. If the importer cannot be told, its import expires as an
+// idle one does.
 void revoke(uint64_t importer, uint64_t secret) noexcept;
 
 // Returns when the importers have acted on every revocation so far. One that takes more than a

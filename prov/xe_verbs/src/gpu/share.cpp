@@ -1,24 +1,25 @@
 #include "gpu/share.hpp"
 
 #include "common/bytes.hpp"
-#include "gpu/import.hpp"
-#include "gpu/offer.hpp"
-#include "gpu/peer.hpp"
+#include "gpu/device_allocation.hpp"
+#include "gpu/dmabuf_import.hpp"
+#include "gpu/fd_client.hpp"
+#include "gpu/fd_server.hpp"
+#include "gpu/p2p_probe.hpp"
 #include "gpu/query_pointer.hpp"
-#include "gpu/storage.hpp"
 #include "util/counters.hpp"
 
 namespace xe::gpu {
 namespace {
 
-// Also the version of the layout.
-enum class Sort : uint64_t { device_memory = 0x3176'6564'6578, segment = 0x3167'6573'6578 };
+// These values are also the version of the handle's layout.
+enum class HandleType : uint64_t { device_memory = 0x3176'6564'6578, segment = 0x3167'6573'6578 };
 
 struct Handle {
-  Sort sort;
-  Ticket ticket;
-  uint64_t offset;  // For a segment, its size.
-  Uuid owner;       // Not an index: each process may see its own selection of GPUs.
+  HandleType type;
+  FdKey fd_key;
+  uint64_t offset;  // For a segment, this is its size.
+  Uuid owner;       // An index would not do, since each process may see its own selection of GPUs.
 };
 static_assert(sizeof(Handle) <= sizeof(SharedHandle));
 static_assert(std::has_unique_object_representations_v<Handle>);
@@ -29,15 +30,16 @@ SharedHandle pack(const Handle& handle) {
   return packed;
 }
 
-Result<Handle> unpack(const SharedHandle& packed, Sort sort) {
+Result<Handle> unpack(const SharedHandle& packed, HandleType type) {
   Bytes bytes = packed.bytes;
   const auto handle = take<Handle>(bytes);
-  if (handle && handle->sort == sort) return *handle;
+  if (handle && handle->type == type) return *handle;
   return fail(FI_EINVAL, "the handle is not one of shared {}",
-              sort == Sort::segment ? "host memory" : "device memory");
+              type == HandleType::segment ? "host memory" : "device memory");
 }
 
-// By device and secret. A secret is never used again, so a hit is always the right memory.
+// The cache of imports, by device and secret. A secret is never used again, so a hit is always the
+// right memory.
 IdleCache& imports() {
   static IdleCache& instance = *new IdleCache(IdleCache::users_limits());
   return instance;
@@ -47,64 +49,64 @@ void drop_imports(uint64_t secret) {
   imports().drop([&](const IdleCache::Key& key, const Cached&) { return key.second == secret; });
 }
 
-Result<std::shared_ptr<Storage>> import_delivery(const Handle& handle, const Delivery& delivery,
-                                                 Device& device) {
-  if (delivery.descriptors.size() != 2) return fail(FI_EINVAL, "the handle is malformed");
-  auto reachable = check_imported_access(device, handle.owner, delivery.descriptors[1].get(),
-                                         delivery.sample_slot);
+Result<std::shared_ptr<DeviceAllocation>> import_reply(const Handle& handle, const FdReply& reply,
+                                                       Device& device) {
+  if (reply.descriptors.size() != 2) return fail(FI_EINVAL, "the handle is malformed");
+  auto reachable =
+      check_imported_access(device, handle.owner, reply.descriptors[1].get(), reply.probe_slot);
   if (!reachable) return fail(reachable);
-  auto allocation = import_dmabuf(device, delivery.descriptors[0].get());
+  auto allocation = import_dmabuf(device, reply.descriptors[0].get());
   if (!allocation) return fail(allocation);
   Export none{{(*allocation)->address(), (*allocation)->size()},
               fail(FI_EOPNOTSUPP, "the memory is another process's")};
-  return Storage::own(std::move(*allocation), std::move(none));
+  return DeviceAllocation::own(std::move(*allocation), std::move(none));
 }
 
-Result<std::shared_ptr<Storage>> find_or_import(const Handle& handle, Device& device) {
-  const IdleCache::Key key{&device, handle.ticket.secret};
-  if (auto known = imports().find<Storage>(key)) return known;
+Result<std::shared_ptr<DeviceAllocation>> find_or_import(const Handle& handle, Device& device) {
+  const IdleCache::Key key{&device, handle.fd_key.secret};
+  if (auto known = imports().find<DeviceAllocation>(key)) return known;
   if (auto reachable = known_peer_access(device, handle.owner); !reachable) return fail(reachable);
 
   // One thread imports; the others then find its result.
   static constinit std::mutex importing;
   const std::lock_guard lock(importing);
-  if (auto known = imports().find<Storage>(key)) return known;
-  const auto delivery = fetch_offer(handle.ticket, drop_imports);
-  auto storage = delivery ? import_delivery(handle, *delivery, device) : fail(delivery);
-  if (storage) {
+  if (auto known = imports().find<DeviceAllocation>(key)) return known;
+  const auto reply = fetch_fds(handle.fd_key, drop_imports);
+  auto cached = reply ? import_reply(handle, *reply, device) : fail(reply);
+  if (cached) {
     count(Counter::imports);
-    (void)imports().insert(key, *storage);
-  } else if (storage.error().code == FI_EMFILE && imports().drop_idle()) {
+    (void)imports().insert(key, *cached);
+  } else if (cached.error().code == FI_EMFILE && imports().drop_idle()) {
     return fail(FI_EAGAIN, "idle imports have made room");
   }
-  return storage;
+  return cached;
 }
 
-Result<std::shared_ptr<Storage>> find_here(const Handle& handle, Device* device) {
-  const auto owner = offered_owner(handle.ticket);
+Result<std::shared_ptr<DeviceAllocation>> find_here(const Handle& handle, Device* device) {
+  const auto owner = exported_object(handle.fd_key);
   if (!owner) return fail(owner);
-  auto storage = std::dynamic_pointer_cast<Storage>(*owner);
-  if (!storage) return fail(FI_EINVAL, "the handle is malformed");
+  auto cached = std::dynamic_pointer_cast<DeviceAllocation>(*owner);
+  if (!cached) return fail(FI_EINVAL, "the handle is malformed");
   if (device != nullptr) {
-    if (auto reachable = check_peer_access(*device, *storage->device()); !reachable) {
+    if (auto reachable = check_peer_access(*device, *cached->device()); !reachable) {
       return fail(reachable);
     }
   }
-  return storage;
+  return cached;
 }
 
-Result<std::shared_ptr<Storage>> find_storage(const Handle& handle, Device* device) {
-  if (offered_here(handle.ticket)) return find_here(handle, device);
+Result<std::shared_ptr<DeviceAllocation>> find_allocation(const Handle& handle, Device* device) {
+  if (exported_here(handle.fd_key)) return find_here(handle, device);
   if (!present()) return fail(FI_ENODEV, "the receiving process sees no GPU");
   if (device == nullptr) device = device_of_uuid(handle.owner);
   return find_or_import(handle, device != nullptr ? *device : *devices().front());
 }
 
 struct Segment final : Cached {
-  UniqueFd fd;  // The creator's only.
+  UniqueFd fd;  // Only the creator keeps it open.
   Mapping mapping;
   Span span;
-  std::shared_ptr<Offer> offer;
+  std::shared_ptr<FdExport> fd_export;
 };
 
 struct PinnedSegment final : Cached {
@@ -124,35 +126,35 @@ Result<std::shared_ptr<Segment>> attach_segment(int fd, size_t size) {
 
 Result<SharedHandle> share(const Span& memory) {
   if (memory.on_host()) return fail(FI_EINVAL, "the memory is not on a device");
-  Storage& storage = Storage::of(memory);
-  const auto dmabuf = storage.dmabuf();
+  DeviceAllocation& cached = *memory.allocation;
+  const auto dmabuf = cached.dmabuf();
   if (!dmabuf) return fail(dmabuf);
-  if (storage.cpu_only()) return fail(FI_EOPNOTSUPP, "no GPU can import the dma-buf");
+  if (cached.cpu_only()) return fail(FI_EOPNOTSUPP, "no GPU can import the dma-buf");
 
   static constinit char key = 0;
-  const auto offer = storage.attachment(&key, [&]() -> Result<std::shared_ptr<void>> {
-    const auto sample = sample_of(*storage.device());
-    if (!sample) return fail(sample);
-    return Offer::make(storage.shared_from_this(),
-                       {storage.dmabuf().value(), (*sample)->dmabuf.get()});
+  const auto fd_export = cached.attachment(&key, [&]() -> Result<std::shared_ptr<void>> {
+    const auto probe_buffer = probe_buffer_of(*cached.device());
+    if (!probe_buffer) return fail(probe_buffer);
+    return FdExport::make(cached.shared_from_this(),
+                          {cached.dmabuf().value(), (*probe_buffer)->dmabuf.get()});
   });
-  if (!offer) return fail(offer);
-  return pack({Sort::device_memory, static_cast<const Offer*>(offer->get())->ticket(),
-               static_cast<uint64_t>(memory.address - storage.base()),
-               storage.device()->info().uuid});
+  if (!fd_export) return fail(fd_export);
+  return pack({HandleType::device_memory, static_cast<const FdExport*>(fd_export->get())->fd_key(),
+               static_cast<uint64_t>(memory.address - cached.base()),
+               cached.device()->info().uuid});
 }
 
 Result<Span> open_shared(const SharedHandle& packed, size_t size, Device* device) {
-  const auto handle = unpack(packed, Sort::device_memory);
+  const auto handle = unpack(packed, HandleType::device_memory);
   if (!handle) return fail(handle);
-  auto storage = find_storage(*handle, device);
-  if (!storage) return fail(storage);
-  const size_t total = (*storage)->size();
+  auto cached = find_allocation(*handle, device);
+  if (!cached) return fail(cached);
+  const size_t total = (*cached)->size();
   if (handle->offset > total || size > total - handle->offset) {
     return fail(FI_EINVAL, "the range lies outside the shared memory");
   }
-  std::byte* address = (*storage)->base() + handle->offset;
-  return Span{address, size, Kind::device, std::move(*storage)};
+  std::byte* address = (*cached)->base() + handle->offset;
+  return Span{address, size, Kind::device, std::move(*cached)};
 }
 
 Result<SharedSegment> create_shared_segment(size_t size) {
@@ -162,27 +164,27 @@ Result<SharedSegment> create_shared_segment(size_t size) {
   if (!attached) return fail(attached);
   const auto& segment = *attached;
   segment->fd = std::move(*fd);
-  auto offer = Offer::make(segment, {segment->fd.get()});
-  if (!offer) return fail(offer);
-  segment->offer = std::move(*offer);
+  auto fd_export = FdExport::make(segment, {segment->fd.get()});
+  if (!fd_export) return fail(fd_export);
+  segment->fd_export = std::move(*fd_export);
   return SharedSegment{Buffer(segment, &segment->span),
-                       pack({Sort::segment, segment->offer->ticket(), size, {}})};
+                       pack({HandleType::segment, segment->fd_export->fd_key(), size, {}})};
 }
 
 Result<Buffer> open_shared_segment(const SharedHandle& packed, size_t size) {
-  const auto handle = unpack(packed, Sort::segment);
+  const auto handle = unpack(packed, HandleType::segment);
   if (!handle) return fail(handle);
-  const auto delivery = fetch_offer(handle->ticket);
-  if (!delivery) return fail(delivery);
-  const auto segment = attach_segment(delivery->descriptors.front().get(), size);
+  const auto reply = fetch_fds(handle->fd_key);
+  if (!reply) return fail(reply);
+  const auto segment = attach_segment(reply->descriptors.front().get(), size);
   if (!segment) return fail(segment);
   return Buffer(*segment, &(*segment)->span);
 }
 
 Result<Buffer> open_pinned_segment(const SharedHandle& packed) {
-  const auto handle = unpack(packed, Sort::segment);
+  const auto handle = unpack(packed, HandleType::segment);
   if (!handle) return fail(handle);
-  const IdleCache::Key key{nullptr, handle->ticket.secret};
+  const IdleCache::Key key{nullptr, handle->fd_key.secret};
   auto segment = imports().find<PinnedSegment>(key);
   if (!segment) {
     const auto opened = open_shared_segment(packed, handle->offset);

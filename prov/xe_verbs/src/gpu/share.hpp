@@ -1,4 +1,4 @@
-// Device memory shared between the processes of one user on one node.
+// IPC: shares device memory, and host segments, between the processes of one user on one node.
 #pragma once
 
 #include <array>
@@ -12,19 +12,19 @@ namespace xe::gpu {
 
 class Device;
 
-// Names the first byte of a shared range. Plain bytes, fit to send to a peer.
+// An IPC handle names the first byte of a shared range. It holds no pointer, so it can be sent to a
+// peer.
 struct SharedHandle {
   std::array<std::byte, 64> bytes{};
 };
 
-// The handle opens for as long as the span's DeviceAllocation is referred to. Warm, it makes no
-// driver or system call. A failure's cause is a fixed phrase.
+// Makes a handle that peers can open for as long as the span's DeviceAllocation is referred to.
+// After the first call for an allocation, it makes no driver or system call.
 Result<SharedHandle> share(const Span& memory);
 
-// The shared range as `device` sees it; with no device, as the most suitable one does. Imports are
-// cached and expire when idle. The first one between two devices checks that copies between them
-// carry the right bytes. Never blocks on the other process: FI_EAGAIN means that its descriptor is
-// on the way. Any other failure's cause is a fixed phrase.
+// Opens a shared range for `device`, or with no device for the most suitable one. Imports are
+// cached, and the first between two devices probes their peer access. It never blocks on the other
+// process: FI_EAGAIN means that the descriptor is on its way.
 Result<Span> open_shared(const SharedHandle& handle, size_t size, Device* device);
 
 // Zeroed host memory that the node's processes share. It needs no GPU.
@@ -35,11 +35,10 @@ struct SharedSegment {
 
 Result<SharedSegment> create_shared_segment(size_t size);
 
-// FI_EAGAIN as for open_shared.
+// Maps another process's segment. It fails with FI_EAGAIN as open_shared does.
 Result<Buffer> open_shared_segment(const SharedHandle& handle, size_t size);
 
-// The whole segment, for one that is copied from again and again: pinned, and cached as imports
-// are.
+// Maps and pins a whole segment that is copied from again and again. It is cached as imports are.
 Result<Buffer> open_pinned_segment(const SharedHandle& handle);
 
 }  // namespace xe::gpu

@@ -12,10 +12,11 @@ class DeviceAllocation;
 enum class Kind : uint8_t { host, host_usm, shared_usm, device };
 
 struct Span {
-  std::byte* address = nullptr;  // For device memory, its device address: never dereferenced.
+  std::byte* address = nullptr;  // The CPU must never dereference it for device memory.
   size_t size = 0;
   Kind kind = Kind::host;
-  std::shared_ptr<DeviceAllocation> allocation;  // Set exactly when the span is not on the host.
+  // It is null exactly when the span is on the host.
+  std::shared_ptr<DeviceAllocation> allocation;
 
   // Whether the CPU and the kernel may use the address. Shared USM migrates on a fault that only
   // user code can take, so it counts as device memory that cannot be exported.

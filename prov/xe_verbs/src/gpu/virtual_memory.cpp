@@ -3,7 +3,7 @@
 namespace xe::gpu {
 namespace {
 
-// Nothing if no device memory is mapped at the address.
+// Returns the mapping at an address, or nullopt if no device memory is mapped there.
 Result<std::optional<DeviceExtent>> find_mapping(Driver& driver, const std::byte* address) {
   const auto answer = driver.query(address);
   if (!answer) return fail(answer);
@@ -34,7 +34,7 @@ Result<bool> is_virtual_mapping(const Driver& driver, const Extent& allocation) 
   return fail_driver("zeVirtualMemGetAccessAttribute", result);
 }
 
-Result<std::shared_ptr<Storage>> join_mappings(Driver& driver, const Extent& range) {
+Result<std::shared_ptr<DeviceAllocation>> join_mappings(Driver& driver, const Extent& range) {
   std::vector<DeviceExtent> mappings;
   for (size_t covered = 0; covered < range.size;) {
     const std::byte* next = range.base + covered;
@@ -48,11 +48,11 @@ Result<std::shared_ptr<Storage>> join_mappings(Driver& driver, const Extent& ran
     covered += mapping->extent.remaining(next);
     mappings.push_back(*mapping);
   }
-  auto storage = std::make_shared<Storage>(
+  auto cached = std::make_shared<DeviceAllocation>(
       mappings.front().device,
       Export{range, fail(FI_EOPNOTSUPP, "the range spans several mappings of virtual memory")});
-  storage->set_mappings(std::move(mappings));
-  return storage;
+  cached->set_mappings(std::move(mappings));
+  return cached;
 }
 
 }  // namespace xe::gpu

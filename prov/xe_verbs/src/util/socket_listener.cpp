@@ -51,14 +51,20 @@ SocketListener::~SocketListener() {
 void SocketListener::poll() {
   with_async_blocked([this] {
     retry_timer_.reset();  // Whatever fails below starts it again.
-    // A connection that still waits goes to the back of the list, so each is tried once.
-    for (size_t left = pending_.size(); left != 0; --left) resume(pending_.begin());
+    poll_pending();
     if (!watch_socket()) retry_later();
     // The bound is the length of the queue. Without it, a flood of connections would hold the lock.
     for (int accepted = 0; accepted <= SOMAXCONN && socket_; ++accepted) {
       if (!accept_one()) break;
     }
   });
+}
+
+// A connection that still waits goes to the back of the list, so each is tried once. A handler that
+// calls this again may empty the list meanwhile.
+void SocketListener::poll_pending() {
+  for (size_t left = pending_.size(); left != 0 && !pending_.empty(); --left)
+    resume(pending_.begin());
 }
 
 // Opens the socket and registers it with the async thread, where either is still to be done.

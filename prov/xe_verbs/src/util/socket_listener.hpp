@@ -51,6 +51,9 @@ class SocketListener {
   // then seen every connection and first message that had arrived before the call.
   void poll();
 
+  // Gives the handler each accepted connection that waits for a message. A handler may call it.
+  void poll_pending();
+
  private:
   // A connection whose handler waits for a message.
   struct PendingConn {

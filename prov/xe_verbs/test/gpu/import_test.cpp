@@ -1,7 +1,8 @@
 // Imports: each dma-buf once, and gone when the owner frees it.
-#include "gpu/import.hpp"
+#include "gpu/dmabuf_import.hpp"
 
-#include "gpu/offer.hpp"
+#include "gpu/fd_client.hpp"
+#include "gpu/fd_server.hpp"
 #include "support.hpp"
 
 using namespace xe;
@@ -50,21 +51,22 @@ ze_app::Memory import_as_application(const ze_app::Gpu& gpu, int dmabuf) {
 // The dma-buf of another process's buffer, which holds the pattern of `seed`.
 UniqueFd foreign_dmabuf(Child& owner, uint32_t seed) {
   owner.line.send(seed);
-  const auto ticket = owner.line.receive<Ticket>();
-  Result<Delivery> delivery = fail(FI_EAGAIN, "");
-  eventually([&] { return (delivery = fetch_offer(ticket)).has_value(); });
-  return std::move(must(std::move(delivery)).descriptors.front());
+  const auto fd_key = owner.line.receive<FdKey>();
+  Result<FdReply> reply = fail(FI_EAGAIN, "");
+  eventually([&] { return (reply = fetch_fds(fd_key)).has_value(); });
+  return std::move(must(std::move(reply)).descriptors.front());
 }
 
-void offer_dmabufs(Line& line) {
+void export_dmabufs(Line& line) {
   const auto owner = std::make_shared<Cached>();
-  std::vector<std::pair<Buffer, std::shared_ptr<Offer>>> offered;
+  std::vector<std::pair<Buffer, std::shared_ptr<FdExport>>> exported;
   for (;;) {
     const auto seed = line.receive<uint32_t>();
     const Buffer buffer = must(allocate_exportable(*devices()[0], kSize));
     write(*buffer, pattern(kSize, seed));
-    offered.emplace_back(buffer, must(Offer::make(owner, {must(buffer->allocation->dmabuf())})));
-    line.send(offered.back().second->ticket());
+    exported.emplace_back(buffer,
+                          must(FdExport::make(owner, {must(buffer->allocation->dmabuf())})));
+    line.send(exported.back().second->fd_key());
   }
 }
 
@@ -74,7 +76,7 @@ TestSuite(import, .timeout = 120);
 
 Test(import, one_dmabuf_imported_twice_survives_the_first_free) {
   use_machine(kOldDriver);
-  Child owner(offer_dmabufs);
+  Child owner(export_dmabufs);
   const UniqueFd dmabuf = foreign_dmabuf(owner, 1);
   auto first = must(import_dmabuf(*devices()[0], dmabuf.get()));
   const auto second = must(import_dmabuf(*devices()[0], dmabuf.get()));
@@ -98,7 +100,7 @@ Test(import, adopting_the_applications_own_dmabuf_leaves_its_allocation_alive) {
 
 Test(import, the_applications_imports_are_told_apart_where_they_share_an_id) {
   use_machine(kOldDriver);
-  Child owner(offer_dmabufs);
+  Child owner(export_dmabufs);
   const ze_app::Gpu gpu;
   const uint8_t* address = nullptr;
   for (uint32_t seed = 1; seed <= 3; ++seed) {
@@ -113,7 +115,7 @@ Test(import, the_applications_imports_are_told_apart_where_they_share_an_id) {
 
 Test(import, one_that_takes_a_freed_allocations_address_and_id_gives_its_own_bytes) {
   use_machine("XE_SIM_RELEASE=24.13 FI_XE_VERBS_CACHE_IDLE=10m");
-  Child owner(offer_dmabufs);
+  Child owner(export_dmabufs);
   const ze_app::Gpu gpu;
   const UniqueFd dmabuf = foreign_dmabuf(owner, 1);
   must(allocate_exportable(*devices()[0], 1));  // The first export makes allocations of its own.

@@ -13,10 +13,10 @@ using namespace xe::gpu::test;
 
 TestSuite(query_pointer, .timeout = 120);
 
-ParameterizedTestParameters(query_pointer, an_export_holds_the_plain_bytes) {
+ParameterizedTestParameters(query_pointer, an_export_holds_the_uncompressed_bytes) {
   return each_variant();
 }
-ParameterizedTest(const size_t* index, query_pointer, an_export_holds_the_plain_bytes) {
+ParameterizedTest(const size_t* index, query_pointer, an_export_holds_the_uncompressed_bytes) {
   const Variant& variant = kVariants[*index];
   use_machine(variant.variables);
   const ze_app::Gpu gpu;
@@ -72,11 +72,11 @@ ParameterizedTest(const size_t* index, query_pointer, a_warm_lookup_is_one_query
   const auto memory = gpu.alloc(kMiB);
   const Span held =
       must(query_pointer(memory.get(), 8));  // Or the async thread might query it too.
-  const DeviceAllocation* backing = held.allocation.get();
+  const DeviceAllocation* allocation = held.allocation.get();
   const uint64_t exports = read_counter(Counter::exports);
   sim().reset();
   for (size_t i = 0; i < 1000; ++i) {
-    cr_assert(must(query_pointer(memory.get() + i * 1000, 1000)).allocation.get() == backing);
+    cr_assert(must(query_pointer(memory.get() + i * 1000, 1000)).allocation.get() == allocation);
   }
   cr_expect_eq(counts().calls, 1000);
   cr_expect_eq(read_counter(Counter::exports), exports);
@@ -128,7 +128,7 @@ Test(query_pointer, without_a_gpu_everything_is_host_memory) {
   }
 }
 
-Test(query_pointer, refuses_a_range_that_overruns_its_storage) {
+Test(query_pointer, refuses_a_range_that_overruns_its_allocation) {
   use_machine();
   const ze_app::Gpu gpu;
   const auto memory = gpu.alloc(2 * kMiB);

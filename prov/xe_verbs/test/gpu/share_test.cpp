@@ -1,5 +1,6 @@
 // Memory shared between two processes.
-#include "gpu/offer.hpp"
+#include "gpu/fd_client.hpp"
+#include "gpu/fd_server.hpp"
 #include "gpu/reclaimer.hpp"
 #include "support.hpp"
 #include "util/async_thread.hpp"
@@ -177,7 +178,7 @@ Test(share, a_damaged_handle_opens_nothing_outside_its_memory) {
   expect_phrase(cause_of(open(withdrawn)), "does not share");
   cr_expect(!open(SharedHandle{}) && !open_shared_segment(handle, 1));
 
-  // Its first 32 bytes are the sort, the socket, the secret and the offset.
+  // Its first 32 bytes are the type, the socket, the secret and the offset.
   for (const size_t byte : {0, 8, 16, 23, 28, 31}) {
     SharedHandle damaged = handle;
     damaged.bytes[byte] ^= std::byte{0x80};
@@ -247,14 +248,14 @@ Test(share, an_owner_out_of_descriptors_still_answers) {
 // The owner closes as soon as it has answered, which a poll in between can take for a refusal.
 Test(share, an_answer_is_never_lost_to_the_close_behind_it) {
   const auto owner = std::make_shared<Cached>();
-  const auto offer = must(Offer::make(owner, {STDERR_FILENO}));
+  const auto fd_export = must(FdExport::make(owner, {STDERR_FILENO}));
   const auto end = Clock::now() + std::chrono::seconds(1);
   for (size_t delivered = 0; delivered == 0 || Clock::now() < end;) {
-    const auto delivery = fetch_offer(offer->ticket());
-    if (!delivery && delivery.error().code != FI_EAGAIN) {
-      cr_assert_fail("after %zu: %s", delivered, cause_of(delivery).c_str());
+    const auto reply = fetch_fds(fd_export->fd_key());
+    if (!reply && reply.error().code != FI_EAGAIN) {
+      cr_assert_fail("after %zu: %s", delivered, cause_of(reply).c_str());
     }
-    delivered += delivery.has_value();
+    delivered += reply.has_value();
   }
 }
 

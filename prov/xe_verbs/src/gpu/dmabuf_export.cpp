@@ -1,4 +1,4 @@
-#include "gpu/export.hpp"
+#include "gpu/dmabuf_export.hpp"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -6,7 +6,7 @@
 #include <map>
 
 #include "common/values.hpp"
-#include "gpu/driver_descriptor.hpp"
+#include "gpu/driver_fd.hpp"
 #include "util/async_thread.hpp"
 
 namespace xe::gpu {
@@ -18,24 +18,24 @@ struct Dmabuf {
   int drivers_fd;
 };
 
-Result<Dmabuf> open_dmabuf(Device& device, const Habits& habits, const Extent& allocation) {
-  Loan loan(device.driver());
-  if (auto taken = loan.take(habits.route, allocation.base); !taken) return fail(taken);
-  auto fd = habits.caller_closes ? UniqueFd(loan.fd) : duplicate(loan.fd);
+Result<Dmabuf> open_dmabuf(Device& device, const DriverQuirks& quirks, const Extent& allocation) {
+  DriverFd driver_fd(device.driver());
+  if (auto taken = driver_fd.take(quirks.method, allocation.base); !taken) return fail(taken);
+  auto fd = quirks.caller_closes ? UniqueFd(driver_fd.fd) : duplicate(driver_fd.fd);
   if (!fd) return fail(fd);
 
-  if (!habits.caller_closes) {
+  if (!quirks.caller_closes) {
     // The driver closes its descriptor when any thread lets another device use the memory, and the
     // number may have gone to another file since.
-    Loan again(device.driver());
-    if (auto taken = again.take(habits.route, allocation.base); !taken) return fail(taken);
+    DriverFd again(device.driver());
+    if (auto taken = again.take(quirks.method, allocation.base); !taken) return fail(taken);
     if (file_id(again.fd) != file_id(fd->get())) {
       return fail(FI_EBADF, "the driver closed the dma-buf while it was being exported");
     }
   }
   const auto size = dmabuf_size(fd->get());
   if (!size) return fail(size);
-  return Dmabuf{std::move(*fd), *size, loan.fd};
+  return Dmabuf{std::move(*fd), *size, driver_fd.fd};
 }
 
 Result<std::map<int, FileId>> list_open_files() {
@@ -52,12 +52,13 @@ Result<std::map<int, FileId>> list_open_files() {
 // zePhysicalMemGetProperties gives the application the driver's descriptor and counts no reference,
 // so our put closes it. A descriptor that was open before is therefore put back under its number.
 // It is not used, since the application may have closed it and reused the number.
-Result<Dmabuf> open_physical_dmabuf(Device& device, const Habits& habits, const Extent& mapping) {
+Result<Dmabuf> open_physical_dmabuf(Device& device, const DriverQuirks& quirks,
+                                    const Extent& mapping) {
   const auto before = list_open_files();
   if (!before) return fail(before);
   Result<Dmabuf> dmabuf;
   with_async_blocked([&] {  // The async thread must not take the number meanwhile.
-    dmabuf = open_dmabuf(device, habits, mapping);
+    dmabuf = open_dmabuf(device, quirks, mapping);
     if (!dmabuf) return;
     const auto earlier = before->find(dmabuf->drivers_fd);
     if (earlier == before->end() || earlier->second != file_id(dmabuf->fd.get())) return;
@@ -68,7 +69,7 @@ Result<Dmabuf> open_physical_dmabuf(Device& device, const Habits& habits, const 
   return dmabuf;
 }
 
-// For memory that is uncompressed and starts its dma-buf.
+// Makes the Export for memory that is uncompressed and lies at the start of its dma-buf.
 Export as_export(Result<Dmabuf> dmabuf, const Extent& allocation) {
   if (!dmabuf) return {allocation, fail(dmabuf)};
   if (dmabuf->size < allocation.size) {
@@ -77,7 +78,8 @@ Export as_export(Result<Dmabuf> dmabuf, const Extent& allocation) {
   return {{allocation.base, dmabuf->size}, std::move(dmabuf->fd)};
 }
 
-// How many bytes beyond `edge`, in the direction of `step` (1 or -1), have the storage's id too.
+// Returns how many bytes beyond `edge`, in the direction of `step` (1 or -1), also have this id. It
+// doubles the distance until it leaves the id, and then bisects.
 Result<size_t> bytes_beyond(const Driver& driver, const std::byte* edge, int step, uint64_t id) {
   size_t inside = 0;   // The farthest distance that is known to have the id.
   size_t outside = 0;  // The nearest that is known not to; zero until one is found.
@@ -90,8 +92,8 @@ Result<size_t> bytes_beyond(const Driver& driver, const std::byte* edge, int ste
   return inside;
 }
 
-// The pool that an allocation was cut from, or else the allocation itself. The driver gives every
-// byte of a pool the pool's id.
+// Returns the pool that an allocation was cut from, or else the allocation itself. The driver gives
+// every byte of a pool the pool's id.
 Result<Extent> pool_around(const Driver& driver, const Extent& allocation, uint64_t id) {
   const auto before = bytes_beyond(driver, allocation.base, -1, id);
   if (!before) return fail(before);
@@ -123,45 +125,46 @@ Status check_uncompressed(const Device& device, const void* allocation) {
 Export export_application_memory(Device& device, const Extent& allocation, uint64_t id) {
   const auto pool = pool_around(device.driver(), allocation, id);
   if (!pool) return {allocation, fail(pool)};
-  if (auto plain = check_uncompressed(device, allocation.base); !plain) return {*pool, fail(plain)};
+  if (auto uncompressed = check_uncompressed(device, allocation.base); !uncompressed)
+    return {*pool, fail(uncompressed)};
   // A pool has one descriptor for all its users, and the driver miscounts them. After an export of
   // ours, a put or a neighbour's free would close the descriptor that the application was given.
   if (pool->size != allocation.size) {
     return {*pool, fail(FI_EOPNOTSUPP, "the allocation is part of one of the driver's pools")};
   }
-  const auto habits = habits_of(device);
-  if (!habits) return {allocation, fail(habits)};
+  const auto quirks = quirks_of(device);
+  if (!quirks) return {allocation, fail(quirks)};
   // The descriptor would keep the memory allocated for ever. We cannot close it at the free, since
   // the application may have been given it too.
-  if (habits->never_closes) {
+  if (quirks->never_closes) {
     return {allocation, fail(FI_EOPNOTSUPP, "drivers before 23.17 never free what they exported")};
   }
-  return as_export(open_dmabuf(device, *habits, allocation), allocation);
+  return as_export(open_dmabuf(device, *quirks, allocation), allocation);
 }
 
 // The driver never compresses physical memory. It must not be asked, for it would then keep a CPU
 // mapping of that memory for ever.
 Export export_virtual_mapping(Device& device, const Extent& mapping) {
-  const auto habits = habits_of(device);
-  if (!habits) return {mapping, fail(habits)};
+  const auto quirks = quirks_of(device);
+  if (!quirks) return {mapping, fail(quirks)};
   // Only a put closes a descriptor of physical memory, which could not be freed without that.
-  if (habits->driver_keeps_descriptor()) {
+  if (quirks->driver_keeps_descriptor()) {
     return {mapping, fail(FI_EOPNOTSUPP, "exporting virtual memory needs zeMemPutIpcHandle")};
   }
   // The dma-buf is the whole physical memory, and not every driver tells the mapping's offset.
-  Export exported = as_export(open_physical_dmabuf(device, *habits, mapping), mapping);
+  Export exported = as_export(open_physical_dmabuf(device, *quirks, mapping), mapping);
   if (exported.extent.size != mapping.size) {
     return {mapping, fail(FI_EOPNOTSUPP, "the mapping covers only part of its physical memory")};
   }
   return exported;
 }
 
-Export export_own_memory(Allocation& allocation) {
+Export export_own_memory(OwnedAllocation& allocation) {
   const Extent extent{allocation.address(), allocation.size()};
-  const auto habits = habits_of(allocation.device());
-  if (!habits) return {extent, fail(habits)};
-  auto dmabuf = open_dmabuf(allocation.device(), *habits, extent);
-  if (dmabuf && habits->never_closes) allocation.close_after_free(dmabuf->drivers_fd);
+  const auto quirks = quirks_of(allocation.device());
+  if (!quirks) return {extent, fail(quirks)};
+  auto dmabuf = open_dmabuf(allocation.device(), *quirks, extent);
+  if (dmabuf && quirks->never_closes) allocation.close_after_free(dmabuf->drivers_fd);
   return as_export(std::move(dmabuf), extent);
 }
 

@@ -1,4 +1,4 @@
-#include "gpu/engine.hpp"
+#include "gpu/command_queues.hpp"
 
 #include <optional>
 #include <thread>
@@ -34,11 +34,12 @@ std::optional<uint32_t> find_group(const std::vector<QueueGroup>& groups, bool c
 
 }  // namespace
 
-// An error is reported only once the device has let go of the memory, or is lost.
-class Engine::Command final : public Work {
+// One submitted copy or kernel. It reports an error only once the device has stopped using the
+// memory, or is lost.
+class CommandQueues::Command final : public Work {
  public:
-  Command(Engine& engine, List& list, Held held)
-      : engine_(engine), list_(list), held_(std::move(held)) {}
+  Command(CommandQueues& queues, List& list, Held held)
+      : queues_(queues), list_(list), held_(std::move(held)) {}
   ~Command() override { settle(); }
 
   void start(ze_event_handle_t event) { event_ = event; }
@@ -106,12 +107,12 @@ class Engine::Command final : public Work {
     if (result == ZE_RESULT_ERROR_DEVICE_LOST) list_.hung = true;
     if (result == ZE_RESULT_SUCCESS &&
         XE_ZE_RESULT(zeEventHostReset, event_) == ZE_RESULT_SUCCESS) {
-      engine_.return_event(event_);
+      queues_.return_event(event_);
     }
     event_ = nullptr;
   }
 
-  Engine& engine_;
+  CommandQueues& queues_;
   List& list_;
   Held held_;
   Clock::time_point check_due_;        // Set by the first poll that finds the command running.
@@ -120,13 +121,14 @@ class Engine::Command final : public Work {
   ze_result_t result_ = ZE_RESULT_SUCCESS;
 };
 
-Result<std::unique_ptr<Work>> Engine::submit(Lane lane, const Append& append, Held held) {
-  List& list = lists_[lane];
+Result<std::unique_ptr<Work>> CommandQueues::submit(QueueKind kind, const Append& append,
+                                                    Held held) {
+  List& list = lists_[kind];
   if (list.hung) return fail_lost();
   auto command = std::make_unique<Command>(*this, list, std::move(held));
   const std::lock_guard lock(list.mutex);
   if (list.handle == nullptr) {
-    if (auto created = create_list(lane); !created) return fail(created);
+    if (auto created = create_list(kind); !created) return fail(created);
   }
   const auto event = take_event();
   if (!event) return fail(event);
@@ -140,37 +142,37 @@ Result<std::unique_ptr<Work>> Engine::submit(Lane lane, const Append& append, He
   return command;
 }
 
-Result<std::unique_ptr<Work>> Engine::copy(Lane lane, void* to, const void* from, size_t size,
-                                           Held held) {
+Result<std::unique_ptr<Work>> CommandQueues::copy(QueueKind kind, void* to, const void* from,
+                                                  size_t size, Held held) {
   const auto append = [&](ze_command_list_handle_t list, ze_event_handle_t event) {
     return XE_ZE(zeCommandListAppendMemoryCopy, list, to, from, size, event, 0, nullptr);
   };
-  return submit(lane, std::cref(append), std::move(held));
+  return submit(kind, std::cref(append), std::move(held));
 }
 
-Status Engine::create_list(Lane lane) {
+Status CommandQueues::create_list(QueueKind kind) {
   const auto groups = list_all<std::vector<QueueGroup>>(
       described<QueueGroup>(ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES),
       [&](uint32_t* count, QueueGroup* items) {
         return XE_ZE(zeDeviceGetCommandQueueGroupProperties, handle_of(device_), count, items);
       });
   if (!groups) return fail(groups);
-  auto ordinal = find_group(*groups, lane == compute);
+  auto ordinal = find_group(*groups, kind == compute);
   if (!ordinal) ordinal = find_group(*groups, true);
   if (!ordinal) return fail(FI_EOPNOTSUPP, "the GPU has no command queue");
 
   auto queue = described<ze_command_queue_desc_t>(ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
   queue.ordinal = *ordinal;
-  queue.index = lane == compute ? 0 : lane % std::max((*groups)[*ordinal].numQueues, 1U);
+  queue.index = kind == compute ? 0 : kind % std::max((*groups)[*ordinal].numQueues, 1U);
   queue.mode = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS;
   ze_command_list_handle_t list = nullptr;
   auto created = XE_ZE(zeCommandListCreateImmediate, device_.driver().context, handle_of(device_),
                        &queue, &list);
-  if (created) lists_[lane].handle = list;
+  if (created) lists_[kind].handle = list;
   return created;
 }
 
-Result<ze_event_handle_t> Engine::take_event() {
+Result<ze_event_handle_t> CommandQueues::take_event() {
   const std::lock_guard lock(events_mutex_);
   ze_event_handle_t event = nullptr;
   if (!idle_events_.empty()) {
@@ -179,7 +181,7 @@ Result<ze_event_handle_t> Engine::take_event() {
     return event;
   }
   if (unused_in_pool_ == 0) {
-    // So that return_event never allocates.
+    // The room is reserved here so that return_event, which destructors call, never allocates.
     idle_events_.reserve(idle_events_.capacity() + kEventsInPool);
     auto pool = described<ze_event_pool_desc_t>(ZE_STRUCTURE_TYPE_EVENT_POOL_DESC);
     pool.flags = ZE_EVENT_POOL_FLAG_HOST_VISIBLE;
@@ -199,7 +201,7 @@ Result<ze_event_handle_t> Engine::take_event() {
   return event;
 }
 
-void Engine::return_event(ze_event_handle_t event) {
+void CommandQueues::return_event(ze_event_handle_t event) {
   const std::lock_guard lock(events_mutex_);
   idle_events_.push_back(event);
 }

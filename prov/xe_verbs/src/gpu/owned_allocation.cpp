@@ -1,4 +1,4 @@
-#include "gpu/allocation.hpp"
+#include "gpu/owned_allocation.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -25,58 +25,58 @@ Result<size_t> dmabuf_size(int fd) {
   return static_cast<size_t>(size);
 }
 
-Result<std::unique_ptr<Allocation>> Allocation::exportable(Device& device, size_t size) {
-  auto allocation = std::make_unique<Allocation>(device.first_tile(), size);
+Result<std::unique_ptr<OwnedAllocation>> OwnedAllocation::exportable(Device& device, size_t size) {
+  auto allocation = std::make_unique<OwnedAllocation>(device.first_tile(), size);
   auto relaxed = described<ze_relaxed_allocation_limits_exp_desc_t>(
       ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC);
   relaxed.flags = ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE;
   const bool huge = size > allocation->device().info().largest_allocation;
-  auto plain = described<ze_memory_compression_hints_ext_desc_t>(
+  auto uncompressed = described<ze_memory_compression_hints_ext_desc_t>(
       ZE_STRUCTURE_TYPE_MEMORY_COMPRESSION_HINTS_EXT_DESC, huge ? &relaxed : nullptr);
-  plain.flags = ZE_MEMORY_COMPRESSION_HINTS_EXT_FLAG_UNCOMPRESSED;
+  uncompressed.flags = ZE_MEMORY_COMPRESSION_HINTS_EXT_FLAG_UNCOMPRESSED;
   auto exported = described<ze_external_memory_export_desc_t>(
-      ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC, &plain);
+      ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC, &uncompressed);
   exported.flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
   if (auto allocated = allocation->allocate(&exported); !allocated) return fail(allocated);
   return allocation;
 }
 
-// Not through zeMemOpenIpcHandle, whose newer forms need ptrace rights and cache by the exporter's
+// This avoids zeMemOpenIpcHandle, whose newer forms need ptrace rights and cache by the exporter's
 // descriptor number.
-Result<std::unique_ptr<Allocation>> Allocation::import(Device& device, int dmabuf) {
+Result<std::unique_ptr<OwnedAllocation>> OwnedAllocation::import(Device& device, int dmabuf) {
   const auto size = dmabuf_size(dmabuf);
   if (!size) return fail(size);
   auto lent = duplicate(dmabuf);
   if (!lent) return fail(lent);
-  auto allocation = std::make_unique<Allocation>(device, *size);
+  auto allocation = std::make_unique<OwnedAllocation>(device, *size);
   allocation->close_after_free(lent->release());
 
   auto imported =
       described<ze_external_memory_import_fd_t>(ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD);
   imported.flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
-  imported.fd = allocation->lent_.get();
+  imported.fd = allocation->driver_fd_.get();
   const Status allocated = allocation->allocate(&imported);
-  allocation->forget_lent_if_closed();
+  allocation->forget_fd_if_closed();
   if (allocated) return allocation;
   return fail(allocated.error().code, "the GPU cannot import the dma-buf ({})",
               allocated.error().cause);
 }
 
-Allocation::~Allocation() {
+OwnedAllocation::~OwnedAllocation() {
   if (address_ != nullptr) XE_ZE_RESULT(zeMemFree, device_.driver().context, address_);
-  forget_lent_if_closed();
+  forget_fd_if_closed();
 }
 
-Status Allocation::free() {
+Status OwnedAllocation::free() {
   return XE_ZE(zeMemFree, device_.driver().context, std::exchange(address_, nullptr));
 }
 
-void Allocation::close_after_free(int fd) {
-  lent_ = UniqueFd(fd);
-  lent_file_ = file_id(fd);
+void OwnedAllocation::close_after_free(int fd) {
+  driver_fd_ = UniqueFd(fd);
+  driver_file_ = file_id(fd);
 }
 
-Status Allocation::allocate(void* extension) {
+Status OwnedAllocation::allocate(void* extension) {
   const auto description =
       described<ze_device_mem_alloc_desc_t>(ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC, extension);
   void* address = nullptr;
@@ -86,8 +86,8 @@ Status Allocation::allocate(void* extension) {
   return allocated;
 }
 
-void Allocation::forget_lent_if_closed() {
-  if (lent_ && file_id(lent_.get()) != lent_file_) lent_.release();
+void OwnedAllocation::forget_fd_if_closed() {
+  if (driver_fd_ && file_id(driver_fd_.get()) != driver_file_) driver_fd_.release();
 }
 
 }  // namespace xe::gpu

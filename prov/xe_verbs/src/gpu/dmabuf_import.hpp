@@ -5,11 +5,11 @@
 #include <memory>
 
 #include "common/error.hpp"
-#include "gpu/allocation.hpp"
+#include "gpu/owned_allocation.hpp"
 
 namespace xe::gpu {
 
 // The import is freed with its last reference. The descriptor stays the caller's.
-Result<std::shared_ptr<Allocation>> import_dmabuf(Device& device, int dmabuf);
+Result<std::shared_ptr<OwnedAllocation>> import_dmabuf(Device& device, int dmabuf);
 
 }  // namespace xe::gpu

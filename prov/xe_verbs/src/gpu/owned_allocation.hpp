@@ -14,7 +14,8 @@
 
 namespace xe::gpu {
 
-// Names an open file. A descriptor's number does not: the driver closes and reopens them.
+// Identifies an open file. A descriptor's number does not, since the driver closes and reopens
+// them.
 struct FileId {
   dev_t device;
   ino_t inode;
@@ -25,23 +26,25 @@ std::optional<FileId> file_id(int fd);
 Result<UniqueFd> duplicate(int fd);
 Result<size_t> dmabuf_size(int fd);
 
-class Allocation {
+class OwnedAllocation {
  public:
-  // On one tile, uncompressed and outside any pool.
-  static Result<std::unique_ptr<Allocation>> exportable(Device& device, size_t size);
-  // The descriptor stays the caller's. Imports anew at each call, so use import_dmabuf.
-  static Result<std::unique_ptr<Allocation>> import(Device& device, int dmabuf);
+  // Allocates memory on one tile, uncompressed and outside any pool.
+  static Result<std::unique_ptr<OwnedAllocation>> exportable(Device& device, size_t size);
+  // Imports a dma-buf anew at each call, so use import_dmabuf instead. The descriptor stays the
+  // caller's.
+  static Result<std::unique_ptr<OwnedAllocation>> import(Device& device, int dmabuf);
 
-  Allocation(Device& device, size_t size) : device_(device), size_(size) {}
-  Allocation(const Allocation&) = delete;
-  Allocation& operator=(const Allocation&) = delete;
-  ~Allocation();
+  OwnedAllocation(Device& device, size_t size) : device_(device), size_(size) {}
+  OwnedAllocation(const OwnedAllocation&) = delete;
+  OwnedAllocation& operator=(const OwnedAllocation&) = delete;
+  ~OwnedAllocation();
 
   Device& device() const { return device_; }
   std::byte* address() const { return static_cast<std::byte*>(address_); }
   size_t size() const { return size_; }
 
-  // For a caller that must know whether it worked. The destructor frees otherwise.
+  // Frees the memory now, for a caller that must know whether that worked. Otherwise the destructor
+  // frees it.
   Status free();
 
   // Takes on a descriptor of the driver's, and closes it if the free leaves it open.
@@ -49,7 +52,7 @@ class Allocation {
 
  private:
   Status allocate(void* extension);
-  void forget_lent_if_closed();
+  void forget_fd_if_closed();
 
   Device& device_;
   size_t size_;
@@ -57,8 +60,8 @@ class Allocation {
 
   // The descriptor that an import was made from, or that an export left with the driver. Depending
   // on its version the driver closes it at once, with the memory, or never.
-  UniqueFd lent_;
-  std::optional<FileId> lent_file_;
+  UniqueFd driver_fd_;
+  std::optional<FileId> driver_file_;
 };
 
 }  // namespace xe::gpu

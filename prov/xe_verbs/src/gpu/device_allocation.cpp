@@ -1,4 +1,4 @@
-#include "gpu/storage.hpp"
+#include "gpu/device_allocation.hpp"
 
 #include <algorithm>
 
@@ -10,21 +10,22 @@ namespace {
 
 struct Alias {
   Extent mapped;
-  std::weak_ptr<Storage> storage;
+  std::weak_ptr<DeviceAllocation> cached;
 };
 
-// The first alias that starts after `address`.
+// Returns the first alias that starts after `address`.
 auto alias_after(std::vector<Alias>& aliases, const void* address) {
   return std::upper_bound(
       aliases.begin(), aliases.end(), address,
       [](const void* a, const Alias& b) { return std::less<const void*>()(a, b.mapped.base); });
 }
 
-// A Storage takes itself out of both before its address or id can be used again.
+// The process's tables of its own allocations and of CPU aliases. A DeviceAllocation removes itself
+// from both before its address or id can be used again.
 struct Index {
   std::mutex mutex;
-  // One import may be behind several Storages.
-  std::multimap<IdleCache::Key, std::weak_ptr<Storage>> own;
+  // One import may be behind several DeviceAllocations.
+  std::multimap<IdleCache::Key, std::weak_ptr<DeviceAllocation>> own;
   std::vector<Alias> aliases;  // By address.
 };
 
@@ -33,10 +34,11 @@ Index& index() {
   return instance;
 }
 
-// Raised at each change of Index::aliases, of which every thread keeps a copy.
+// Every thread searches its own copy of Index::aliases, with no lock. This version rises at each
+// change, and tells a thread to copy them again.
 constinit std::atomic<uint64_t> alias_version{0};
 
-// Set once the thread's copy is destroyed: exit handlers still send.
+// It is set once the thread's copy is destroyed, since exit handlers may still send after that.
 constinit thread_local bool thread_is_ending = false;
 
 struct AliasCopy {
@@ -55,16 +57,15 @@ std::optional<Span> search(AliasCopy& copy, const void* address, size_t size) {
   if (after == copy.aliases.begin()) return std::nullopt;
   const Alias& alias = after[-1];
   if (!alias.mapped.holds(address, 1)) return std::nullopt;
-  auto storage = alias.storage.lock();
-  if (!storage) return std::nullopt;
-  std::byte* behind =
-      storage->base() + (static_cast<const std::byte*>(address) - alias.mapped.base);
-  return Span{behind, size, Kind::device, std::move(storage)};
+  auto cached = alias.cached.lock();
+  if (!cached) return std::nullopt;
+  std::byte* behind = cached->base() + (static_cast<const std::byte*>(address) - alias.mapped.base);
+  return Span{behind, size, Kind::device, std::move(cached)};
 }
 
 }  // namespace
 
-Storage::~Storage() {
+DeviceAllocation::~DeviceAllocation() {
   if (!own_key_ && !aliased_) return;
   const std::lock_guard lock(index().mutex);
   if (own_key_) {
@@ -78,30 +79,31 @@ Storage::~Storage() {
   }
 }
 
-Result<std::shared_ptr<Storage>> Storage::own(std::shared_ptr<Allocation> allocation,
-                                              Export exported) {
+Result<std::shared_ptr<DeviceAllocation>> DeviceAllocation::own(
+    std::shared_ptr<OwnedAllocation> allocation, Export exported) {
   Device& device = allocation->device();
   const auto answer = device.driver().query(allocation->address());
   if (!answer) return fail(answer);
   const auto address = reinterpret_cast<uintptr_t>(allocation->address());
   const IdleCache::Key key{&device.driver(),
                            answer->id == Driver::kAnyImport ? address : answer->id};
-  auto storage = std::make_shared<Storage>(&device, std::move(exported), std::move(allocation));
-  storage->own_key_ = key;
+  auto cached =
+      std::make_shared<DeviceAllocation>(&device, std::move(exported), std::move(allocation));
+  cached->own_key_ = key;
   const std::lock_guard lock(index().mutex);
-  index().own.emplace(key, storage);
-  return storage;
+  index().own.emplace(key, cached);
+  return cached;
 }
 
-std::shared_ptr<Storage> Storage::find_own(const IdleCache::Key& key) {
+std::shared_ptr<DeviceAllocation> DeviceAllocation::find_own(const IdleCache::Key& key) {
   const std::lock_guard lock(index().mutex);
   for (auto [entry, end] = index().own.equal_range(key); entry != end; ++entry) {
-    if (auto storage = entry->second.lock()) return storage;
+    if (auto cached = entry->second.lock()) return cached;
   }
   return nullptr;
 }
 
-std::optional<Span> Storage::behind_alias(const void* address, size_t size) {
+std::optional<Span> DeviceAllocation::behind_alias(const void* address, size_t size) {
   if (alias_version.load(std::memory_order_relaxed) == 0) return std::nullopt;
   if (thread_is_ending) {
     AliasCopy fresh;
@@ -111,26 +113,26 @@ std::optional<Span> Storage::behind_alias(const void* address, size_t size) {
   return search(copy, address, size);
 }
 
-// Storage that was not exported keeps nothing allocated, and is not worth a driver call.
-bool Storage::stale() const {
+// An allocation that was not exported keeps no memory allocated, so it is not worth a driver call.
+bool DeviceAllocation::stale() const {
   if (!driver_id_ || !exported()) return false;
   const auto answer = device_->driver().query(base());
   return answer && !answer->names(*driver_id_);
 }
 
-const DeviceExtent& Storage::mapping_at(const std::byte* address) const {
+const DeviceExtent& DeviceAllocation::mapping_at(const std::byte* address) const {
   return *std::partition_point(mappings_.begin(), mappings_.end(),
                                [&](const DeviceExtent& mapping) {
                                  return mapping.extent.base + mapping.extent.size <= address;
                                });
 }
 
-Result<int> Storage::dmabuf() {
+Result<int> DeviceAllocation::dmabuf() const {
   if (!exported()) return fail(export_.dmabuf);
   return export_.dmabuf->get();
 }
 
-Result<std::shared_ptr<void>> Storage::attachment(const void* key, const Attach& make) {
+Result<std::shared_ptr<void>> DeviceAllocation::attachment(const void* key, const Attach& make) {
   const std::lock_guard lock(attachments_mutex_);
   for (const auto& [known, attached] : attachments_) {
     if (known == key) return attached;
@@ -140,8 +142,9 @@ Result<std::shared_ptr<void>> Storage::attachment(const void* key, const Attach&
   return made;
 }
 
-// No DMA_BUF_IOCTL_SYNC: xe answers it by moving the buffer to system memory.
-void Storage::map() {
+// Maps the dma-buf once, or records why it cannot be. DMA_BUF_IOCTL_SYNC is never used on the
+// mapping, because xe answers it by moving the buffer to system memory.
+void DeviceAllocation::map() {
   const std::lock_guard lock(mapping_mutex_);
   if (tried_mapping_) return;
   if (!exported()) {
@@ -152,7 +155,7 @@ void Storage::map() {
     // The CPU would cache such a mapping, and not every integrated GPU snoops those caches.
     mapping_ = fail(FI_EOPNOTSUPP, "the GPU is integrated");
   } else if (!cpu_only_ && device_->info().small_bar()) {
-    // mmap would succeed, and the first touch beyond the BAR raise SIGBUS.
+    // mmap would succeed, and the first touch beyond the BAR would raise SIGBUS.
     mapping_ = fail(FI_EOPNOTSUPP, "the GPU's BAR is smaller than its memory");
   } else {
     mapping_ = Mapping::shared(export_.dmabuf->get(), size());
@@ -160,7 +163,7 @@ void Storage::map() {
   tried_mapping_.store(true, std::memory_order_release);
 }
 
-Result<std::byte*> Storage::alias(const std::byte* address) {
+Result<std::byte*> DeviceAllocation::alias(const std::byte* address) {
   std::byte* mapped = on_cpu(address);
   if (mapped == nullptr) return fail(mapping_);
   if (aliased_) return mapped;

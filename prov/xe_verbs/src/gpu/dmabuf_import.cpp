@@ -1,4 +1,4 @@
-#include "gpu/import.hpp"
+#include "gpu/dmabuf_import.hpp"
 
 #include <algorithm>
 #include <condition_variable>
@@ -11,10 +11,10 @@ namespace xe::gpu {
 namespace {
 
 struct Import {
-  std::unique_ptr<Allocation> allocation;
+  std::unique_ptr<OwnedAllocation> allocation;
   const Device* importer = nullptr;
   bool serves_card = false;  // The driver is too old for another tile to import the buffer too.
-  size_t references = 0;     // None while it is being freed.
+  size_t references = 0;     // It is zero while the import is being freed.
 
   bool serves(const Device& device) const {
     return importer == &device ||
@@ -46,7 +46,7 @@ Result<Imports::ByFile::iterator> add_reference(Device& device, int dmabuf, cons
     ++known->second.references;
     return known;
   }
-  auto allocation = Allocation::import(device, dmabuf);
+  auto allocation = OwnedAllocation::import(device, dmabuf);
   if (!allocation) return fail(allocation);
   const auto answer = device.driver().query((*allocation)->address());
   if (!answer) return fail(answer);
@@ -56,12 +56,12 @@ Result<Imports::ByFile::iterator> add_reference(Device& device, int dmabuf, cons
 
 }  // namespace
 
-Result<std::shared_ptr<Allocation>> import_dmabuf(Device& device, int dmabuf) {
+Result<std::shared_ptr<OwnedAllocation>> import_dmabuf(Device& device, int dmabuf) {
   const auto file = file_id(dmabuf);
   if (!file) return fail_call("identifying a dma-buf");
   const auto entry = add_reference(device, dmabuf, *file);
   if (!entry) return fail(entry);
-  const auto release = [entry = *entry](Allocation*) {
+  const auto release = [entry = *entry](OwnedAllocation*) {
     std::unique_lock lock(imports().mutex);
     if (--entry->second.references != 0) return;
     lock.unlock();  // The free may wait for a kernel.
@@ -70,7 +70,7 @@ Result<std::shared_ptr<Allocation>> import_dmabuf(Device& device, int dmabuf) {
     imports().by_file.erase(entry);
     imports().freed.notify_all();
   };
-  return std::shared_ptr<Allocation>((*entry)->second.allocation.get(), release);
+  return std::shared_ptr<OwnedAllocation>((*entry)->second.allocation.get(), release);
 }
 
 }  // namespace xe::gpu

@@ -1,4 +1,4 @@
-// A device's command lists and events.
+// Submits copies and kernels to one device, and owns the command lists and events for that.
 #pragma once
 
 #include <array>
@@ -15,22 +15,23 @@
 
 namespace xe::gpu {
 
-// Lives as long as the process, and so does what it creates, on first use.
-class Engine {
+// It lives as long as the process. Its lists and events are created on first use and never
+// destroyed.
+class CommandQueues {
  public:
-  // Each has a command list of its own, so that the directions overlap and no copy waits for a
+  // Each kind has a command list of its own, so that the directions overlap and no copy waits for a
   // kernel.
-  enum Lane { to_host, from_host, on_device, compute, kLanes };
+  enum QueueKind { to_host, from_host, on_device, compute, kKinds };
 
-  // Appends one command that signals the event. Nobody else uses the lane meanwhile.
+  // Appends one command that signals the event. No other thread uses the list meanwhile.
   using Append = std::function<Status(ze_command_list_handle_t, ze_event_handle_t)>;
-  // What must stay allocated until a command ends.
+  // These allocations are kept alive until the command ends.
   using Held = std::array<std::shared_ptr<DeviceAllocation>, 2>;
 
-  explicit Engine(Device& device) : device_(device) {}
+  explicit CommandQueues(Device& device) : device_(device) {}
 
-  Result<std::unique_ptr<Work>> submit(Lane lane, const Append& append, Held held = {});
-  Result<std::unique_ptr<Work>> copy(Lane lane, void* to, const void* from, size_t size,
+  Result<std::unique_ptr<Work>> submit(QueueKind kind, const Append& append, Held held = {});
+  Result<std::unique_ptr<Work>> copy(QueueKind kind, void* to, const void* from, size_t size,
                                      Held held = {});
 
  private:
@@ -43,16 +44,16 @@ class Engine {
     std::atomic<Clock::time_point> next_hang_check{};
   };
 
-  Status create_list(Lane lane);
+  Status create_list(QueueKind kind);
   Result<ze_event_handle_t> take_event();
   void return_event(ze_event_handle_t event);
 
   Device& device_;
-  std::array<List, kLanes> lists_;
+  std::array<List, kKinds> lists_;
 
   std::mutex events_mutex_;
   std::vector<ze_event_handle_t> idle_events_;
-  ze_event_pool_handle_t pool_ = nullptr;  // The newest.
+  ze_event_pool_handle_t pool_ = nullptr;  // New events come from this pool.
   uint32_t unused_in_pool_ = 0;
 };
 
