@@ -7,7 +7,7 @@ criterion_test() {
   local results=$XE_SCRATCH/results
   xe-run --sim="$1" --all-devices --no-glue "$2" --jobs 1 --filter "$3" --tap="$results"
   sed -nE 's/^ok - .* # SKIP ?//p' "$results" | grep -v '^test was skipped$' >"$XE_SCRATCH/skipped" || true
-  grep '^ok - ' "$results" | grep -qv '# SKIP' && return
+  grep -qP '^ok - (?!.*# SKIP)' "$results" && return
   tail -n 1 "$XE_SCRATCH/skipped" | grep .
   : >"$XE_SCRATCH/skipped"
   return 77
