@@ -1,10 +1,14 @@
 AC_PREREQ([2.69])
 AC_INIT([xe_verbs], [0.1.0], [], [xe_verbs])
-AC_CONFIG_AUX_DIR([aux])
+AC_CONFIG_SRCDIR([include/rdma/fi_ext_xe_verbs.h])
+AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
+AC_CONFIG_HEADERS([config.h])
 AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
+# Each XE_* macro is in the file of the same name under m4/.
+XE_OPTIMIZATION
 AC_PROG_CC
 AC_PROG_CXX
 AM_PROG_AR
@@ -22,7 +26,15 @@ XE_PROVIDER
 XE_TOOLS
 XE_MPI
 XE_KERNELS
+XE_TESTS
 XE_PACKAGES
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
+
+AC_MSG_NOTICE([what this build includes beside the provider:
+  MPI glue         $have_mpi
+  tools            $enable_tools
+  test equipment   $enable_test_equipment
+  Criterion tests  $have_criterion
+  kernel tests     $have_kernel_tests])

@@ -1,5 +1,6 @@
 # Finds the MPI by asking its mpicc for flags; our own compiler does the compiling. Libraries are
 # named by path, since -L on a conda prefix would also bring in its libstdc++ and libibverbs.
+# XE_KERNELS, which may still rule the glue out, defines the conditional HAVE_MPI.
 AC_DEFUN([XE_MPI], [
   AC_ARG_WITH([mpi], [AS_HELP_STRING([--with-mpi=DIR],
     [build the MPI glue for the MPI under DIR @<:@default: that of the mpicc on PATH, if any@:>@])])
@@ -38,5 +39,4 @@ AC_DEFUN([XE_MPI], [
     [AC_MSG_ERROR([--with-mpi: no working ${MPICC:-mpicc}; see config.log])])
   AC_SUBST([MPI_CPPFLAGS])
   AC_SUBST([MPI_LIBS])
-  AM_CONDITIONAL([HAVE_MPI], [test "$have_mpi" = yes])
 ])

@@ -8,7 +8,7 @@ License:        BSD-2-Clause
 Source0:        %{name}-%{version}.tar.gz
 ExclusiveArch:  x86_64
 
-BuildRequires:  gcc-c++ make pkgconf-pkg-config clang spirv-llvm-translator
+BuildRequires:  gcc-c++ make pkgconf-pkg-config
 BuildRequires:  libfabric-devel >= 1.17
 BuildRequires:  rdma-core-devel oneapi-level-zero-devel openmpi-devel
 BuildRequires:  boost-devel >= 1.81
@@ -36,12 +36,13 @@ find %{buildroot} -name '*.la' -delete
 
 %files
 %license LICENSE
-%doc README.md docs
+%doc NEWS README.md docs
 %{_bindir}/xe-*
 %{_includedir}/rdma/fi_ext_xe_verbs.h
 %{_includedir}/xe_mpi_glue.h
 %{_libdir}/libfabric/libxe_verbs-fi.so
 %{_libdir}/libxe_mpi_glue.so
+%{_libdir}/libxe_mpi_glue.so.0*
 %{_libdir}/pkgconfig/xe_*.pc
 %{_libdir}/%{name}/
 %{_mandir}/man*/*

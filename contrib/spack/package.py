@@ -41,7 +41,6 @@ class XeVerbs(AutotoolsPackage):
     depends_on("oneapi-level-zero")
     depends_on("rdma-core")
 
-    # The glue also needs clang and llvm-spirv of one LLVM release on PATH.
     depends_on("mpi", when="+mpi")
     depends_on("mpich netmod=ofi", when="+mpi ^[virtuals=mpi] mpich")
     depends_on("openmpi fabrics=ofi", when="+mpi ^[virtuals=mpi] openmpi")

@@ -1,4 +1,4 @@
-/* The outside headers that nearly every file includes; see fast-make. */
+/* The outside headers that nearly every file includes; see --enable-pch in Makefile.am. */
 #ifdef __cplusplus
 #include <fmt/core.h>
 

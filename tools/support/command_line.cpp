@@ -6,6 +6,8 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
+#include "config.h"
+
 namespace xe::tools {
 namespace {
 

@@ -2,6 +2,8 @@
 
 #include <filesystem>
 
+#include "config.h"
+
 namespace xe::tools {
 
 Installation find_installation() {

@@ -6,6 +6,8 @@
 #include <array>
 #include <cstdio>
 
+#include "config.h"
+
 #include "support/json.hpp"
 #include "topo/sysfs.hpp"
 

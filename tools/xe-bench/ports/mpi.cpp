@@ -21,7 +21,8 @@ int ask_world(int (*question)(MPI_Comm, int*)) {
   return answer;
 }
 
-bool glue_loaded() { return ::dlopen("libxe_mpi_glue.so", RTLD_NOW | RTLD_NOLOAD) != nullptr; }
+// The glue is recognized by a symbol, because its file goes by more than one name.
+bool glue_loaded() { return ::dlsym(RTLD_DEFAULT, "xe_mpi_bfloat16") != nullptr; }
 
 class MpiTeam : public Team {
  public:
