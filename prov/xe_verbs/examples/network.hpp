@@ -12,8 +12,8 @@
 #include <string>
 #include <vector>
 
-inline void check(ssize_t answer) {
-  if (answer < 0) throw std::runtime_error(fi_strerror(static_cast<int>(-answer)));
+inline void check(ssize_t result) {
+  if (result < 0) throw std::runtime_error(fi_strerror(static_cast<int>(-result)));
 }
 
 struct Close {
@@ -87,10 +87,10 @@ struct Endpoint {
 
 // A post that finds no room drives progress itself, so it is enough to repeat it.
 inline void retry(const std::function<ssize_t()>& post) {
-  ssize_t answer = 0;
-  while ((answer = post()) == -FI_EAGAIN) {
+  ssize_t result = 0;
+  while ((result = post()) == -FI_EAGAIN) {
   }
-  check(answer);
+  check(result);
 }
 
 // Collectives through rank 0, on an endpoint of their own, so that they do not count as traffic.

@@ -1,3 +1,4 @@
+// Implements fid_av: inserting, removing, looking up and printing addresses.
 #include "fi/address_vector.hpp"
 
 #include <arpa/inet.h>
@@ -47,7 +48,9 @@ int insert(fid_av* handle, const void* addresses, size_t count, fi_addr_t* numbe
   });
 }
 
-// The name `steps` after this one: an IPv4 address counts up, as does any other name's last number.
+// Returns the name that is `steps` after `name`, for fi_av_insertsym. An IPv4 address counts up,
+// and so does the number at the end of any other name. It returns an empty string if there is no
+// such number.
 std::string name_after(const char* name, size_t steps) {
   if (steps == 0) return name;
   if (in_addr four{}; ::inet_pton(AF_INET, name, &four) == 1) {
@@ -111,17 +114,17 @@ const char* describe(fid_av* handle, const void* bytes, char* buffer, size_t* si
   return error == 0 ? buffer : nullptr;
 }
 
-constinit fi_ops object_ops{sizeof(fi_ops), kGuarded<close_object<AddressVector>>,
+constinit fi_ops object_ops{sizeof(fi_ops), kNoThrow<close_object<AddressVector>>,
                             kUnsupported,   kUnsupported,
                             kUnsupported,   nullptr,
                             kUnsupported};
 
 constinit fi_ops_av vector_ops{sizeof(fi_ops_av),
-                               kGuarded<insert>,
-                               kGuarded<insert_service>,
-                               kGuarded<insert_symmetric>,
-                               kGuarded<remove>,
-                               kGuarded<look_up>,
+                               kNoThrow<insert>,
+                               kNoThrow<insert_service>,
+                               kNoThrow<insert_symmetric>,
+                               kNoThrow<remove>,
+                               kNoThrow<look_up>,
                                describe,
                                kUnsupported};
 
@@ -129,13 +132,13 @@ constinit fi_ops_av vector_ops{sizeof(fi_ops_av),
 
 int open_address_vector(fid_domain* domain, fi_av_attr* attr, fid_av** out, void* context) {
   if (attr == nullptr) return -FI_EINVAL;
-  // Neither shared nor asynchronous vectors.
+  // Shared and asynchronous address vectors are not supported.
   if (attr->name != nullptr || (attr->flags & ~FI_SYMMETRIC)) return -FI_ENOSYS;
   if (attr->type == FI_AV_UNSPEC) attr->type = FI_AV_TABLE;
   auto vector = std::make_unique<AddressVector>();
-  vector->domain = Dependence(static_cast<Domain&>(*domain));
+  vector->domain = Ref(static_cast<Domain&>(*domain));
   vector->ops = &vector_ops;
-  return hand_over(std::move(vector), FI_CLASS_AV, object_ops, context, out);
+  return release_to_caller(std::move(vector), FI_CLASS_AV, object_ops, context, out);
 }
 
 }  // namespace xe::fi

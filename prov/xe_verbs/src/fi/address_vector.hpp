@@ -1,14 +1,15 @@
+// fid_av, the libfabric object around an rdm::AddressTable.
 #pragma once
 
 #include "fi/domain.hpp"
 
 namespace xe::fi {
 
-// A map and a table are the same thing here: addresses are numbered from zero.
-struct AddressVector : fid_av, Depended {
+// FI_AV_MAP and FI_AV_TABLE behave alike: addresses are numbered from zero.
+struct AddressVector : fid_av, RefCounted {
   using Handle = fid_av;
 
-  Dependence<Domain> domain;
+  Ref<Domain> domain;
   rdm::AddressTable table;
 };
 

@@ -1,4 +1,5 @@
-// What the provider offers, and libfabric names newer than the headers it is built on.
+// The capabilities, flags and orderings that the provider offers, and the libfabric definitions
+// that are newer than the oldest headers it builds with.
 #pragma once
 
 #include <rdma/fi_endpoint.h>
@@ -20,7 +21,8 @@ constexpr uint64_t kCompletionLevels =
 constexpr uint64_t kTransmitFlags = FI_COMPLETION | FI_INJECT | kCompletionLevels;
 constexpr uint64_t kReceiveFlags = FI_COMPLETION | FI_MULTI_RECV;
 
-// The first set costs nothing. Any of the second makes each operation wait for earlier RMA.
+// The protocol always keeps the first set of orderings. Asking for any of the second makes each
+// operation wait for earlier RMA to the same peer.
 constexpr uint64_t kFreeOrders = FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |
                                  FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW | FI_ORDER_RAS |
                                  FI_ORDER_WAS | FI_ORDER_RAR | FI_ORDER_RMA_RAR;

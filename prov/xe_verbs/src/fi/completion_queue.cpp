@@ -1,3 +1,4 @@
+// Implements fid_cq: reading entries in each format, blocking reads, and error entries.
 #include "fi/completion_queue.hpp"
 
 #include <sched.h>
@@ -10,19 +11,17 @@ namespace xe::fi {
 namespace {
 
 template <class Entry>
-[[gnu::always_inline]] inline ssize_t take_entries(rdm::CompletionQueue& reports, void* buffer,
+[[gnu::always_inline]] inline ssize_t take_entries(rdm::CompletionQueue& cq, void* buffer,
                                                    size_t count, fi_addr_t* sources) {
-  const size_t ready = reports.ready();
-  if (ready == 0) return reports.failure_is_next() ? -FI_EAVAIL : -FI_EAGAIN;
+  const size_t ready = cq.ready();
+  if (ready == 0) return cq.error_is_next() ? -FI_EAVAIL : -FI_EAGAIN;
   count = std::min(count, ready);
   if (sources != nullptr) {
-    reports.look(count, [&](const rdm::Report& report) { *sources++ = report.source; });
+    cq.look(count, [&](const rdm::Cqe& cqe) { *sources++ = cqe.source; });
   }
   auto* entry = static_cast<Entry*>(buffer);
-  reports.look(count, [&](const rdm::Report& report) {
-    std::memcpy(entry++, &report.entry, sizeof(Entry));
-  });
-  reports.drop(count);
+  cq.look(count, [&](const rdm::Cqe& cqe) { std::memcpy(entry++, &cqe.entry, sizeof(Entry)); });
+  cq.drop(count);
   return static_cast<ssize_t>(count);
 }
 
@@ -33,14 +32,14 @@ template <class Entry>
   Domain& domain = *queue.domain;
   {
     const Domain::Lock lock(domain);
-    // Entries in hand are handed over first, but a steady supply must not starve the network.
+    // Entries that are already queued are returned without polling. Every so often it polls anyway,
+    // so that a steady supply of entries cannot starve the network.
     constexpr unsigned kReadsBetweenPolls = 32;
-    if (queue.reports.ready() < std::max<size_t>(count, 1) ||
-        ++queue.reads % kReadsBetweenPolls == 0) {
+    if (queue.cq.ready() < std::max<size_t>(count, 1) || ++queue.reads % kReadsBetweenPolls == 0) {
       domain.progress();
     }
-    const ssize_t answer = take_entries<Entry>(queue.reports, buffer, count, sources);
-    if (answer != -FI_EAGAIN || !domain.should_yield()) return answer;
+    const ssize_t result = take_entries<Entry>(queue.cq, buffer, count, sources);
+    if (result != -FI_EAGAIN || !domain.should_yield()) return result;
   }
   ::sched_yield();
   return -FI_EAGAIN;
@@ -60,12 +59,12 @@ template <class Entry>
 ssize_t blocking_read_from(fid_cq* handle, void* buffer, size_t count, fi_addr_t* sources,
                            const void* /*condition*/, int timeout) {
   auto& queue = static_cast<CompletionQueue&>(*handle);
-  ssize_t answer = -FI_EAGAIN;
+  ssize_t result = -FI_EAGAIN;
   queue.domain->wait_until(queue.wait, timeout, [&] {
-    answer = take_entries<Entry>(queue.reports, buffer, count, sources);
-    return answer != -FI_EAGAIN || queue.signalled.exchange(false);
+    result = take_entries<Entry>(queue.cq, buffer, count, sources);
+    return result != -FI_EAGAIN || queue.signalled.exchange(false);
   });
-  return answer;
+  return result;
 }
 
 template <class Entry>
@@ -74,13 +73,14 @@ ssize_t blocking_read(fid_cq* handle, void* buffer, size_t count, const void* co
   return blocking_read_from<Entry>(handle, buffer, count, nullptr, condition, timeout);
 }
 
-// The cause travels as err_data: a string, cut to the application's buffer if it brings one.
+// Implements fi_cq_readerr. The cause is returned as a string in err_data, cut to fit the
+// application's buffer if it supplies one.
 ssize_t read_error(fid_cq* handle, fi_cq_err_entry* entry, uint64_t /*flags*/) {
   auto& queue = static_cast<CompletionQueue&>(*handle);
   const Domain::Lock lock(*queue.domain);
-  if (!queue.reports.failure_is_next()) return -FI_EAGAIN;
-  rdm::FailureReport failure = queue.reports.pop_failure();
-  std::memcpy(entry, &failure.report.entry, sizeof failure.report.entry);
+  if (!queue.cq.error_is_next()) return -FI_EAGAIN;
+  rdm::ErrorCqe failure = queue.cq.pop_error();
+  std::memcpy(entry, &failure.cqe.entry, sizeof failure.cqe.entry);
   entry->olen = failure.overflow;
   entry->err = entry->prov_errno = failure.error.code;
   char* lent = queue.last_cause.data();
@@ -99,7 +99,7 @@ ssize_t read_error(fid_cq* handle, fi_cq_err_entry* entry, uint64_t /*flags*/) {
   }
   entry->err_data_size = std::strlen(static_cast<char*>(entry->err_data)) + 1;
   if (version >= kApi1_20) {
-    std::memcpy(&entry->err_data_size + 1, &failure.report.source, sizeof(fi_addr_t));
+    std::memcpy(&entry->err_data_size + 1, &failure.cqe.source, sizeof(fi_addr_t));
   }
   return 1;
 }
@@ -121,19 +121,19 @@ int control(fid* handle, int command, void* argument) {
   return object_of<CompletionQueue>(handle).wait.control(command, argument);
 }
 
-constinit fi_ops object_ops{sizeof(fi_ops), kGuarded<close_object<CompletionQueue>>,
-                            kUnsupported,   kGuarded<control>,
+constinit fi_ops object_ops{sizeof(fi_ops), kNoThrow<close_object<CompletionQueue>>,
+                            kUnsupported,   kNoThrow<control>,
                             kUnsupported,   nullptr,
                             kUnsupported};
 
 template <class Entry>
 constinit fi_ops_cq queue_ops{sizeof(fi_ops_cq),
-                              kGuarded<read<Entry>>,
-                              kGuarded<read_from<Entry>>,
-                              kGuarded<read_error>,
-                              kGuarded<blocking_read<Entry>>,
-                              kGuarded<blocking_read_from<Entry>>,
-                              kGuarded<signal>,
+                              kNoThrow<read<Entry>>,
+                              kNoThrow<read_from<Entry>>,
+                              kNoThrow<read_error>,
+                              kNoThrow<blocking_read<Entry>>,
+                              kNoThrow<blocking_read_from<Entry>>,
+                              kNoThrow<signal>,
                               describe_error};
 
 fi_ops_cq* ops_for(fi_cq_format format) {
@@ -161,13 +161,14 @@ int CompletionQueue::try_wait() {
 int open_completion_queue(fid_domain* domain, fi_cq_attr* attr, fid_cq** out, void* context) {
   if (attr == nullptr || ops_for(attr->format) == nullptr) return -FI_EINVAL;
   if (attr->flags & ~FI_AFFINITY) return -FI_EBADFLAGS;
-  // It grows when it must; a small one stays in the cache.
+  // The requested size is ignored. The queue grows when it must, and a small one stays in the CPU's
+  // cache.
   constexpr size_t kFirstCapacity = 128;
   auto queue = std::make_unique<CompletionQueue>(static_cast<Domain&>(*domain), kFirstCapacity);
   if (const auto opened = queue->wait.open(attr->wait_obj); !opened)
     return log_and_return(opened.error());
   queue->ops = ops_for(attr->format);
-  return hand_over(std::move(queue), FI_CLASS_CQ, object_ops, context, out);
+  return release_to_caller(std::move(queue), FI_CLASS_CQ, object_ops, context, out);
 }
 
 }  // namespace xe::fi

@@ -1,3 +1,4 @@
+// fid_cq, the libfabric object around an rdm::CompletionQueue.
 #pragma once
 
 #include <array>
@@ -6,22 +7,22 @@
 
 namespace xe::fi {
 
-struct CompletionQueue : fid_cq, Depended {
+struct CompletionQueue : fid_cq, RefCounted {
   using Handle = fid_cq;
 
   CompletionQueue(Domain& owner, size_t capacity)
-      : domain(owner), reports(capacity), wait(owner.commons.wakeup) {}
+      : domain(owner), cq(capacity), wait(owner.resources().wakeup()) {}
 
-  bool has_entry() const { return reports.ready() != 0 || reports.failure_is_next(); }
+  bool has_entry() const { return cq.ready() != 0 || cq.error_is_next(); }
   int try_wait();
 
-  Dependence<Domain> domain;
-  rdm::CompletionQueue reports;
+  Ref<Domain> domain;
+  rdm::CompletionQueue cq;
   unsigned reads = 0;
   WaitObject wait;
   std::atomic<bool> signalled{false};
-  std::array<char, wire::kMaxCause>
-      last_cause{};  // Lent to the application until the next error is read.
+  // The application may point into this until it reads the next error.
+  std::array<char, wire::kMaxCause> last_cause{};
 };
 
 int open_completion_queue(fid_domain* domain, fi_cq_attr* attr, fid_cq** out, void* context);

@@ -1,3 +1,4 @@
+// Implements fid_cntr: reading, changing and waiting for a counter.
 #include "fi/counter.hpp"
 
 #include <sched.h>
@@ -5,14 +6,14 @@
 namespace xe::fi {
 namespace {
 
-using rdm::Tally;
+using rdm::Cntr;
 
 bool has_moved(EventCounter& counter) {
-  const uint64_t sum = counter.tally.successes + counter.tally.failures;
+  const uint64_t sum = counter.cntr.successes + counter.cntr.failures;
   return std::exchange(counter.seen, sum) != sum;
 }
 
-template <uint64_t Tally::*Value>
+template <uint64_t Cntr::*Value>
 uint64_t read(fid_cntr* handle) {
   auto& counter = static_cast<EventCounter&>(*handle);
   Domain& domain = *counter.domain;
@@ -20,24 +21,24 @@ uint64_t read(fid_cntr* handle) {
   bool yields = false;
   {
     const Domain::Lock lock(domain);
-    // There is no error to return; catch_to_errno() has said what went wrong.
+    // fi_cntr_read cannot return an error, so a failure is only logged.
     catch_to_errno([&] {
       domain.progress();
       return 0;
     });
-    value = counter.tally.*Value;
+    value = counter.cntr.*Value;
     yields = !has_moved(counter) && domain.should_yield();
   }
   if (yields) ::sched_yield();
   return value;
 }
 
-template <uint64_t Tally::*Value, bool Adds>
+template <uint64_t Cntr::*Value, bool Adds>
 int change(fid_cntr* handle, uint64_t amount) {
   auto& counter = static_cast<EventCounter&>(*handle);
   const Domain::Lock lock(*counter.domain);
-  counter.tally.*Value = amount + (Adds ? counter.tally.*Value : 0);
-  counter.domain->commons.wakeup.notify();
+  counter.cntr.*Value = amount + (Adds ? counter.cntr.*Value : 0);
+  counter.domain->resources().wakeup().notify();
   return 0;
 }
 
@@ -46,37 +47,37 @@ int wait(fid_cntr* handle, uint64_t threshold, int timeout) {
   uint64_t failures = 0;
   {
     const Domain::Lock lock(*counter.domain);
-    failures = counter.tally.failures;
+    failures = counter.cntr.failures;
   }
-  int answer = -FI_ETIMEDOUT;
+  int result = -FI_ETIMEDOUT;
   counter.domain->wait_until(counter.wait, timeout, [&] {
-    if (counter.tally.successes >= threshold) {
-      answer = 0;
-    } else if (counter.tally.failures != failures) {
-      answer = -FI_EAVAIL;
+    if (counter.cntr.successes >= threshold) {
+      result = 0;
+    } else if (counter.cntr.failures != failures) {
+      result = -FI_EAVAIL;
     }
-    return answer != -FI_ETIMEDOUT;
+    return result != -FI_ETIMEDOUT;
   });
-  return answer;
+  return result;
 }
 
 int control(fid* handle, int command, void* argument) {
   return object_of<EventCounter>(handle).wait.control(command, argument);
 }
 
-constinit fi_ops object_ops{sizeof(fi_ops), kGuarded<close_object<EventCounter>>,
-                            kUnsupported,   kGuarded<control>,
+constinit fi_ops object_ops{sizeof(fi_ops), kNoThrow<close_object<EventCounter>>,
+                            kUnsupported,   kNoThrow<control>,
                             kUnsupported,   nullptr,
                             kUnsupported};
 
 constinit fi_ops_cntr counter_ops{sizeof(fi_ops_cntr),
-                                  kGuarded<read<&Tally::successes>>,
-                                  kGuarded<read<&Tally::failures>>,
-                                  kGuarded<change<&Tally::successes, true>>,
-                                  kGuarded<change<&Tally::successes, false>>,
-                                  kGuarded<wait>,
-                                  kGuarded<change<&Tally::failures, true>>,
-                                  kGuarded<change<&Tally::failures, false>>};
+                                  kNoThrow<read<&Cntr::successes>>,
+                                  kNoThrow<read<&Cntr::failures>>,
+                                  kNoThrow<change<&Cntr::successes, true>>,
+                                  kNoThrow<change<&Cntr::successes, false>>,
+                                  kNoThrow<wait>,
+                                  kNoThrow<change<&Cntr::failures, true>>,
+                                  kNoThrow<change<&Cntr::failures, false>>};
 
 }  // namespace
 
@@ -94,7 +95,7 @@ int open_counter(fid_domain* domain, fi_cntr_attr* attr, fid_cntr** out, void* c
   if (const auto opened = counter->wait.open(wanted.wait_obj); !opened)
     return log_and_return(opened.error());
   counter->ops = &counter_ops;
-  return hand_over(std::move(counter), FI_CLASS_CNTR, object_ops, context, out);
+  return release_to_caller(std::move(counter), FI_CLASS_CNTR, object_ops, context, out);
 }
 
 }  // namespace xe::fi

@@ -1,18 +1,19 @@
+// fid_cntr, the libfabric object around an rdm::Cntr.
 #pragma once
 
 #include "fi/domain.hpp"
 
 namespace xe::fi {
 
-struct EventCounter : fid_cntr, Depended {
+struct EventCounter : fid_cntr, RefCounted {
   using Handle = fid_cntr;
 
-  explicit EventCounter(Domain& owner) : domain(owner), wait(owner.commons.wakeup) {}
+  explicit EventCounter(Domain& owner) : domain(owner), wait(owner.resources().wakeup()) {}
 
   int try_wait();
 
-  Dependence<Domain> domain;
-  rdm::Tally tally;
+  Ref<Domain> domain;
+  rdm::Cntr cntr;
   uint64_t seen = 0;  // The sum of its values when the application last looked.
   WaitObject wait;
 };

@@ -1,3 +1,4 @@
+// Implements fid_domain: its operations, its waiting, and the thread for FI_PROGRESS_AUTO.
 #include "fi/domain.hpp"
 
 #include <rdma/fi_ext_xe_verbs.h>
@@ -18,7 +19,7 @@
 namespace xe::fi {
 namespace {
 
-// The provider raises no events, so there is nothing to keep of an event queue.
+// The provider raises no events, so binding an event queue has no effect.
 int bind(fid* /*domain*/, fid* other, uint64_t flags) {
   if (other->fclass != FI_CLASS_EQ) return -FI_EINVAL;
   return (flags & FI_REG_MR) ? -FI_EBADFLAGS : 0;
@@ -35,23 +36,23 @@ int open_endpoint_with_flags(fid_domain* domain, fi_info* info, fid_ep** out, ui
   return flags == 0 ? open_endpoint(domain, info, out, context) : -FI_EBADFLAGS;
 }
 
-constinit fi_ops object_ops{sizeof(fi_ops),     kGuarded<close_object<Domain>>,
-                            kGuarded<bind>,     kUnsupported,
-                            kGuarded<open_ops>, nullptr,
+constinit fi_ops object_ops{sizeof(fi_ops),     kNoThrow<close_object<Domain>>,
+                            kNoThrow<bind>,     kUnsupported,
+                            kNoThrow<open_ops>, nullptr,
                             kUnsupported};
 
 constinit fi_ops_domain domain_ops{sizeof(fi_ops_domain),
-                                   kGuarded<open_address_vector>,
-                                   kGuarded<open_completion_queue>,
-                                   kGuarded<open_endpoint>,
+                                   kNoThrow<open_address_vector>,
+                                   kNoThrow<open_completion_queue>,
+                                   kNoThrow<open_endpoint>,
                                    kUnsupported,
-                                   kGuarded<open_counter>,
+                                   kNoThrow<open_counter>,
                                    kUnsupported,
                                    kUnsupported,
                                    kUnsupported,
-                                   kGuarded<query_atomic>,
+                                   kNoThrow<query_atomic>,
                                    kUnsupported,
-                                   kGuarded<open_endpoint_with_flags>};
+                                   kNoThrow<open_endpoint_with_flags>};
 
 }  // namespace
 
@@ -85,21 +86,24 @@ Status Domain::start_progress_thread() {
   });
 }
 
-// A program that only injects polls in vain too, but is not waiting.
+// Returns whether the idle polls mean that the program is waiting for a peer. A program that only
+// injects also polls without result, but it keeps sending, and must not be slowed by yields.
 bool Domain::has_waited() {
   uint64_t sent = 0;
-  for (rdm::Engine* engine : engines) sent += engine->shop().sent;
+  for (rdm::RdmEndpoint* endpoint : endpoints_) sent += endpoint->ep().sent();
   const bool waiting = std::exchange(sent_when_idle_, sent) == sent && settings().yield;
   constexpr uint32_t kPollsBetweenYields = 32;
-  idle_polls_ = waiting ? kPatience - kPollsBetweenYields : kPatience / 2;
+  idle_polls_ = waiting ? kIdlePollsBeforeYield - kPollsBetweenYields : kIdlePollsBeforeYield / 2;
   return waiting;
 }
 
 bool Domain::prepare_to_sleep(WaitObject& wait) {
   const bool listens = wait.listen();
-  if (listens) std::for_each(engines.begin(), engines.end(), std::mem_fn(&rdm::Engine::arm));
+  if (listens)
+    std::for_each(endpoints_.begin(), endpoints_.end(), std::mem_fn(&rdm::RdmEndpoint::arm));
   return !progress() && listens &&
-         std::all_of(engines.begin(), engines.end(), std::mem_fn(&rdm::Engine::can_sleep));
+         std::all_of(endpoints_.begin(), endpoints_.end(),
+                     std::mem_fn(&rdm::RdmEndpoint::can_sleep));
 }
 
 bool Domain::wait_until(WaitObject& wait, int timeout, const std::function<bool()>& is_ready) {
@@ -135,7 +139,7 @@ int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** out, void* conte
     if (const auto started = domain->start_progress_thread(); !started)
       return log_and_return(started.error());
   }
-  return hand_over(std::move(domain), FI_CLASS_DOMAIN, object_ops, context, out);
+  return release_to_caller(std::move(domain), FI_CLASS_DOMAIN, object_ops, context, out);
 }
 
 }  // namespace xe::fi

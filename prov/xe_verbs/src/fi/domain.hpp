@@ -1,4 +1,5 @@
-// A domain: the unit of locking and of progress. Any call that polls moves all of its endpoints.
+// fid_domain, the unit of locking and of progress. Any call that polls makes progress on all of the
+// domain's endpoints.
 #pragma once
 
 #include <rdma/fi_domain.h>
@@ -11,15 +12,16 @@
 #include "fi/fabric.hpp"
 #include "fi/names.hpp"
 #include "fi/wait_object.hpp"
-#include "rdm/engine.hpp"
+#include "rdm/endpoint.hpp"
 
 namespace xe::fi {
 
-class Domain : public fid_domain, public Depended {
+class Domain : public fid_domain, public RefCounted {
  public:
   using Handle = fid_domain;
 
-  // Under FI_THREAD_DOMAIN with manual progress it locks nothing.
+  // Holds the domain's mutex. Under FI_THREAD_DOMAIN with manual progress there is none, and it
+  // does nothing.
   class Lock {
    public:
     explicit Lock(Domain& domain) : mutex_(domain.mutex_.get()) {
@@ -42,42 +44,52 @@ class Domain : public fid_domain, public Depended {
   bool is_locked() const { return mutex_ != nullptr; }
   uint32_t api_version() const { return fabric_->api_version; }
 
-  // With the lock held. Returns whether anything happened, which sleepers then hear of too.
+  // Polls every endpoint, and wakes sleeping threads if anything happened. Returns whether it did.
+  // The caller holds the lock.
   bool progress() {
     bool worked = false;
-    for (rdm::Engine* engine : engines) worked |= engine->progress();
+    for (rdm::RdmEndpoint* endpoint : endpoints_) worked |= endpoint->progress();
     if (!worked) return false;
     idle_polls_ = 0;
-    commons.wakeup.notify();
+    resources().wakeup().notify();
     return true;
   }
 
-  // With the lock held, after a poll that gave the application nothing. If it says so, the caller
-  // yields the core once it has let go of the lock: the peer it waits for may need that core.
-  bool should_yield() { return ++idle_polls_ >= kPatience && has_waited(); }
+  // Called with the lock held after a poll that gave the application nothing. If it returns true,
+  // the caller releases the lock and yields the core, which the awaited peer may need.
+  bool should_yield() { return ++idle_polls_ >= kIdlePollsBeforeYield && has_waited(); }
 
-  // With the lock held: readies `wait` to be slept on. False if sleeping would stall some work.
+  // Arms `wait` and polls once more. Returns false if sleeping now would stall some work. The
+  // caller holds the lock.
   bool prepare_to_sleep(WaitObject& wait);
 
-  // Polls, then sleeps, until `is_ready`, which runs with the lock held. False at the deadline.
+  // Polls, and later sleeps, until `is_ready` returns true; it runs with the lock held. Returns
+  // false if the timeout passes first.
   bool wait_until(WaitObject& wait, int timeout, const std::function<bool()>& is_ready);
+
+  rdm::DomainResources& resources() { return resources_; }
+
+  // These keep the list of enabled endpoints, which progress() polls. The caller holds the lock.
+  void add_endpoint(rdm::RdmEndpoint& endpoint) { endpoints_.push_back(&endpoint); }
+  void remove_endpoint(rdm::RdmEndpoint& endpoint) { std::erase(endpoints_, &endpoint); }
+  const std::vector<rdm::RdmEndpoint*>& endpoints() const { return endpoints_; }
 
   const int mr_mode;
   const NameFormat names;
-  rdm::Commons commons;
-  std::vector<rdm::Engine*> engines;  // Of the enabled endpoints.
 
  private:
-  static constexpr uint32_t kPatience = 1024;
+  static constexpr uint32_t kIdlePollsBeforeYield = 1024;
 
   bool has_waited();
 
-  Dependence<Fabric> fabric_;
+  rdm::DomainResources resources_;
+  std::vector<rdm::RdmEndpoint*> endpoints_;
+  Ref<Fabric> fabric_;
   std::unique_ptr<std::mutex> mutex_;
   uint32_t idle_polls_ = 0;
   uint64_t sent_when_idle_ = 0;
 
-  WaitObject thread_wait_{commons.wakeup};
+  WaitObject thread_wait_{resources().wakeup()};
   bool stopping_ = false;
   std::thread thread_;
 };

@@ -1,4 +1,4 @@
-// An endpoint's life: opening, binding, options, enabling and closing.
+// Implements opening, binding, enabling and closing an endpoint, and its options.
 #include "fi/endpoint.hpp"
 
 #include <rdma/fi_cm.h>
@@ -15,14 +15,11 @@
 namespace xe::fi {
 namespace {
 
-using rdm::Outlet;
-using rdm::Outlets;
-
-// Injects and answers that the application counts as sent must leave first: MPI libraries close
-// with no barrier.
+// Polls until injects and control packets have left, or the timeout passes. The application regards
+// them as sent, and MPI libraries close without a barrier.
 int drain(Endpoint& endpoint) {
   const auto deadline = Clock::now() + settings().connect_timeout;
-  while (!endpoint.engine.is_drained() && Clock::now() < deadline) {
+  while (!endpoint.rdm.is_drained() && Clock::now() < deadline) {
     endpoint.domain->progress();
     ::sched_yield();
   }
@@ -31,14 +28,13 @@ int drain(Endpoint& endpoint) {
 
 int close(fid* handle) {
   Endpoint& endpoint = object_of<Endpoint>(handle);
-  const Dependence<Domain> domain(*endpoint.domain);
+  const Ref<Domain> domain(*endpoint.domain);
   {
     const Domain::Lock lock(*domain);
     const std::unique_ptr<Endpoint> owner(&endpoint);
-    endpoint.engine.shop().outlets = {};
-    endpoint.engine.shop().plain_receives = nullptr;
+    endpoint.rdm.ep().unbind_all();
     if (endpoint.enabled) catch_to_errno([&] { return drain(endpoint); });
-    std::erase(domain->engines, &endpoint.engine);
+    domain->remove_endpoint(endpoint.rdm);
   }
   note_endpoint_closed();
   return 0;
@@ -46,51 +42,30 @@ int close(fid* handle) {
 
 int bind_queue(Endpoint& endpoint, CompletionQueue& queue, uint64_t flags) {
   if (flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION)) return -FI_EBADFLAGS;
-  Outlets& outlets = endpoint.engine.shop().outlets;
-  if (((flags & FI_TRANSMIT) && outlets.send.queue) ||
-      ((flags & FI_RECV) && outlets.receive.queue)) {
-    return log_and_return(
-        fail(FI_EINVAL, "the endpoint already has a completion queue for that direction"));
+  if (const auto bound = endpoint.rdm.ep().bind_cq(queue.cq, flags); !bound) {
+    return log_and_return(bound.error());
   }
   endpoint.queues.emplace_back(queue);
   const uint64_t always = (flags & FI_SELECTIVE_COMPLETION) ? 0 : FI_COMPLETION;
-  if (flags & FI_TRANSMIT) {
-    outlets.send.queue = outlets.read.queue = outlets.write.queue = &queue.reports;
-    endpoint.transmit.always = always;
-  }
-  if (flags & FI_RECV) {
-    outlets.receive.queue = outlets.remote_read.queue = outlets.remote_write.queue = &queue.reports;
-    endpoint.receive.always = always;
-  }
+  if (flags & FI_TRANSMIT) endpoint.transmit.always = always;
+  if (flags & FI_RECV) endpoint.receive.always = always;
   return 0;
 }
 
 int bind_counter(Endpoint& endpoint, EventCounter& counter, uint64_t flags) {
   if (flags & ~(kMessageDirections | kAccessDirections)) return -FI_EBADFLAGS;
-  Outlets& outlets = endpoint.engine.shop().outlets;
-  const std::pair<uint64_t, Outlet*> events[] = {{FI_SEND, &outlets.send},
-                                                 {FI_RECV, &outlets.receive},
-                                                 {FI_READ, &outlets.read},
-                                                 {FI_WRITE, &outlets.write},
-                                                 {FI_REMOTE_READ, &outlets.remote_read},
-                                                 {FI_REMOTE_WRITE, &outlets.remote_write}};
-  for (const auto& [flag, outlet] : events) {
-    if ((flags & flag) && outlet->tally != nullptr) {
-      return log_and_return(fail(FI_EINVAL, "the endpoint already has a counter for that event"));
-    }
+  if (const auto bound = endpoint.rdm.ep().bind_counter(counter.cntr, flags); !bound) {
+    return log_and_return(bound.error());
   }
   endpoint.counters.emplace_back(counter);
-  for (const auto& [flag, outlet] : events) {
-    if (flags & flag) outlet->tally = &counter.tally;
-  }
   return 0;
 }
 
 int bind_addresses(Endpoint& endpoint, AddressVector& vector, uint64_t /*flags*/) {
   if (endpoint.addresses)
     return log_and_return(fail(FI_EINVAL, "the endpoint already has an address vector"));
-  endpoint.engine.use_addresses(vector.table);
-  endpoint.addresses = Dependence(vector);
+  endpoint.rdm.use_addresses(vector.table);
+  endpoint.addresses = Ref(vector);
   return 0;
 }
 
@@ -123,17 +98,14 @@ int enable(Endpoint& endpoint) {
   if (endpoint.queues.empty() && endpoint.counters.empty()) {
     return log_and_return(fail(FI_ENOCQ, "the endpoint has no completion queue or counter"));
   }
-  endpoint.domain->engines.push_back(&endpoint.engine);
+  endpoint.domain->add_endpoint(endpoint.rdm);
   endpoint.enabled = true;
-  rdm::Workshop& shop = endpoint.engine.shop();
-  if (shop.outlets.receive.tally == nullptr) shop.plain_receives = shop.outlets.receive.queue;
-  shop.is_plain =
-      !endpoint.domain->is_locked() && !endpoint.domain->commons.regions.needs_locating();
-  endpoint.domain->commons.wakeup.notify();
+  endpoint.rdm.ep().enable(endpoint.domain->is_locked());
+  endpoint.domain->resources().wakeup().notify();
   return 0;
 }
 
-// FI_GETOPSFLAG and FI_SETOPSFLAG.
+// Implements FI_GETOPSFLAG and FI_SETOPSFLAG.
 int exchange_flags(Endpoint& endpoint, int command, uint64_t& flags) {
   const bool transmits = flags & FI_TRANSMIT;
   if (transmits == ((flags & FI_RECV) != 0)) return -FI_EINVAL;
@@ -160,8 +132,8 @@ int control(fid* handle, int command, void* argument) {
 ssize_t cancel(fid* handle, void* context) {
   Endpoint& endpoint = object_of<Endpoint>(handle);
   const Domain::Lock lock(*endpoint.domain);
-  // Too late is no error: the operation's own completion tells.
-  if (endpoint.engine.cancel(context)) endpoint.domain->commons.wakeup.notify();
+  // Cancelling too late is not an error. The operation's own completion says what happened.
+  if (endpoint.rdm.cancel(context)) endpoint.domain->resources().wakeup().notify();
   return 0;
 }
 
@@ -170,7 +142,7 @@ int get_option(fid* handle, int level, int name, void* value, size_t* size) {
   if (std::exchange(*size, sizeof(size_t)) < sizeof(size_t)) return -FI_ETOOSMALL;
   Endpoint& endpoint = object_of<Endpoint>(handle);
   const Domain::Lock lock(*endpoint.domain);
-  *static_cast<size_t*>(value) = endpoint.engine.receiver().least_multi_receive;
+  *static_cast<size_t*>(value) = endpoint.rdm.receiver().min_multi_recv();
   return 0;
 }
 
@@ -180,7 +152,7 @@ int set_option(fid* handle, int level, int name, const void* value, size_t size)
   if (size != sizeof(size_t)) return -FI_EINVAL;
   Endpoint& endpoint = object_of<Endpoint>(handle);
   const Domain::Lock lock(*endpoint.domain);
-  endpoint.engine.receiver().least_multi_receive = *static_cast<const size_t*>(value);
+  endpoint.rdm.receiver().set_min_multi_recv(*static_cast<const size_t*>(value));
   return 0;
 }
 
@@ -188,7 +160,7 @@ int get_name(fid* handle, void* buffer, size_t* size) {
   const Endpoint& endpoint = object_of<Endpoint>(handle);
   const NameFormat& names = endpoint.domain->names;
   const bool fits = *size >= names.size();
-  names.write(names.is_socket() ? endpoint.service->service() : endpoint.engine.address(), buffer,
+  names.write(names.is_socket() ? endpoint.service->service() : endpoint.rdm.address(), buffer,
               size);
   return fits ? 0 : -FI_ETOOSMALL;
 }
@@ -199,7 +171,8 @@ Result<wire::Address> service_on_this_host() {
   return rdm::name_service(host.data(), nullptr, true, false);
 }
 
-// Only a service can be bound to: an endpoint's own address is never reused.
+// Starts the name service for the endpoint if its source address asks for one. Only a service
+// address can be bound to, because an endpoint's own address is random and never reused.
 Status bind_service(Endpoint& endpoint, const fi_info& info) {
   const NameFormat& names = endpoint.domain->names;
   Result<wire::Address> service = rdm::unbound_service();
@@ -207,21 +180,21 @@ Status bind_service(Endpoint& endpoint, const fi_info& info) {
   if (names.is_socket() && service == rdm::unbound_service()) service = service_on_this_host();
   if (!service) return fail(service);
   if (service->service_port == 0 && !names.is_socket()) return {};
-  return rdm::ServiceListener::open(*service, endpoint.engine.address()).map([&](auto listener) {
+  return rdm::ServiceListener::open(*service, endpoint.rdm.address()).map([&](auto listener) {
     endpoint.service = std::move(listener);
   });
 }
 
 constinit fi_ops object_ops{
-    sizeof(fi_ops), kGuarded<close>, kGuarded<bind>, kGuarded<control>, kGuarded<open_endpoint_ops>,
+    sizeof(fi_ops), kNoThrow<close>, kNoThrow<bind>, kNoThrow<control>, kNoThrow<open_endpoint_ops>,
     nullptr,        kUnsupported};
 
-constinit fi_ops_ep endpoint_ops{sizeof(fi_ops_ep),    kGuarded<cancel>, kGuarded<get_option>,
-                                 kGuarded<set_option>, kUnsupported,     kUnsupported,
+constinit fi_ops_ep endpoint_ops{sizeof(fi_ops_ep),    kNoThrow<cancel>, kNoThrow<get_option>,
+                                 kNoThrow<set_option>, kUnsupported,     kUnsupported,
                                  kUnsupported,         kUnsupported};
 
 constinit fi_ops_cm connection_ops{
-    sizeof(fi_ops_cm), kUnsupported, kGuarded<get_name>, kUnsupported, kUnsupported,
+    sizeof(fi_ops_cm), kUnsupported, kNoThrow<get_name>, kUnsupported, kUnsupported,
     kUnsupported,      kUnsupported, kUnsupported,       kUnsupported, kUnsupported};
 
 constinit fi_ops_collective collective_ops{sizeof(fi_ops_collective),
@@ -244,20 +217,20 @@ int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** out, void* context
   if (info->ep_attr != nullptr && info->ep_attr->type != FI_EP_RDM) {
     return log_and_return(fail(FI_EINVAL, "the only endpoint type is FI_EP_RDM"));
   }
-  auto endpoint = std::make_unique<Endpoint>(static_cast<Domain&>(*domain));
+  const rdm::EpOptions options{.reports_sources = (info->caps & FI_SOURCE) != 0,
+                               .orders_rma = (info->tx_attr->msg_order & kCostlyOrders) != 0};
+  auto endpoint = std::make_unique<Endpoint>(static_cast<Domain&>(*domain), options);
   static_cast<fid_ep&>(*endpoint) = {{},       &endpoint_ops, &connection_ops, &message_ops,
                                      &rma_ops, &tagged_ops,   &atomic_ops,     &collective_ops};
   endpoint->transmit.defaults = info->tx_attr->op_flags & kTransmitFlags;
   endpoint->receive.defaults = info->rx_attr->op_flags & kReceiveFlags;
   endpoint->directs_receives = info->caps & FI_DIRECTED_RECV;
-  endpoint->engine.shop().reports_sources = info->caps & FI_SOURCE;
-  endpoint->engine.shop().orders_rma = info->tx_attr->msg_order & kCostlyOrders;
 
   const Status status =
-      endpoint->engine.open().and_then([&] { return bind_service(*endpoint, *info); });
+      endpoint->rdm.open().and_then([&] { return bind_service(*endpoint, *info); });
   if (!status) return log_and_return(status.error());
   note_endpoint_opened();
-  return hand_over(std::move(endpoint), FI_CLASS_EP, object_ops, context, out);
+  return release_to_caller(std::move(endpoint), FI_CLASS_EP, object_ops, context, out);
 }
 
 }  // namespace xe::fi

@@ -1,3 +1,5 @@
+// fid_ep, the libfabric endpoint. It holds the bound objects and the default flags, and
+// rdm::RdmEndpoint runs the protocol.
 #pragma once
 
 #include <rdma/fi_atomic.h>
@@ -18,26 +20,28 @@ namespace xe::fi {
 struct Endpoint : fid_ep {
   using Handle = fid_ep;
 
-  // The flags of calls that take none, and those added to every call that takes some.
+  // The operation flags of one direction. `defaults` apply to calls that have no flags argument,
+  // and `always` is added to every call.
   struct Flags {
-    uint64_t of_plain_calls() const { return defaults | always; }
+    uint64_t for_flagless_calls() const { return defaults | always; }
 
     uint64_t defaults = 0;
     uint64_t always = FI_COMPLETION;  // Unless its queue was bound with FI_SELECTIVE_COMPLETION.
   };
 
-  explicit Endpoint(Domain& owner) : domain(owner), engine(owner.commons) {}
+  Endpoint(Domain& owner, rdm::EpOptions options)
+      : domain(owner), rdm(owner.resources(), options) {}
 
-  Dependence<Domain> domain;
+  Ref<Domain> domain;
   Flags transmit;
   Flags receive;
   bool enabled = false;
   bool directs_receives = false;
 
-  Dependence<AddressVector> addresses;
-  std::vector<Dependence<CompletionQueue>> queues;
-  std::vector<Dependence<EventCounter>> counters;
-  rdm::Engine engine;
+  Ref<AddressVector> addresses;
+  std::vector<Ref<CompletionQueue>> queues;
+  std::vector<Ref<EventCounter>> counters;
+  rdm::RdmEndpoint rdm;
   std::unique_ptr<rdm::ServiceListener> service;
 };
 

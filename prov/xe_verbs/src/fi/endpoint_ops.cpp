@@ -1,4 +1,4 @@
-// The endpoint half of fi_ext_xe_verbs.h.
+// Implements fi_xe_verbs_ep_ops, the per-endpoint extensions of fi_ext_xe_verbs.h.
 #include <rdma/fi_ext_xe_verbs.h>
 
 #include <string_view>
@@ -12,12 +12,13 @@ int query_peer(fid_ep* handle, uint64_t number, fi_xe_verbs_kind kind, fi_xe_ver
   Endpoint& endpoint = endpoint_of(handle);
   const Domain::Lock lock(*endpoint.domain);
   if (!endpoint.enabled) return -FI_EOPBADSTATE;
-  const auto peer = endpoint.engine.peer_at(number);
+  const auto peer = endpoint.rdm.peer_at(number);
   if (!peer) return log_and_return(peer.error());
-  const bool same_node = (*peer)->address().node == endpoint.engine.address().node;
-  // The size of a ring is settled when it is made; a NIC's packets are all alike.
-  if (endpoint.engine.shares_memory_with((*peer)->address())) {
-    if (const auto connected = endpoint.engine.connect(**peer); !connected) {
+  const bool same_node = (*peer)->address().node == endpoint.rdm.address().node;
+  // Within a node the eager limit depends on the connection, so the peer is connected first.
+  // Between nodes it is fixed.
+  if (endpoint.rdm.shares_memory_with((*peer)->address())) {
+    if (const auto connected = endpoint.rdm.connect(**peer); !connected) {
       return log_and_return(connected.error());
     }
   }
@@ -28,13 +29,13 @@ int query_peer(fid_ep* handle, uint64_t number, fi_xe_verbs_kind kind, fi_xe_ver
 int query_traffic(fid_ep* handle, fi_xe_verbs_traffic* traffic) {
   Endpoint& endpoint = endpoint_of(handle);
   const Domain::Lock lock(*endpoint.domain);
-  const rdm::Workshop& shop = endpoint.engine.shop();
-  *traffic = {shop.sent, shop.received, endpoint.engine.pending()};
+  const rdm::EpContext& ep = endpoint.rdm.ep();
+  *traffic = {ep.sent(), ep.received(), endpoint.rdm.pending()};
   return 0;
 }
 
-constinit fi_xe_verbs_ep_ops table{sizeof(fi_xe_verbs_ep_ops), kGuarded<query_peer>,
-                                   kGuarded<query_traffic>};
+constinit fi_xe_verbs_ep_ops table{sizeof(fi_xe_verbs_ep_ops), kNoThrow<query_peer>,
+                                   kNoThrow<query_traffic>};
 
 }  // namespace
 

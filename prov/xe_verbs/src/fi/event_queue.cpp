@@ -1,5 +1,5 @@
-// An event queue. Every control operation of the provider is synchronous, so it only ever holds
-// what the application writes to it.
+// Implements fid_eq. Every control operation of the provider is synchronous, so the queue only ever
+// holds what the application writes to it.
 #include "fi/event_queue.hpp"
 
 #include <sched.h>
@@ -23,7 +23,7 @@ struct EventQueue : fid_eq {
     std::vector<std::byte> bytes;
   };
 
-  Dependence<Fabric> fabric;
+  Ref<Fabric> fabric;
   WakeupSignal wakeup;
   WaitObject wait{wakeup};
   std::mutex mutex;
@@ -57,8 +57,8 @@ ssize_t blocking_read(fid_eq* handle, uint32_t* kind, void* buffer, size_t size,
   WaitObject& wait = static_cast<EventQueue&>(*handle).wait;
   for (const Deadline deadline(timeout);;) {
     const bool can_sleep = wait.listen();
-    const ssize_t answer = read(handle, kind, buffer, size, flags);
-    if (answer != -FI_EAGAIN || deadline.has_passed()) return answer;
+    const ssize_t result = read(handle, kind, buffer, size, flags);
+    if (result != -FI_EAGAIN || deadline.has_passed()) return result;
     if (can_sleep) {
       wait.sleep(deadline);
     } else {
@@ -71,17 +71,17 @@ int control(fid* handle, int command, void* argument) {
   return object_of<EventQueue>(handle).wait.control(command, argument);
 }
 
-constinit fi_ops object_ops{sizeof(fi_ops), kGuarded<close_object<EventQueue>>,
-                            kUnsupported,   kGuarded<control>,
+constinit fi_ops object_ops{sizeof(fi_ops), kNoThrow<close_object<EventQueue>>,
+                            kUnsupported,   kNoThrow<control>,
                             kUnsupported,   nullptr,
                             kUnsupported};
 
 constinit fi_ops_eq queue_ops{
     sizeof(fi_ops_eq),
-    kGuarded<read>,
+    kNoThrow<read>,
     [](fid_eq*, fi_eq_err_entry*, uint64_t) -> ssize_t { return -FI_EAGAIN; },
-    kGuarded<write>,
-    kGuarded<blocking_read>,
+    kNoThrow<write>,
+    kNoThrow<blocking_read>,
     [](fid_eq*, int number, const void*, char* buffer, size_t size) {
       return copy_text(fi_strerror(number), buffer, size);
     }};
@@ -92,9 +92,9 @@ int open_event_queue(fid_fabric* fabric, fi_eq_attr* attr, fid_eq** out, void* c
   auto queue = std::make_unique<EventQueue>();
   if (const auto opened = queue->wait.open(attr->wait_obj); !opened)
     return log_and_return(opened.error());
-  queue->fabric = Dependence(static_cast<Fabric&>(*fabric));
+  queue->fabric = Ref(static_cast<Fabric&>(*fabric));
   queue->ops = &queue_ops;
-  return hand_over(std::move(queue), FI_CLASS_EQ, object_ops, context, out);
+  return release_to_caller(std::move(queue), FI_CLASS_EQ, object_ops, context, out);
 }
 
 int try_wait_for_event(fid* handle) {

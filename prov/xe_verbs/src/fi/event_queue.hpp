@@ -1,3 +1,4 @@
+// Opens a fid_eq, and implements fi_trywait for it.
 #pragma once
 
 #include <rdma/fi_eq.h>

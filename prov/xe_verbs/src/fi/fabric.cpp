@@ -1,3 +1,4 @@
+// Implements fid_fabric, including fi_trywait.
 #include "fi/fabric.hpp"
 
 #include <cstdio>
@@ -14,11 +15,11 @@ namespace {
 
 int try_wait(fid_fabric* /*fabric*/, fid** handles, int count) {
   for (fid* handle : std::span(handles, count)) {
-    int answer = -FI_EINVAL;
-    if (handle->fclass == FI_CLASS_CQ) answer = object_of<CompletionQueue>(handle).try_wait();
-    if (handle->fclass == FI_CLASS_CNTR) answer = object_of<EventCounter>(handle).try_wait();
-    if (handle->fclass == FI_CLASS_EQ) answer = try_wait_for_event(handle);
-    if (answer != 0) return answer;
+    int result = -FI_EINVAL;
+    if (handle->fclass == FI_CLASS_CQ) result = object_of<CompletionQueue>(handle).try_wait();
+    if (handle->fclass == FI_CLASS_CNTR) result = object_of<EventCounter>(handle).try_wait();
+    if (handle->fclass == FI_CLASS_EQ) result = try_wait_for_event(handle);
+    if (result != 0) return result;
   }
   return 0;
 }
@@ -28,15 +29,15 @@ int open_domain_with_flags(fid_fabric* fabric, fi_info* info, fid_domain** out, 
   return flags == 0 ? open_domain(fabric, info, out, context) : -FI_EBADFLAGS;
 }
 
-constinit fi_ops object_ops{sizeof(fi_ops), kGuarded<close_object<Fabric>>,
+constinit fi_ops object_ops{sizeof(fi_ops), kNoThrow<close_object<Fabric>>,
                             kUnsupported,   kUnsupported,
                             kUnsupported,   nullptr,
                             kUnsupported};
 
 constinit fi_ops_fabric fabric_ops{
-    sizeof(fi_ops_fabric),           kGuarded<open_domain>, kUnsupported,
-    kGuarded<open_event_queue>,      kUnsupported,          kGuarded<try_wait>,
-    kGuarded<open_domain_with_flags>};
+    sizeof(fi_ops_fabric),           kNoThrow<open_domain>, kUnsupported,
+    kNoThrow<open_event_queue>,      kUnsupported,          kNoThrow<try_wait>,
+    kNoThrow<open_domain_with_flags>};
 
 }  // namespace
 
@@ -50,7 +51,7 @@ int open_fabric(fi_fabric_attr* /*attr*/, fid_fabric** out, void* context) {
   if (const auto checked = check_settings(); !checked) return log_and_return(checked.error());
   auto fabric = std::make_unique<Fabric>();
   fabric->ops = &fabric_ops;
-  return hand_over(std::move(fabric), FI_CLASS_FABRIC, object_ops, context, out);
+  return release_to_caller(std::move(fabric), FI_CLASS_FABRIC, object_ops, context, out);
 }
 
 }  // namespace xe::fi

@@ -1,10 +1,11 @@
+// fid_fabric, from which domains and event queues are opened. It has no state of its own.
 #pragma once
 
 #include "fi/object.hpp"
 
 namespace xe::fi {
 
-struct Fabric : fid_fabric, Depended {
+struct Fabric : fid_fabric, RefCounted {
   using Handle = fid_fabric;
 };
 

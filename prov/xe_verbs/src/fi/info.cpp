@@ -1,4 +1,5 @@
-// fi_getinfo: whether the provider meets the hints, and what it then offers.
+// Implements fi_getinfo: it checks the application's hints, and describes what the provider offers
+// for them.
 #include "fi/info.hpp"
 
 #include <algorithm>
@@ -23,16 +24,16 @@ constexpr size_t kQueueDepth = 1024;
 constexpr size_t kDeepestQueue = 1024 * 1024;
 constexpr size_t kManyObjects = 1024 * 1024;
 
-// The hints, with zeros, which ask for nothing, in place of whatever is missing.
-struct Wishes {
-  explicit Wishes(const fi_info* hints) : given(hints != nullptr) {
-    if (hints == nullptr) return;
-    info = *hints;
-    if (hints->tx_attr) tx = *hints->tx_attr;
-    if (hints->rx_attr) rx = *hints->rx_attr;
-    if (hints->ep_attr) ep = *hints->ep_attr;
-    if (hints->domain_attr) domain = *hints->domain_attr;
-    if (hints->fabric_attr) fabric = *hints->fabric_attr;
+// A copy of the application's hints in which missing parts are zero, which asks for nothing.
+struct Hints {
+  explicit Hints(const fi_info* requested) : given(requested != nullptr) {
+    if (requested == nullptr) return;
+    info = *requested;
+    if (requested->tx_attr) tx = *requested->tx_attr;
+    if (requested->rx_attr) rx = *requested->rx_attr;
+    if (requested->ep_attr) ep = *requested->ep_attr;
+    if (requested->domain_attr) domain = *requested->domain_attr;
+    if (requested->fabric_attr) fabric = *requested->fabric_attr;
   }
 
   NameFormat names() const { return NameFormat(info.addr_format); }
@@ -49,62 +50,65 @@ struct Wishes {
 
 bool names_another(const char* name) { return name && std::string_view(name) != kProviderName; }
 
-// The first hint that cannot be met, or null.
-const char* unmet(const Wishes& wish) {
+// Returns the name of the first hint that cannot be met, or null.
+const char* unmet(const Hints& hints) {
   constexpr uint64_t kOrders = kFreeOrders | kCostlyOrders;
-  const std::pair<bool, const char*> refusals[] = {
+  const std::pair<bool, const char*> checks[] = {
       // Refusing the other types is also what keeps rxm and rxd from layering over us.
-      {wish.ep.type != FI_EP_UNSPEC && wish.ep.type != FI_EP_RDM, "endpoint type"},
-      {wish.caps() & ~kCaps, "capabilities"},
-      {!NameFormat::is_supported(wish.info.addr_format), "address format"},
+      {hints.ep.type != FI_EP_UNSPEC && hints.ep.type != FI_EP_RDM, "endpoint type"},
+      {hints.caps() & ~kCaps, "capabilities"},
+      {!NameFormat::is_supported(hints.info.addr_format), "address format"},
       // A sender is known by its own address, not by its service.
-      {wish.names().is_socket() && (wish.caps() & FI_SOURCE), "FI_SOURCE with socket addresses"},
-      {wish.ep.protocol != FI_PROTO_UNSPEC && wish.ep.protocol != FI_PROV_SPECIFIC, "protocol"},
-      {wish.ep.protocol_version > wire::kVersion, "protocol version"},
-      {wish.ep.max_msg_size > rdm::kMaxMessage, "max_msg_size"},
-      {wish.ep.tx_ctx_cnt > 1 || wish.ep.rx_ctx_cnt > 1, "scalable or shared contexts"},
-      {wish.domain.max_ep_tx_ctx > 1 || wish.domain.max_ep_rx_ctx > 1, "scalable endpoints"},
-      {wish.domain.max_ep_stx_ctx != 0 || wish.domain.max_ep_srx_ctx != 0, "shared contexts"},
-      {wish.ep.auth_key_size != 0 || wish.domain.auth_key_size != 0, "authorization keys"},
-      {(wish.tx.op_flags & ~kTransmitFlags) || (wish.rx.op_flags & ~kReceiveFlags), "op_flags"},
-      {(wish.tx.msg_order | wish.rx.msg_order) & ~kOrders, "msg_order"},
-      {(wish.tx.comp_order | wish.rx.comp_order) != 0, "comp_order"},
-      {wish.tx.inject_size > wire::kInjectLimit, "inject_size"},
-      {std::max(wish.tx.size, wish.rx.size) > kDeepestQueue, "queue size"},
-      {std::max(wish.tx.iov_limit, wish.rx.iov_limit) > rdm::kMaxSegments, "iov_limit"},
-      {wish.tx.rma_iov_limit > 1 || wish.domain.mr_iov_limit > 1, "rma_iov_limit or mr_iov_limit"},
-      {wish.domain.cq_data_size > sizeof(uint64_t), "cq_data_size"},
-      {wish.domain.mr_key_size > sizeof(uint64_t), "mr_key_size"},
-      {names_another(wish.domain.name) || names_another(wish.fabric.name), "domain or fabric name"},
+      {hints.names().is_socket() && (hints.caps() & FI_SOURCE), "FI_SOURCE with socket addresses"},
+      {hints.ep.protocol != FI_PROTO_UNSPEC && hints.ep.protocol != FI_PROV_SPECIFIC, "protocol"},
+      {hints.ep.protocol_version > wire::kVersion, "protocol version"},
+      {hints.ep.max_msg_size > rdm::kMaxMessage, "max_msg_size"},
+      {hints.ep.tx_ctx_cnt > 1 || hints.ep.rx_ctx_cnt > 1, "scalable or shared contexts"},
+      {hints.domain.max_ep_tx_ctx > 1 || hints.domain.max_ep_rx_ctx > 1, "scalable endpoints"},
+      {hints.domain.max_ep_stx_ctx != 0 || hints.domain.max_ep_srx_ctx != 0, "shared contexts"},
+      {hints.ep.auth_key_size != 0 || hints.domain.auth_key_size != 0, "authorization keys"},
+      {(hints.tx.op_flags & ~kTransmitFlags) || (hints.rx.op_flags & ~kReceiveFlags), "op_flags"},
+      {(hints.tx.msg_order | hints.rx.msg_order) & ~kOrders, "msg_order"},
+      {(hints.tx.comp_order | hints.rx.comp_order) != 0, "comp_order"},
+      {hints.tx.inject_size > wire::kInjectLimit, "inject_size"},
+      {std::max(hints.tx.size, hints.rx.size) > kDeepestQueue, "queue size"},
+      {std::max(hints.tx.iov_limit, hints.rx.iov_limit) > rdm::kMaxSegments, "iov_limit"},
+      {hints.tx.rma_iov_limit > 1 || hints.domain.mr_iov_limit > 1,
+       "rma_iov_limit or mr_iov_limit"},
+      {hints.domain.cq_data_size > sizeof(uint64_t), "cq_data_size"},
+      {hints.domain.mr_key_size > sizeof(uint64_t), "mr_key_size"},
+      {names_another(hints.domain.name) || names_another(hints.fabric.name),
+       "domain or fabric name"},
   };
-  for (const auto& [refused, name] : refusals) {
+  for (const auto& [refused, name] : checks) {
     if (refused) return name;
   }
   return nullptr;
 }
 
-// Primary capabilities only as asked for; an interface with no direction gets every direction.
-uint64_t granted_caps(const Wishes& wish) {
-  uint64_t caps = wish.caps();
-  if (caps == 0) return wish.names().is_socket() ? kCaps & ~FI_SOURCE : kCaps;
+// Grants primary capabilities only where they were asked for. An interface that was asked for with
+// no direction gets every direction.
+uint64_t granted_caps(const Hints& hints) {
+  uint64_t caps = hints.caps();
+  if (caps == 0) return hints.names().is_socket() ? kCaps & ~FI_SOURCE : kCaps;
   if (!(caps & kInterfaces)) caps |= kInterfaces;
   if ((caps & (FI_MSG | FI_TAGGED)) && !(caps & kMessageDirections)) caps |= kMessageDirections;
   if ((caps & (FI_RMA | FI_ATOMIC)) && !(caps & kAccessDirections)) caps |= kAccessDirections;
   return caps | kDomainCaps;
 }
 
-// No mode is required: the provider works with whichever of its preferences the program shares.
-int granted_mr_mode(const Wishes& wish, uint32_t version, uint64_t caps) {
-  const int offered = wish.domain.mr_mode;
+// The provider requires no MR mode. It uses those of its preferred modes that the program supports.
+int granted_mr_mode(const Hints& hints, uint32_t version, uint64_t caps) {
+  const int offered = hints.domain.mr_mode;
   if (offered == FI_MR_BASIC || offered == FI_MR_SCALABLE) return offered;
   if (version != 0 && version < FI_VERSION(1, 5)) return FI_MR_BASIC;
   if (!(caps & (FI_RMA | FI_ATOMIC))) return 0;
-  return wish.given ? offered & kPreferredMrMode : kPreferredMrMode;
+  return hints.given ? offered & kPreferredMrMode : kPreferredMrMode;
 }
 
 template <class Enum>
-Enum wished_or(Enum wished, Enum fallback) {
-  return wished != Enum{} ? wished : fallback;
+Enum hinted_or(Enum hinted, Enum fallback) {
+  return hinted != Enum{} ? hinted : fallback;
 }
 
 template <class T>
@@ -113,22 +117,22 @@ T* allocated(T* pointer) {
   return pointer;
 }
 
-void describe_endpoint(fi_info& info, const Wishes& wish) {
-  const uint64_t orders = kFreeOrders | wish.tx.msg_order | wish.rx.msg_order;
+void describe_endpoint(fi_info& info, const Hints& hints) {
+  const uint64_t orders = kFreeOrders | hints.tx.msg_order | hints.rx.msg_order;
   fi_tx_attr& tx = *info.tx_attr;
   tx.caps = info.caps & kTransmitCaps;
-  tx.op_flags = wish.tx.op_flags;
+  tx.op_flags = hints.tx.op_flags;
   tx.msg_order = orders;
   tx.inject_size = wire::kInjectLimit;
-  tx.size = std::max(wish.tx.size, kQueueDepth);
+  tx.size = std::max(hints.tx.size, kQueueDepth);
   tx.iov_limit = rdm::kMaxSegments;
   tx.rma_iov_limit = 1;
 
   fi_rx_attr& rx = *info.rx_attr;
   rx.caps = info.caps & kReceiveCaps;
-  rx.op_flags = wish.rx.op_flags;
+  rx.op_flags = hints.rx.op_flags;
   rx.msg_order = orders;
-  rx.size = std::max(wish.rx.size, kQueueDepth);
+  rx.size = std::max(hints.rx.size, kQueueDepth);
   rx.iov_limit = rdm::kMaxSegments;
 
   fi_ep_attr& ep = *info.ep_attr;
@@ -137,21 +141,21 @@ void describe_endpoint(fi_info& info, const Wishes& wish) {
   ep.protocol_version = wire::kVersion;
   ep.max_msg_size = rdm::kMaxMessage;
   ep.max_order_raw_size = ep.max_order_war_size = ep.max_order_waw_size = rdm::kMaxMessage;
-  // Alternating bits: 64 fields of one bit, so any format fits.
-  ep.mem_tag_format = wished_or<uint64_t>(wish.ep.mem_tag_format, 0xaaaaaaaaaaaaaaaa);
+  // Alternating bits describe 64 fields of one bit each, so any tag format fits.
+  ep.mem_tag_format = hinted_or<uint64_t>(hints.ep.mem_tag_format, 0xaaaaaaaaaaaaaaaa);
   ep.tx_ctx_cnt = ep.rx_ctx_cnt = 1;
 }
 
-void describe_domain(fi_info& info, const Wishes& wish, uint32_t version) {
+void describe_domain(fi_info& info, const Hints& hints, uint32_t version) {
   fi_domain_attr& domain = *info.domain_attr;
-  domain.domain = wish.domain.domain;
+  domain.domain = hints.domain.domain;
   domain.name = allocated(::strdup(kProviderName));
-  domain.threading = wished_or(wish.domain.threading, FI_THREAD_SAFE);
-  domain.control_progress = wished_or(wish.domain.control_progress, FI_PROGRESS_AUTO);
-  domain.data_progress = wished_or(wish.domain.data_progress, FI_PROGRESS_MANUAL);
-  domain.resource_mgmt = wished_or(wish.domain.resource_mgmt, FI_RM_ENABLED);
-  domain.av_type = wish.domain.av_type;
-  domain.mr_mode = granted_mr_mode(wish, version, info.caps);
+  domain.threading = hinted_or(hints.domain.threading, FI_THREAD_SAFE);
+  domain.control_progress = hinted_or(hints.domain.control_progress, FI_PROGRESS_AUTO);
+  domain.data_progress = hinted_or(hints.domain.data_progress, FI_PROGRESS_MANUAL);
+  domain.resource_mgmt = hinted_or(hints.domain.resource_mgmt, FI_RM_ENABLED);
+  domain.av_type = hints.domain.av_type;
+  domain.mr_mode = granted_mr_mode(hints, version, info.caps);
   domain.mr_key_size = domain.cq_data_size = sizeof(uint64_t);
   domain.cq_cnt = domain.cntr_cnt = domain.ep_cnt = domain.mr_cnt = kManyObjects;
   domain.tx_ctx_cnt = domain.rx_ctx_cnt = kManyObjects;
@@ -160,13 +164,13 @@ void describe_domain(fi_info& info, const Wishes& wish, uint32_t version) {
   domain.max_err_data = wire::kMaxCause;
 
   // prov_name stays null: the core would put ours after it.
-  info.fabric_attr->fabric = wish.fabric.fabric;
+  info.fabric_attr->fabric = hints.fabric.fabric;
   info.fabric_attr->name = allocated(::strdup(kProviderName));
 }
 
-Status describe_addresses(fi_info& info, const Wishes& wish, const char* node, const char* service,
+Status describe_addresses(fi_info& info, const Hints& hints, const char* node, const char* service,
                           uint64_t flags) {
-  const NameFormat names = wish.names();
+  const NameFormat names = hints.names();
   const auto one = [&](bool is_source, void*& field, size_t& size, const void* hinted,
                        size_t hinted_size) -> Status {
     const bool is_named = (node || service) && is_source == ((flags & FI_SOURCE) != 0);
@@ -185,19 +189,19 @@ Status describe_addresses(fi_info& info, const Wishes& wish, const char* node, c
     names.write(*address, field, &size);
     return {};
   };
-  return one(true, info.src_addr, info.src_addrlen, wish.info.src_addr, wish.info.src_addrlen)
+  return one(true, info.src_addr, info.src_addrlen, hints.info.src_addr, hints.info.src_addrlen)
       .and_then([&] {
-        return one(false, info.dest_addr, info.dest_addrlen, wish.info.dest_addr,
-                   wish.info.dest_addrlen);
+        return one(false, info.dest_addr, info.dest_addrlen, hints.info.dest_addr,
+                   hints.info.dest_addrlen);
       });
 }
 
 }  // namespace
 
 int get_info(uint32_t version, const char* node, const char* service, uint64_t flags,
-             const fi_info* hints, fi_info** out) {
-  const Wishes wish(hints);
-  if (const char* hint = unmet(wish)) {
+             const fi_info* requested, fi_info** out) {
+  const Hints hints(requested);
+  if (const char* hint = unmet(hints)) {
     log_info("the hints cannot be met: {}", hint);
     return -FI_ENODATA;
   }
@@ -205,11 +209,11 @@ int get_info(uint32_t version, const char* node, const char* service, uint64_t f
 
   // Only the core knows how large the attribute structs are in the running libfabric.
   std::unique_ptr<fi_info, void (*)(fi_info*)> info(allocated(fi_allocinfo()), fi_freeinfo);
-  info->caps = granted_caps(wish);
-  if (wish.names().is_socket()) info->addr_format = FI_SOCKADDR_IN;
-  describe_endpoint(*info, wish);
-  describe_domain(*info, wish, version);
-  if (const auto named = describe_addresses(*info, wish, node, service, flags); !named) {
+  info->caps = granted_caps(hints);
+  if (hints.names().is_socket()) info->addr_format = FI_SOCKADDR_IN;
+  describe_endpoint(*info, hints);
+  describe_domain(*info, hints, version);
+  if (const auto named = describe_addresses(*info, hints, node, service, flags); !named) {
     log_warn("{}", named.error().cause);
     return -FI_ENODATA;
   }

@@ -1,3 +1,4 @@
+// The provider's entry point for fi_getinfo.
 #pragma once
 
 #include <rdma/fabric.h>

@@ -1,6 +1,7 @@
-// Registration. The kind of memory is never taken from the label, since MPI libraries leave it off:
-// it is asked of the driver at each use. A registration thus pins nothing and costs a few words,
-// which suits a library that registers for every message and closes only at the end.
+// Implements fid_mr. The kind of memory is never taken from the `iface` attribute, because MPI
+// libraries leave it unset; the driver is asked at each use. A registration therefore pins nothing
+// and costs a few words, which suits a library that registers for every message and closes only at
+// the end.
 #include "fi/memory_region.hpp"
 
 #include "fi/capabilities.hpp"
@@ -17,19 +18,20 @@ constexpr uint64_t kRemoteAccess = FI_REMOTE_READ | FI_REMOTE_WRITE;
 struct MemoryRegion : fid_mr {
   using Handle = fid_mr;
 
-  Dependence<Domain> domain;
-  Dependence<EventCounter> counter;
+  Ref<Domain> domain;
+  Ref<EventCounter> counter;
   std::shared_ptr<rdm::Region> region = std::make_shared<rdm::Region>();
 };
 
-// Returns only when no peer's access touches the memory any more.
+// Closes a region. It returns only when no peer's access touches the memory any more.
 int close(fid* handle) {
   const std::unique_ptr<MemoryRegion> registration(&object_of<MemoryRegion>(handle));
   Domain& domain = *registration->domain;
   const Domain::Lock lock(domain);
-  domain.commons.regions.remove(registration->key);
+  domain.resources().regions().remove(registration->key);
   while (registration->region.use_count() > 1) {
-    for (rdm::Engine* engine : domain.engines) engine->on_closed(*registration->region);
+    for (rdm::RdmEndpoint* endpoint : domain.endpoints())
+      endpoint->on_region_closed(*registration->region);
     domain.progress();
   }
   return 0;
@@ -43,8 +45,8 @@ int bind(fid* handle, fid* other, uint64_t flags) {
   auto& counter = object_of<EventCounter>(other);
   if (&*counter.domain != &*registration.domain) return -FI_EDOMAIN;
   const Domain::Lock lock(*registration.domain);
-  registration.counter = Dependence(counter);
-  registration.region->writes = &counter.tally;
+  registration.counter = Ref(counter);
+  registration.region->writes = &counter.cntr;
   return 0;
 }
 
@@ -61,7 +63,7 @@ int control(fid* handle, int command, void* argument) {
   return 0;
 }
 
-constinit fi_ops object_ops{sizeof(fi_ops), kGuarded<close>, kGuarded<bind>, kGuarded<control>,
+constinit fi_ops object_ops{sizeof(fi_ops), kNoThrow<close>, kNoThrow<bind>, kNoThrow<control>,
                             kUnsupported,   nullptr,         kUnsupported};
 
 Status describe(rdm::Region& region, const fi_mr_attr& attr, bool is_dmabuf) {
@@ -100,13 +102,14 @@ int register_with(fid* handle, const fi_mr_attr* attr, uint64_t flags, fid_mr** 
   const bool keeps_key = !(domain.mr_mode & FI_MR_PROV_KEY) && (attr->access & kRemoteAccess);
   const Domain::Lock lock(domain);
   registration->key = keeps_key ? attr->requested_key : random_id() >> 1;
-  if (!domain.commons.regions.add(registration->key, registration->region)) return -FI_ENOKEY;
+  if (!domain.resources().regions().add(registration->key, registration->region)) return -FI_ENOKEY;
+  // From now on a pointer may be in a dma-buf, which the fast path cannot tell.
   if (region.dmabuf.allocation) {
-    for (rdm::Engine* engine : domain.engines) engine->shop().is_plain = false;
+    for (rdm::RdmEndpoint* endpoint : domain.endpoints()) endpoint->ep().disable_fast_path();
   }
   registration->mem_desc = &region;
-  registration->domain = Dependence(domain);
-  return hand_over(std::move(registration), FI_CLASS_MR, object_ops, attr->context, out);
+  registration->domain = Ref(domain);
+  return release_to_caller(std::move(registration), FI_CLASS_MR, object_ops, attr->context, out);
 }
 
 int register_vector(fid* handle, const iovec* ranges, size_t count, uint64_t access,
@@ -124,7 +127,7 @@ int register_range(fid* handle, const void* address, size_t size, uint64_t acces
 
 }  // namespace
 
-constinit fi_ops_mr registration_ops{sizeof(fi_ops_mr), kGuarded<register_range>,
-                                     kGuarded<register_vector>, kGuarded<register_with>};
+constinit fi_ops_mr registration_ops{sizeof(fi_ops_mr), kNoThrow<register_range>,
+                                     kNoThrow<register_vector>, kNoThrow<register_with>};
 
 }  // namespace xe::fi

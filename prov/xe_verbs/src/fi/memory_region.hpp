@@ -1,3 +1,4 @@
+// The table of memory registration calls, fi_mr_reg and its variants, that a domain offers.
 #pragma once
 
 #include <rdma/fi_domain.h>

@@ -1,4 +1,5 @@
-// fi_msg and fi_tagged. An untagged message is a tagged one in another queue, with a tag of zero.
+// Implements fi_msg and fi_tagged. An untagged message is handled as a tagged one with a tag of
+// zero, in separate queues.
 #include "fi/posting.hpp"
 
 namespace xe::fi {
@@ -8,15 +9,17 @@ wire::Header message_header(bool tagged, uint64_t tag, uint64_t data, bool has_d
   return header_for(wire::Type::message, tagged ? wire::kTagged : 0, tag, data, has_data);
 }
 
-uint64_t send_flags(fid_ep* handle) { return endpoint_of(handle).transmit.of_plain_calls(); }
+uint64_t send_flags(fid_ep* handle) { return endpoint_of(handle).transmit.for_flagless_calls(); }
 
-// FI_MULTI_RECV among the defaults is for untagged receives.
+// Returns the default flags of a receive. FI_MULTI_RECV applies only to untagged ones.
 template <bool Tagged>
 uint64_t receive_flags(fid_ep* handle) {
-  return endpoint_of(handle).receive.of_plain_calls() & (Tagged ? ~FI_MULTI_RECV : ~uint64_t{0});
+  return endpoint_of(handle).receive.for_flagless_calls() &
+         (Tagged ? ~FI_MULTI_RECV : ~uint64_t{0});
 }
 
-// Each takes a tag, and a receive also the bits to ignore, exactly when it is the tagged call.
+// Implements both families of calls. `Tag` is empty for fi_msg, and is uint64_t for fi_tagged,
+// whose calls take a tag and, for receives, the bits to ignore.
 template <class... Tag>
 struct Calls {
   static constexpr bool kTagged = sizeof...(Tag) != 0;
@@ -26,15 +29,15 @@ struct Calls {
     const rdm::Selector selector{nullptr, kTagged, (tag | ... | 0), (ignore | ... | 0)};
     const uint64_t flags = receive_flags<kTagged>(handle);
     if (!(flags & FI_MULTI_RECV) &&
-        receive_plainly(endpoint_of(handle), buffer, size, source, selector, context, flags)) {
+        try_recv_fast(endpoint_of(handle), buffer, size, source, selector, context, flags)) {
       return 0;
     }
-    return recv_otherwise(handle, buffer, size, descriptor, source, tag..., ignore..., context);
+    return recv_slow(handle, buffer, size, descriptor, source, tag..., ignore..., context);
   }
 
-  [[gnu::noinline]] static ssize_t recv_otherwise(fid_ep* handle, void* buffer, size_t size,
-                                                  void* descriptor, fi_addr_t source, Tag... tag,
-                                                  Tag... ignore, void* context) noexcept {
+  [[gnu::noinline]] static ssize_t recv_slow(fid_ep* handle, void* buffer, size_t size,
+                                             void* descriptor, fi_addr_t source, Tag... tag,
+                                             Tag... ignore, void* context) noexcept {
     const uint64_t flags = receive_flags<kTagged>(handle);
     if (!(flags & FI_MULTI_RECV)) {
       return catch_to_errno([&] {
@@ -44,7 +47,7 @@ struct Calls {
       });
     }
     const iovec range{buffer, size};
-    return kGuarded<recvv>(handle, &range, &descriptor, 1, source, tag..., ignore..., context);
+    return kNoThrow<recvv>(handle, &range, &descriptor, 1, source, tag..., ignore..., context);
   }
 
   static ssize_t recvv(fid_ep* handle, const iovec* ranges, void** descriptors, size_t count,
@@ -70,7 +73,7 @@ struct Calls {
 
   static ssize_t sendv(fid_ep* handle, const iovec* ranges, void** descriptors, size_t count,
                        fi_addr_t destination, Tag... tag, void* context) {
-    return post_push(endpoint_of(handle), {{ranges, count}, descriptors}, destination,
+    return post_send(endpoint_of(handle), {{ranges, count}, descriptors}, destination,
                      message_header(kTagged, (tag | ... | 0), 0, false), std::nullopt, context,
                      send_flags(handle));
   }
@@ -99,10 +102,10 @@ ssize_t sendmsg(fid_ep* handle, const Message* message, uint64_t flags) {
   flags |= endpoint.transmit.always;
   if (message->iov_count == 1) {
     return send_one(handle, message->msg_iov->iov_base, message->msg_iov->iov_len,
-                    endpoint.domain->commons.regions.descriptor(message->desc, 0), message->addr,
-                    header, message->context, flags);
+                    endpoint.domain->resources().regions().descriptor(message->desc, 0),
+                    message->addr, header, message->context, flags);
   }
-  return post_push(endpoint, {{message->msg_iov, message->iov_count}, message->desc}, message->addr,
+  return post_send(endpoint, {{message->msg_iov, message->iov_count}, message->desc}, message->addr,
                    header, std::nullopt, message->context, flags);
 }
 
@@ -124,14 +127,14 @@ constexpr Table make_table() {
   using C = Calls<Tag...>;
   return {sizeof(Table),
           C::recv,
-          kGuarded<C::recvv>,
-          kGuarded<recvmsg<Message>>,
-          kGuarded<C::send>,
-          kGuarded<C::sendv>,
-          kGuarded<sendmsg<Message>>,
-          kGuarded<C::inject>,
-          kGuarded<C::senddata>,
-          kGuarded<C::injectdata>};
+          kNoThrow<C::recvv>,
+          kNoThrow<recvmsg<Message>>,
+          kNoThrow<C::send>,
+          kNoThrow<C::sendv>,
+          kNoThrow<sendmsg<Message>>,
+          kNoThrow<C::inject>,
+          kNoThrow<C::senddata>,
+          kNoThrow<C::injectdata>};
 }
 
 }  // namespace

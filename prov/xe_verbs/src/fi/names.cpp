@@ -1,3 +1,4 @@
+// Converts between wire addresses and the application's address format.
 #include "fi/names.hpp"
 
 #include <netinet/in.h>

@@ -1,5 +1,6 @@
-// The forms in which an application sees addresses. By default it is an endpoint's own address. A
-// program that insists on IPv4 socket addresses gets those of services, one for each endpoint.
+// The formats in which an application sees addresses. By default it sees an endpoint's own address.
+// A program that insists on IPv4 socket addresses sees the address of a name service that each
+// endpoint then runs.
 #pragma once
 
 #include <rdma/fabric.h>
@@ -20,7 +21,8 @@ class NameFormat {
   size_t size() const;
   Result<wire::Address> parse(Bytes name) const;
 
-  // As fi_getname and fi_av_lookup do: writes as much as fits, and then the whole size.
+  // Writes as much of the address as fits, and sets `*size` to its full size, as fi_getname and
+  // fi_av_lookup do.
   void write(const wire::Address& address, void* buffer, size_t* size) const;
 
  private:

@@ -1,4 +1,5 @@
-// What the libfabric objects have in common.
+// Helpers that all the libfabric objects share: casts from handles, operation tables, reference
+// counts and closing.
 #pragma once
 
 #include <rdma/fabric.h>
@@ -12,13 +13,14 @@
 
 namespace xe::fi {
 
-// Each object derives from its libfabric struct, whose first member is its `fid`.
+// Returns the object behind a handle. Each object derives from its libfabric struct, whose first
+// member is its `fid`.
 template <class Object>
 Object& object_of(fid* handle) {
   return static_cast<Object&>(*reinterpret_cast<typename Object::Handle*>(handle));
 }
 
-// Stands in any table for an operation that the provider does not have.
+// Fills any slot of an operation table with a function that returns -FI_ENOSYS.
 struct Unsupported {
   template <class Return, class... Args>
   using Function = Return (*)(Args...);
@@ -30,33 +32,35 @@ struct Unsupported {
 };
 constexpr Unsupported kUnsupported;
 
-// Makes a function fit for a table: no exception leaves it.
+// kNoThrow<f> wraps `f` for an operation table. It turns exceptions into error numbers, so that
+// none crosses the C boundary.
 template <auto Function>
-struct Guarded;
+struct NoThrow;
 template <class Return, class... Args, Return (*Function)(Args...)>
-struct Guarded<Function> {
+struct NoThrow<Function> {
   static Return call(Args... args) noexcept {
     return catch_to_errno([&] { return Function(args...); });
   }
 };
 template <auto Function>
-constexpr auto kGuarded = Guarded<Function>::call;
+constexpr auto kNoThrow = NoThrow<Function>::call;
 
-// An object that cannot be closed while others depend on it.
-struct Depended {
-  std::atomic<size_t> dependants{0};
+// The base of objects that cannot be closed while others refer to them. Closing one then fails with
+// FI_EBUSY.
+struct RefCounted {
+  std::atomic<size_t> references{0};
 };
 
-// One object's dependence on another.
+// A counted reference to a RefCounted object. It does not own the object.
 template <class Object>
-class Dependence {
+class Ref {
   struct Release {
-    void operator()(Object* object) const { --object->dependants; }
+    void operator()(Object* object) const { --object->references; }
   };
 
  public:
-  Dependence() = default;
-  explicit Dependence(Object& object) : object_(&object) { ++object.dependants; }
+  Ref() = default;
+  explicit Ref(Object& object) : object_(&object) { ++object.references; }
 
   explicit operator bool() const { return object_ != nullptr; }
   Object* operator->() const { return object_.get(); }
@@ -69,23 +73,24 @@ class Dependence {
 template <class Object>
 int close_object(fid* handle) {
   Object& object = object_of<Object>(handle);
-  if constexpr (std::is_base_of_v<Depended, Object>) {
-    if (object.dependants != 0) return -FI_EBUSY;
+  if constexpr (std::is_base_of_v<RefCounted, Object>) {
+    if (object.references != 0) return -FI_EBUSY;
   }
   delete &object;
   return 0;
 }
 
-// Gives the application an object, which is its to close from then on.
+// Fills in the object's `fid` and passes ownership to the application, which must close it.
 template <class Object>
-int hand_over(std::unique_ptr<Object> object, size_t fclass, fi_ops& operations, void* context,
-              typename Object::Handle** out) {
+int release_to_caller(std::unique_ptr<Object> object, size_t fclass, fi_ops& operations,
+                      void* context, typename Object::Handle** out) {
   object->fid = {fclass, context, &operations};
   *out = object.release();
   return 0;
 }
 
-// Copies text as libfabric's strerror calls do.
+// Copies `text` into `buffer` and returns that, or returns `text` if there is no buffer, as
+// libfabric's strerror calls do.
 const char* copy_text(const char* text, char* buffer, size_t size);
 
 }  // namespace xe::fi

@@ -1,5 +1,6 @@
-// What every data transfer call comes down to. The inline parts are the whole of the commonest
-// case: one small host buffer, a connected peer, and no lock.
+// The common code behind every data transfer call. The inline functions are the whole fast path,
+// which serves one small host buffer, a connected peer and a domain with no lock. Everything else
+// goes through posting.cpp.
 #pragma once
 
 #include <span>
@@ -13,7 +14,8 @@ struct Buffers {
   void* const* descriptors;
 };
 
-// The flags of fi_inject and its like: no entry, whatever the endpoint's defaults.
+// The flags of fi_inject and its variants. They never get a CQ entry, whatever the endpoint's
+// defaults are.
 constexpr uint64_t kInjectCall = FI_INJECT;
 
 inline wire::Header header_for(wire::Type type, uint8_t flags, uint64_t tag, uint64_t data,
@@ -25,39 +27,45 @@ inline wire::Header header_for(wire::Type type, uint8_t flags, uint64_t tag, uin
 
 inline uint64_t interface_of(bool tagged) { return tagged ? FI_TAGGED : FI_MSG; }
 
-// With the lock held: the peer, connected and with room for another operation.
+// Returns the peer, with its connection started and with room for another operation. The caller
+// holds the lock.
 Result<rdm::Peer*> ready_peer(Endpoint& endpoint, fi_addr_t number);
 
-// With the lock held: the call's answer, given whether the operation was taken.
-ssize_t conclude_post(Endpoint& endpoint, const Result<bool>& taken);
+// Turns the result of posting into the call's return value. On FI_EAGAIN it makes progress, so that
+// a retry can succeed. The caller holds the lock.
+ssize_t finish_post(Endpoint& endpoint, const Status& posted);
 
-// A message, or with a target a write, whose size is filled in here.
-ssize_t post_push(Endpoint& endpoint, Buffers buffers, fi_addr_t destination,
+// Posts a message, or an RMA write if there is a `target`, whose size is then set to that of the
+// buffers.
+ssize_t post_send(Endpoint& endpoint, Buffers buffers, fi_addr_t destination,
                   const wire::Header& header, std::optional<wire::Target> target, void* context,
                   uint64_t flags);
 
 ssize_t post_receive(Endpoint& endpoint, Buffers buffers, fi_addr_t source, rdm::Selector selector,
                      void* context, uint64_t flags);
 
-// One buffer and nothing else: no peek, claim or multi-receive.
+// Posts a receive into one buffer, with no peek, claim or multi-receive.
 ssize_t post_single_receive(Endpoint& endpoint, void* buffer, size_t size, void* descriptor,
                             fi_addr_t source, rdm::Selector selector, void* context,
                             uint64_t flags);
 
-[[gnu::always_inline]] inline bool send_plainly(rdm::Peer& peer, Bytes payload,
-                                                const wire::Header& header, void* context,
-                                                uint64_t flags) {
+// Sends an eager message from host memory and reports its completion at once. Returns false, having
+// done nothing, if it needs the slow path.
+[[gnu::always_inline]] inline bool try_send_fast(rdm::Peer& peer, Bytes payload,
+                                                 const wire::Header& header, void* context,
+                                                 uint64_t flags) {
   const uint64_t kind = FI_SEND | interface_of(header.flags & wire::kTagged);
-  if (!peer.send_plainly(header, payload, flags | FI_SEND)) return false;
-  rdm::Workshop& shop = peer.shop();
-  ++shop.sent;
-  shop.eager_bytes.add(payload.size());
-  shop.outlets.send.succeed({{context, kind, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL},
-                            flags & FI_COMPLETION);
+  if (!peer.try_send_fast(header, payload, flags | FI_SEND)) return false;
+  rdm::EpContext& ep = peer.ep();
+  ep.count_sent();
+  ep.count_eager_bytes(payload.size());
+  ep.bindings().send.succeed({{context, kind, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL},
+                             flags & FI_COMPLETION);
   return true;
 }
 
-// One buffer, with the rest of the call gathered so that the fast path keeps few registers.
+// The arguments of a send from one buffer. They are grouped so that the fast path keeps few
+// registers live.
 struct SingleSend {
   wire::Header header;
   const void* descriptor;
@@ -65,8 +73,11 @@ struct SingleSend {
   void* context;
 };
 
+// Sends one buffer when the inline path cannot: it takes the lock and asks what kind of memory the
+// buffer is.
 ssize_t post_single(Endpoint& endpoint, Bytes payload, const SingleSend& send, uint64_t flags);
 
+// The entry point of every send from one buffer.
 [[gnu::always_inline]] inline ssize_t send_one(fid_ep* handle, const void* buffer, size_t size,
                                                const void* descriptor, fi_addr_t destination,
                                                const wire::Header& header, void* context,
@@ -75,22 +86,24 @@ ssize_t post_single(Endpoint& endpoint, Bytes payload, const SingleSend& send, u
   const SingleSend send{header, descriptor, destination, context};
   const Bytes payload = bytes_at(buffer, size);
   rdm::Peer* peer =
-      endpoint.engine.shop().is_plain ? endpoint.engine.known_peer(destination) : nullptr;
-  if (peer != nullptr && send_plainly(*peer, payload, send.header, context, flags)) [[likely]]
+      endpoint.rdm.ep().fast_path_enabled() ? endpoint.rdm.known_peer(destination) : nullptr;
+  if (peer != nullptr && try_send_fast(*peer, payload, send.header, context, flags)) [[likely]]
     return 0;
   return post_single(endpoint, payload, send, flags);
 }
 
-[[gnu::always_inline]] inline bool receive_plainly(Endpoint& endpoint, void* buffer, size_t size,
-                                                   fi_addr_t source, rdm::Selector selector,
-                                                   void* context, uint64_t flags) noexcept {
-  if (!endpoint.engine.shop().is_plain) return false;
+// Posts a receive into one host buffer. Returns false, having done nothing, if it needs the slow
+// path.
+[[gnu::always_inline]] inline bool try_recv_fast(Endpoint& endpoint, void* buffer, size_t size,
+                                                 fi_addr_t source, rdm::Selector selector,
+                                                 void* context, uint64_t flags) noexcept {
+  if (!endpoint.rdm.ep().fast_path_enabled()) return false;
   if (source != FI_ADDR_UNSPEC && endpoint.directs_receives) {
-    selector.source = endpoint.engine.known_peer(source);
+    selector.source = endpoint.rdm.known_peer(source);
     if (selector.source == nullptr) return false;
   }
-  return endpoint.engine.receiver().post_plainly(buffer, size, context,
-                                                 flags | interface_of(selector.tagged), selector);
+  return endpoint.rdm.receiver().try_post_fast(buffer, size, context,
+                                               flags | interface_of(selector.tagged), selector);
 }
 
 }  // namespace xe::fi

@@ -1,4 +1,5 @@
-// fi_xe_verbs_process_ops: the gpu layer as the glue and applications see it.
+// Implements fi_xe_verbs_process_ops, through which the MPI glue and applications use the gpu
+// layer.
 #include <rdma/fi_ext_xe_verbs.h>
 
 #include <algorithm>
@@ -34,7 +35,7 @@ static_assert(static_cast<int>(gpu::Kind::host_usm) == FI_XE_VERBS_HOST_USM &&
               static_cast<int>(gpu::Kind::shared_usm) == FI_XE_VERBS_SHARED_USM &&
               static_cast<int>(gpu::Kind::device) == FI_XE_VERBS_DEVICE);
 
-// Plain bytes, so that it outlasts the thread's destructors.
+// This is an array and not a string, so that it stays usable while the thread's destructors run.
 constinit thread_local std::array<char, 1024> last_cause{};
 
 int remember(int code, std::string_view cause) {
@@ -42,7 +43,8 @@ int remember(int code, std::string_view cause) {
   return -code;
 }
 
-// The caller decides what a failure means, so nothing is printed.
+// Runs one operation, keeps the cause of a failure for last_error, and returns its number. It
+// prints nothing, because the caller decides what a failure means.
 template <class Body>
 int run(const Body& body) noexcept {
   try {
@@ -225,7 +227,7 @@ int open_segment(const fi_xe_verbs_handle* handle, size_t size, void** address,
   });
 }
 
-// Whether the CPU has done it.
+// Copies with the CPU where that is possible and faster. Returns whether it did.
 bool copy_at_once(const gpu::Span& to, const gpu::Span& from) {
   if (to.on_host() && from.on_host()) {
     if (from.size != 0) std::memmove(to.address, from.address, from.size);

@@ -23,8 +23,8 @@ extern "C" [[gnu::visibility("default")]] fi_provider* fi_prov_ini() noexcept {
   fi_provider& self = xe::provider();
   // The core skips a provider that declares an older API than the program asks for.
   self.fi_version = fi_version();
-  self.getinfo = kGuarded<get_info>;
-  self.fabric = kGuarded<open_fabric>;
+  self.getinfo = kNoThrow<get_info>;
+  self.fabric = kNoThrow<open_fabric>;
   self.cleanup = clean_up;
   const int error = xe::catch_to_errno([] {
     xe::define_settings();

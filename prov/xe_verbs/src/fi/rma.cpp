@@ -1,44 +1,44 @@
-// fi_rma.
+// Implements fi_rma, the initiator's calls. rdm/rma_target.cpp serves them at the peer.
 #include "fi/posting.hpp"
 #include "rdm/initiator.hpp"
 
 namespace xe::fi {
 namespace {
 
-// The size of a target that the call leaves to its buffers.
+// Stands for the target's size in calls that take it from their local buffers.
 constexpr uint64_t kAsBuffers = UINT64_MAX;
 
 ssize_t post_read(fid_ep* handle, Buffers buffers, fi_addr_t source, wire::Target target,
                   void* context, uint64_t flags) {
   Endpoint& endpoint = endpoint_of(handle);
   const Domain::Lock lock(*endpoint.domain);
-  const auto start = [&](rdm::Peer* peer) -> Result<bool> {
+  const auto start = [&](rdm::Peer* peer) -> Status {
     auto memory =
-        endpoint.domain->commons.regions.query_pointer(buffers.ranges, buffers.descriptors);
+        endpoint.domain->resources().regions().query_pointer(buffers.ranges, buffers.descriptors);
     if (!memory) return fail(memory);
     if (target.size < memory->size()) *memory = memory->part(0, target.size);
     target.size = memory->size();
-    const rdm::Ticket ticket{&peer->shop().outlets.read, context, FI_RMA | FI_READ,
-                             flags & ~FI_INJECT};
-    return rdm::start_request(*peer, ticket, {.type = wire::Type::read}, bytes_of(target),
-                              std::move(*memory));
+    const rdm::OpContext op_context{&peer->ep().bindings().read, context, FI_RMA | FI_READ,
+                                    flags & ~FI_INJECT};
+    return rdm::start_fetch(*peer, op_context, {.type = wire::Type::read}, bytes_of(target),
+                            std::move(*memory));
   };
-  return conclude_post(endpoint, ready_peer(endpoint, source).and_then(start));
+  return finish_post(endpoint, ready_peer(endpoint, source).and_then(start));
 }
 
 ssize_t post_write(fid_ep* handle, Buffers buffers, fi_addr_t destination,
                    const wire::Target& target, uint64_t data, void* context, uint64_t flags) {
-  return post_push(endpoint_of(handle), buffers, destination,
+  return post_send(endpoint_of(handle), buffers, destination,
                    header_for(wire::Type::write, 0, 0, data, flags & FI_REMOTE_CQ_DATA), target,
                    context, flags);
 }
 
-uint64_t plain_flags(fid_ep* handle) { return endpoint_of(handle).transmit.of_plain_calls(); }
+uint64_t default_flags(fid_ep* handle) { return endpoint_of(handle).transmit.for_flagless_calls(); }
 
 ssize_t readv(fid_ep* handle, const iovec* ranges, void** descriptors, size_t count,
               fi_addr_t source, uint64_t address, uint64_t key, void* context) {
   return post_read(handle, {{ranges, count}, descriptors}, source, {address, kAsBuffers, key},
-                   context, plain_flags(handle));
+                   context, default_flags(handle));
 }
 
 ssize_t read(fid_ep* handle, void* buffer, size_t size, void* descriptor, fi_addr_t source,
@@ -50,7 +50,7 @@ ssize_t read(fid_ep* handle, void* buffer, size_t size, void* descriptor, fi_add
 ssize_t writev(fid_ep* handle, const iovec* ranges, void** descriptors, size_t count,
                fi_addr_t destination, uint64_t address, uint64_t key, void* context) {
   return post_write(handle, {{ranges, count}, descriptors}, destination, {address, kAsBuffers, key},
-                    0, context, plain_flags(handle));
+                    0, context, default_flags(handle));
 }
 
 ssize_t write(fid_ep* handle, const void* buffer, size_t size, void* descriptor,
@@ -63,10 +63,10 @@ ssize_t writedata(fid_ep* handle, const void* buffer, size_t size, void* descrip
                   fi_addr_t destination, uint64_t address, uint64_t key, void* context) {
   const iovec range{const_cast<void*>(buffer), size};
   return post_write(handle, {{&range, 1}, &descriptor}, destination, {address, kAsBuffers, key},
-                    data, context, plain_flags(handle) | FI_REMOTE_CQ_DATA);
+                    data, context, default_flags(handle) | FI_REMOTE_CQ_DATA);
 }
 
-// With and without CQ data.
+// Implements fi_inject_write, and fi_inject_writedata when `Data` is not empty.
 template <class... Data>
 struct Injects {
   static ssize_t call(fid_ep* handle, const void* buffer, size_t size, Data... data,
@@ -95,14 +95,14 @@ ssize_t transfer_message(fid_ep* handle, const fi_msg_rma* message, uint64_t fla
 }  // namespace
 
 constinit fi_ops_rma rma_ops{sizeof(fi_ops_rma),
-                             kGuarded<read>,
-                             kGuarded<readv>,
-                             kGuarded<transfer_message<false>>,
-                             kGuarded<write>,
-                             kGuarded<writev>,
-                             kGuarded<transfer_message<true>>,
-                             kGuarded<Injects<>::call>,
-                             kGuarded<writedata>,
-                             kGuarded<Injects<uint64_t>::call>};
+                             kNoThrow<read>,
+                             kNoThrow<readv>,
+                             kNoThrow<transfer_message<false>>,
+                             kNoThrow<write>,
+                             kNoThrow<writev>,
+                             kNoThrow<transfer_message<true>>,
+                             kNoThrow<Injects<>::call>,
+                             kNoThrow<writedata>,
+                             kNoThrow<Injects<uint64_t>::call>};
 
 }  // namespace xe::fi

@@ -1,3 +1,4 @@
+// Counts open endpoints, so that the statistics are printed once when the last one closes.
 #include "fi/statistics.hpp"
 
 #include <cstdio>

@@ -1,3 +1,4 @@
+// Implements deadlines and sleeping on an eventfd.
 #include "fi/wait_object.hpp"
 
 #include <poll.h>

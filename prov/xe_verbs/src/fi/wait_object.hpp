@@ -1,4 +1,4 @@
-// The descriptor that a thread sleeps on, for a queue or a counter.
+// The wait object of a queue or counter, which is an eventfd that a thread can sleep on.
 #pragma once
 
 #include <rdma/fi_eq.h>
@@ -12,7 +12,7 @@
 
 namespace xe::fi {
 
-// libfabric's timeout in milliseconds, negative for none.
+// The end of a libfabric timeout, which is given in milliseconds and is negative for none.
 class Deadline {
  public:
   explicit Deadline(int timeout);
@@ -32,11 +32,11 @@ class WaitObject {
 
   Status open(fi_wait_obj kind);
 
-  // FI_GETWAIT and FI_GETWAITOBJ.
+  // Implements FI_GETWAIT and FI_GETWAITOBJ.
   int control(int command, void* argument);
 
-  // Clears the descriptor and has the wakeup's next ring set it. False if there is none to sleep
-  // on.
+  // Clears the eventfd, and has the next wake-up signal set it. Returns false if this kind of wait
+  // object has no descriptor to sleep on.
   bool listen();
   void sleep(const Deadline& deadline) const;
   void wake() const;

@@ -1,3 +1,4 @@
+// Implements the address table and the lookup of its service entries.
 #include "rdm/address_table.hpp"
 
 #include "rdm/named_service.hpp"
@@ -24,7 +25,7 @@ void AddressTable::index(fi_addr_t number) {
 }
 
 void AddressTable::notify(fi_addr_t number, uint64_t endpoint) {
-  for (Observer* observer : observers) observer->on_address_changed(number, endpoint);
+  for (Observer* observer : observers_) observer->on_address_changed(number, endpoint);
 }
 
 bool AddressTable::remove(fi_addr_t number) {

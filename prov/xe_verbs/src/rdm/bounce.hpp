@@ -1,4 +1,5 @@
-// Buffers of our own that data passes through, and the copies into and out of them.
+// Bounce buffers: the provider's own memory, through which data passes when the application's
+// memory cannot be used directly, and the copies into and out of it.
 #pragma once
 
 #include <array>
@@ -16,17 +17,18 @@
 
 namespace xe::rdm {
 
-// What a pool lends.
-struct Chunk {
-  gpu::Buffer buffer;
+// The memory of one bounce buffer, with its device or its shared segment if it has one.
+struct BounceBuffer {
+  gpu::Buffer memory;
   gpu::Device* device = nullptr;
   std::optional<gpu::SharedHandle> segment;
 };
 
-// Buffers of one kind and size. It has room for all of them, so that giving one back cannot fail.
-struct Shelf {
+// The idle buffers of one kind and size. `idle` has capacity for all `buffers` that exist, so
+// returning one never allocates.
+struct FreeList {
   struct Idle {
-    Chunk chunk;
+    BounceBuffer buffer;
     std::optional<Clock::time_point> since;  // Set by the first expiry that finds it here.
   };
 
@@ -34,53 +36,55 @@ struct Shelf {
   size_t buffers = 0;
 };
 
-// One buffer on loan, with at most one copy in flight between it and the application's memory.
+// Holds a buffer from the pool, and returns it on destruction. At most one copy between it and the
+// application's memory is in flight at a time.
 class Bounce {
  public:
   Bounce() = default;
-  Bounce(Shelf& shelf, Chunk&& chunk, size_t size)
-      : shelf_(&shelf), chunk_(std::move(chunk)), size_(size) {}
+  Bounce(FreeList& free_list, BounceBuffer&& buffer, size_t size)
+      : free_list_(&free_list), buffer_(std::move(buffer)), size_(size) {}
   Bounce(Bounce&&) = default;
   Bounce& operator=(Bounce&& other) noexcept;
   ~Bounce() { reset(); }
 
   void reset() noexcept {
-    if (*this) give_back();
+    if (*this) release();
   }
 
-  explicit operator bool() const { return chunk_.buffer != nullptr; }
-  gpu::Span span() const { return chunk_.buffer->part(0, size_); }
-  std::byte* data() const { return chunk_.buffer->address; }
-  const std::optional<gpu::SharedHandle>& segment() const { return chunk_.segment; }
+  explicit operator bool() const { return buffer_.memory != nullptr; }
+  gpu::Span span() const { return buffer_.memory->part(0, size_); }
+  std::byte* data() const { return buffer_.memory->address; }
+  const std::optional<gpu::SharedHandle>& segment() const { return buffer_.segment; }
   Bytes bytes() const { return {data(), size_}; }
 
-  // The memory has the size that the buffer was taken with.
-  Status start_fill(const Memory& from) { return start(from, true); }
-  Status start_empty(const Memory& to) { return start(to, false); }
+  // These start a copy from or to memory of the size that the buffer was taken with.
+  Status start_copy_in(const Memory& from) { return start(from, true); }
+  Status start_copy_out(const Memory& to) { return start(to, false); }
+  // Returns whether the copy has finished. It never blocks.
   Result<bool> done();
 
  private:
   Status start(const Memory& memory, bool filling);
-  void give_back() noexcept;
+  void release() noexcept;
 
-  Shelf* shelf_ = nullptr;
-  Chunk chunk_;
+  FreeList* free_list_ = nullptr;
+  BounceBuffer buffer_;
   size_t size_ = 0;
   std::array<std::unique_ptr<gpu::Work>, kMaxSegments> copies_;
 };
 
-// Keeps buffers warm, so that their registrations and imports stay cached too.
+// Reuses bounce buffers, so that their MRs and peers' imports of them stay cached too.
 class BouncePool {
  public:
-  // Exportable memory on `device`, or pinned host memory if it is null.
-  // If `shared`, the host memory is a segment that the node's other processes can map.
+  // Returns exportable memory on `device`, or pinned host memory if that is null. If `shared`, the
+  // host memory is a segment that other processes on the node can map.
   Result<Bounce> take(gpu::Device* device, size_t size, bool shared = false);
 
   // Frees the buffers that have been idle for FI_XE_VERBS_CACHE_IDLE.
   void expire(Clock::time_point now);
 
  private:
-  std::map<std::tuple<gpu::Device*, size_t, bool>, Shelf> shelves_;
+  std::map<std::tuple<gpu::Device*, size_t, bool>, FreeList> free_lists_;
 };
 
 }  // namespace xe::rdm

@@ -1,30 +1,34 @@
-// A peer's receiving side: hands each packet to the part of the protocol that it is for.
+// A peer's receiving side. It validates each packet and hands it to matching, to the RMA and atomic
+// target, or to the request that it names.
 #include "rdm/peer.hpp"
 #include "rdm/receiver.hpp"
-#include "rdm/target.hpp"
+#include "rdm/rma_target.hpp"
 
 namespace xe::rdm {
 
 using wire::Type;
 
 void Peer::deliver(const wire::Header& header, Bytes payload) {
-  // Such a message has nothing to validate. Its first fields are compared as one word.
-  constexpr auto opening = [](const wire::Header& of) {
+  // An eager message that wants no FIN and has no checksum needs no validation. It is recognised by
+  // comparing the header's first eight bytes as one word.
+  constexpr auto first_word = [](const wire::Header& of) {
     uint64_t word = 0;
     std::memcpy(&word, &of, sizeof word);
     return word;
   };
-  const uint64_t free_bits = opening({.flags = wire::kTagged | wire::kHasData});
-  if ((opening(header) & ~free_bits) == opening({.type = Type::message}) && !abandoned_)
+  const uint64_t free_bits = first_word({.flags = wire::kTagged | wire::kHasData});
+  if ((first_word(header) & ~free_bits) == first_word({.type = Type::message}) && !disconnecting_)
       [[likely]] {
-    if (payload.size() <= kFewBytes && receiver_.take_plainly(*this, header, payload)) return;
+    if (payload.size() <= kFewBytes && receiver_.try_deliver_fast(*this, header, payload)) return;
     return receiver_.on_message(*this, header, payload);
   }
   dispatch(header, payload);
 }
 
 [[gnu::noinline]] void Peer::dispatch(const wire::Header& shared_header, Bytes unchecked) {
-  if (abandoned_) return;
+  if (disconnecting_) return;
+  // The header may be in memory that the peer can still write, so it is copied before it is
+  // checked.
   const wire::Header header = shared_header;
   const auto payload = wire::validate(header, unchecked);
   if (!payload) return disconnect(payload.error());
@@ -38,27 +42,28 @@ void Peer::deliver(const wire::Header& header, Bytes payload) {
     case Type::atomic:
       return serve_atomic(*this, header, *payload);
     case Type::credit:
-      credit_ += header.data;
+      eager_limits_.credit += header.data;
       return;
     default:
       break;
   }
-  // A task that has failed may still be sent packets.
-  Task* task = shop_.tasks.find(header.id);
-  if (task == nullptr || &task->peer() != this) return;
-  if (!task->on_packet(header, *payload)) {
+  // Packets may still arrive for a request that has failed and retired. They are dropped.
+  Request* request = ep_.requests().find(header.id);
+  if (request == nullptr || &request->peer() != this) return;
+  if (!request->on_packet(header, *payload)) {
     disconnect({EPROTO, fmt::format("a packet of type {} does not fit its transfer",
                                     static_cast<int>(header.type))});
   }
 }
 
 void Peer::lost(const Error& why) {
-  loss_ = why;
-  answers_.clear();
-  for (auto next = tasks.begin(); next != tasks.end();) (next++)->on_lost(why);
-  // After an orderly close they stay, for the application to cancel: it may well expect no more.
+  error_ = why;
+  pending_ctrl_.clear();
+  for_each_request([&](Request& request) { request.on_lost(why); });
+  // After an orderly close, receives from this peer stay posted. The application may expect nothing
+  // more from it, and will cancel them.
   if (why.code != FI_ESHUTDOWN) receiver_.fail_receives_from(*this);
-  review();
+  update_fast_path();
 }
 
 }  // namespace xe::rdm

@@ -1,80 +1,79 @@
+// The initiator's side of messages, RMA and atomics. These classes join a TxOp or an RxOp, which
+// moves the bytes, to an Operation, which the peer starts in order and reports to the application.
 #include "rdm/initiator.hpp"
 
 #include "gpu/copy.hpp"
-#include "rdm/sink.hpp"
-#include "rdm/source.hpp"
+#include "rdm/rx_op.hpp"
+#include "rdm/tx_op.hpp"
 
 namespace xe::rdm {
 namespace {
 
-class Push final : public Source, public Operation {
+// Sends a message or an RMA write.
+class SendOp final : public TxOp, public Operation {
  public:
-  Push(Peer& peer, const Ticket& ticket, const wire::Header& header,
-       const std::optional<wire::Target>& target, Memory&& payload)
-      : Source(peer, std::move(payload)), Operation(ticket), header_(header), target_(target) {}
+  SendOp(Peer& peer, const OpContext& op_context, const wire::Header& header,
+         const std::optional<wire::Target>& target, Memory&& payload)
+      : TxOp(peer, std::move(payload)), Operation(op_context), header_(header), target_(target) {}
 
   void prepare() override {
     const bool needs_copy_engine = !memory().on_host() && memory().size() > gpu::kMaxMappedRead;
-    if (needs_copy_engine && peer().is_local() && goes_inline()) fetch_inline();
+    if (needs_copy_engine && peer().is_local() && protocol() == Protocol::eager) start_eager_copy();
   }
 
   bool start() override {
     const Bytes body = target_ ? bytes_of(*target_) : Bytes();
-    const bool is_inline = goes_inline();
-    const bool awaits_finish =
-        !is_inline || target_ || peer().needs_acknowledgement(ticket().flags);
-    header_.id = awaits_finish ? id() : 0;
-    if (!is_inline) return announce(header_, body);
-    if (!send_inline(header_, body, awaits_finish)) return false;
-    if (!target_ && !failed_) peer().spend_credit(memory().size());
-    return true;
+    if (protocol() == Protocol::rendezvous) {
+      header_.id = id();
+      return send_rts(header_, body) == SendResult::sent;
+    }
+    const bool awaits_fin = target_ || peer().needs_acknowledgement(op_context().flags);
+    header_.id = awaits_fin ? id() : 0;
+    const SendResult result = send_eager(header_, body, awaits_fin);
+    if (result == SendResult::sent && !target_) peer().spend_credit(memory().size());
+    return result != SendResult::try_again;
   }
 
-  void withdraw() override { retire(); }
+  void discard() override { retire(); }
 
  private:
-  // A message that must not complete before its match is announced, since that is answered only
-  // once it is matched.
-  bool goes_inline() const {
-    if (!fits_packet()) return false;
-    if (target_ || (ticket().flags & FI_INJECT)) return true;
-    return peer().has_credit(memory().size()) && !(ticket().flags & FI_MATCH_COMPLETE);
+  Protocol protocol() const {
+    return select_protocol(target_ ? Traffic::rma : Traffic::message, memory().size(),
+                           memory().on_host(), op_context().flags, peer().eager_limits());
   }
 
-  void ended(const Status& status) override {
-    failed_ = !status;
-    peer().conclude(*this, status);
-  }
+  void on_complete(const Status& status) override { peer().complete_op(*this, status); }
 
   wire::Header header_;
   std::optional<wire::Target> target_;
-  bool failed_ = false;
 };
 
-class Request final : public Sink, public Operation {
+// Sends the request of an RMA read or an atomic, and receives the reply.
+class FetchOp final : public RxOp, public Operation {
  public:
-  Request(Peer& peer, const Ticket& ticket, const wire::Header& header, Bytes request,
+  FetchOp(Peer& peer, const OpContext& op_context, const wire::Header& header, Bytes body,
           Memory&& result)
-      : Sink(peer, std::move(result)),
-        Operation(ticket),
+      : RxOp(peer, std::move(result)),
+        Operation(op_context),
         header_(header),
-        request_(request.begin(), request.end()) {}
+        body_(body.begin(), body.end()) {}
 
   bool start() override {
     header_.id = id();
-    return peer().try_send(header_, {}, request_);
+    return peer().try_send(header_, {}, body_);
   }
 
-  void withdraw() override { retire(); }
+  void discard() override { retire(); }
 
   bool on_packet(const wire::Header& header, Bytes payload) override {
-    if (has_begun()) return Sink::on_packet(header, payload);
-    if (header.type == wire::Type::finish) {
-      give_up(wire::carried_error(header, payload));
+    if (state() != State::idle) return RxOp::on_packet(header, payload);
+    // A FIN in place of the reply means that the target refused the access.
+    if (header.type == wire::Type::fin) {
+      abort(wire::carried_error(header, payload));
       return true;
     }
     if (header.type != wire::Type::reply ||
-        wire::carried_size(header, payload) != memory().size()) {
+        wire::message_size(header, payload) != memory().size()) {
       return false;
     }
     begin(static_cast<uint32_t>(header.tag), header, payload);
@@ -82,24 +81,24 @@ class Request final : public Sink, public Operation {
   }
 
  private:
-  void ended(const Status& status) override { peer().conclude(*this, status); }
+  void on_complete(const Status& status) override { peer().complete_op(*this, status); }
 
   wire::Header header_;
-  std::vector<std::byte> request_;
+  std::vector<std::byte> body_;
 };
 
 }  // namespace
 
-bool start_push(Peer& peer, const Ticket& ticket, const wire::Header& header,
-                const std::optional<wire::Target>& target, Memory&& payload) {
+Status start_send(Peer& peer, const OpContext& op_context, const wire::Header& header,
+                  const std::optional<wire::Target>& target, Memory&& payload) {
   return peer.submit(
-      peer.shop().tasks.create<Push>(peer, ticket, header, target, std::move(payload)));
+      peer.ep().requests().create<SendOp>(peer, op_context, header, target, std::move(payload)));
 }
 
-bool start_request(Peer& peer, const Ticket& ticket, const wire::Header& header, Bytes request,
+Status start_fetch(Peer& peer, const OpContext& op_context, const wire::Header& header, Bytes body,
                    Memory&& result) {
   return peer.submit(
-      peer.shop().tasks.create<Request>(peer, ticket, header, request, std::move(result)));
+      peer.ep().requests().create<FetchOp>(peer, op_context, header, body, std::move(result)));
 }
 
 }  // namespace xe::rdm

@@ -1,18 +1,19 @@
-// Starts the operations that cannot end within the call that posts them. Each function returns
-// false, with nothing done, for an inject that cannot go now.
+// Starts the operations that the application posts and that cannot complete within the posting
+// call. Both functions fail only with FI_EAGAIN, having done nothing, for an inject that cannot be
+// sent now. Every other failure is reported as a completion.
 #pragma once
 
 #include "rdm/peer.hpp"
 
 namespace xe::rdm {
 
-// A message, or with a target a write. The header has its type, flags, tag and data. An inject's
-// memory is on the host.
-bool start_push(Peer& peer, const Ticket& ticket, const wire::Header& header,
-                const std::optional<wire::Target>& target, Memory&& payload);
+// Starts a message, or an RMA write if there is a `target`. The caller has set the header's type,
+// flags, tag and data. The payload of an inject must be in host memory.
+Status start_send(Peer& peer, const OpContext& op_context, const wire::Header& header,
+                  const std::optional<wire::Target>& target, Memory&& payload);
 
-// A read or an atomic: one packet, whose answer lands in `result`.
-bool start_request(Peer& peer, const Ticket& ticket, const wire::Header& header, Bytes request,
+// Starts an RMA read or an atomic. It sends `body` in one packet, and the reply fills `result`.
+Status start_fetch(Peer& peer, const OpContext& op_context, const wire::Header& header, Bytes body,
                    Memory&& result);
 
 }  // namespace xe::rdm

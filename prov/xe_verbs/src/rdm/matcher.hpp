@@ -1,5 +1,5 @@
-// Pairs messages with receives: per-source queues and an any-source queue, arbitrated by posting
-// order. It owns no node and knows no link.
+// Tag matching. Receives wait in a queue for their source or in one for any source, and the one
+// that was posted first wins. The matcher only links nodes: the Receiver owns them.
 #pragma once
 
 #include <array>
@@ -12,31 +12,35 @@ namespace xe::rdm {
 
 class Memory;
 struct SourceQueues;
-struct OfSource;
-struct OfAll;
+struct PerSourceTag;
+struct AllSourcesTag;
 
-struct Receive : TagHook<OfSource> {
+// A posted receive.
+struct Receive : TagHook<PerSourceTag> {
   uint64_t tag() const { return wanted_tag; }
 
   uint64_t wanted_tag;
   uint64_t ignore;
+  // Its place in posting order, which decides between a directed and an any-source receive.
   uint64_t order;
   void* context;
   uint64_t flags;  // FI_TAGGED or FI_MSG, FI_COMPLETION, FI_MULTI_RECV; FI_HMEM if `memory` is set.
   std::byte* address;
   size_t size;
-  Memory* memory;  // Owned; null for one range of host memory.
+  // This is null for one range of host memory. The Receiver owns it.
+  Memory* memory;
 
   // A multi-receive buffer is cut into one child for each message, and lives until the last ends.
   Receive* parent;
   size_t used;
   uint32_t children;
-  int ending;  // Zero while posted; then kUsedUp, or the error that withdrew it.
+  // This is zero while the buffer is posted. It then becomes kUsedUp, or the error that removed it.
+  int ending;
   static constexpr int kUsedUp = -1;
 };
 
 // A message that arrived before its receive.
-struct Unexpected : TagHook<OfSource>, TagHook<OfAll> {
+struct Unexpected : TagHook<PerSourceTag>, TagHook<AllSourcesTag> {
   uint64_t tag() const { return header.tag; }
   Bytes payload() const { return {size <= small.size() ? small.data() : large, size}; }
 
@@ -44,12 +48,14 @@ struct Unexpected : TagHook<OfSource>, TagHook<OfAll> {
   SourceQueues* source;
   size_t size;
   union {
-    std::array<std::byte, sizeof(wire::Announcement)> small;
+    std::array<std::byte, sizeof(wire::Rts)> small;
     std::byte* large;  // Owned.
   };
 };
 
-class PostedQueue : public TagQueue<Receive, OfSource> {
+// A queue of posted receives. It can use TagQueue's index only while all of them ignore the same
+// tag bits.
+class PostedQueue : public TagQueue<Receive, PerSourceTag> {
  public:
   [[gnu::always_inline]] void post(Receive& receive) {
     if (receive.ignore != ignore_ || mixed_) [[unlikely]] {
@@ -71,16 +77,18 @@ class PostedQueue : public TagQueue<Receive, OfSource> {
 
  private:
   uint64_t ignore_ = 0;  // The bits that the last receive ignores.
-  bool mixed_ = false;   // Whether others may differ.
+  bool mixed_ = false;   // Whether other receives may ignore different bits.
 };
 
-// Each array has the untagged queue, then the tagged one.
+// The queues of one peer. Each array has the untagged queue and then the tagged one.
 struct SourceQueues {
+  bool has_posted_receives() const { return !posted[0].empty() || !posted[1].empty(); }
+
   std::array<PostedQueue, 2> posted;
-  std::array<TagQueue<Unexpected, OfSource>, 2> unexpected;
+  std::array<TagQueue<Unexpected, PerSourceTag>, 2> unexpected;
 };
 
-// A null source is any source.
+// Wherever a source is a pointer, null means any source.
 class Matcher {
  public:
   struct Match {
@@ -97,13 +105,14 @@ class Matcher {
     queue.post(receive);
   }
 
-  // Whether a receive can simply join its queue: no message waits at all, and it has no index.
-  bool takes_plainly(const PostedQueue& queue, bool tagged) const {
+  // Returns whether a receive can simply be appended: there is no unexpected message to search, and
+  // the queue has no index to update.
+  bool can_post_fast(const PostedQueue& queue, bool tagged) const {
     return arrived_[tagged].empty() && !queue.is_indexed();
   }
 
-  // The commonest case of find_receive: the queue whose first receive is the only candidate, if it
-  // matches and there is no index to keep.
+  // The fast case of find_receive(). Returns the queue whose first receive matches, provided that
+  // the other queue is empty and there is no index to update. Otherwise it returns null.
   PostedQueue* find_first(SourceQueues& source, bool tagged, uint64_t tag) {
     PostedQueue* queue = &source.posted[tagged];
     if (!any_source_[tagged].empty()) {
@@ -114,7 +123,7 @@ class Matcher {
     return ((queue->front().wanted_tag ^ tag) & ~queue->front().ignore) == 0 ? queue : nullptr;
   }
 
-  // The earliest receive for a message, left in its queue.
+  // Finds the earliest receive that matches a message, and leaves it in its queue.
   Match find_receive(SourceQueues& source, bool tagged, uint64_t tag) {
     Receive* directed = source.posted[tagged].find_for(tag);
     Receive* open = any_source_[tagged].find_for(tag);
@@ -129,7 +138,7 @@ class Matcher {
     arrived_[is_tagged(message)].push(message);
   }
 
-  // The earliest message for a receive, left in its queues.
+  // Finds the earliest unexpected message that matches a receive, and leaves it in its queues.
   Unexpected* find_message(SourceQueues* source, bool tagged, uint64_t tag, uint64_t ignore) {
     return source ? source->unexpected[tagged].find(tag, ignore)
                   : arrived_[tagged].find(tag, ignore);
@@ -144,7 +153,7 @@ class Matcher {
   static bool is_tagged(const Unexpected& message) { return message.header.flags & wire::kTagged; }
 
   std::array<PostedQueue, 2> any_source_;
-  std::array<TagQueue<Unexpected, OfAll>, 2> arrived_;
+  std::array<TagQueue<Unexpected, AllSourcesTag>, 2> arrived_;
   uint64_t next_order_ = 0;
 };
 

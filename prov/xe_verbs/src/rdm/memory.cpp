@@ -1,3 +1,4 @@
+// Implements slicing and CPU copies of an operation's memory.
 #include "rdm/memory.hpp"
 
 #include <algorithm>
@@ -22,9 +23,9 @@ bool read_by_cpu(std::byte* to, const gpu::Span& from) {
   return true;
 }
 
-gpu::Span Memory::run_at(size_t offset, size_t most) const {
+gpu::Span Memory::run_at(size_t offset, size_t limit) const {
   for (const gpu::Span& segment : segments()) {
-    if (offset < segment.size) return segment.part(offset, std::min(most, segment.size - offset));
+    if (offset < segment.size) return segment.part(offset, std::min(limit, segment.size - offset));
     offset -= segment.size;
   }
   return {};

@@ -1,4 +1,5 @@
-// The application's side of one operation: a few ranges, each of any kind.
+// Memory is the application's buffer for one operation: up to kMaxSegments ranges, each of which
+// may be host or device memory.
 #pragma once
 
 #include <sys/uio.h>
@@ -15,7 +16,7 @@ namespace xe::rdm {
 constexpr size_t kMaxSegments = 4;
 constexpr size_t kMaxMessage = size_t{1} << 47;
 
-// False where the CPU cannot read the span, or would be slow.
+// Copies `from` with the CPU. Returns false if the CPU cannot read it, or would be slow.
 bool read_by_cpu(std::byte* to, const gpu::Span& from);
 
 // NOLINTNEXTLINE(bugprone-exception-escape): a move cannot overflow the segments.
@@ -25,7 +26,7 @@ class Memory {
   explicit Memory(gpu::Span&& span) { append(std::move(span)); }
   explicit Memory(const gpu::Span& span) : Memory(gpu::Span(span)) {}
 
-  // At most kMaxSegments times. Empty spans are dropped.
+  // Adds a segment, unless it is empty. It may be called at most kMaxSegments times.
   void append(gpu::Span&& span) {
     if (span.size == 0) return;
     size_ += span.size;
@@ -43,16 +44,17 @@ class Memory {
   bool on_host() const { return on_host_; }
   std::span<const gpu::Span> segments() const { return {segments_.data(), segments_.size()}; }
 
-  // The longest contiguous run at `offset`, of at most `most` bytes.
-  gpu::Span run_at(size_t offset, size_t most) const;
+  // Returns the longest contiguous range that starts at `offset` and has at most `limit` bytes.
+  gpu::Span run_at(size_t offset, size_t limit) const;
   Memory part(size_t offset, size_t size) const;
 
-  // Copy the whole, using the CPU. False where that would be impossible or slow: part of it may
-  // then have been copied, and a Bounce must do the job.
+  // These copy the whole memory with the CPU. They return false if that is impossible or slow. A
+  // part may have been copied by then, and the caller must use a Bounce.
   bool gather(std::byte* to) const;
   bool scatter(const std::byte* from) const;
 
-  // Falls back on the copy engine and waits for it: for calls that must have copied on return.
+  // Copies like gather(), but falls back to the copy engine and waits for it. It serves calls whose
+  // buffer may be reused as soon as they return.
   Status gather_now(std::byte* to) const;
 
  private:

@@ -1,4 +1,4 @@
-// A peer's sending side; dispatch.cpp has its receiving side.
+// A peer's sending side: the order of operations, the queues of pending sends, and eager credit.
 #include "rdm/peer.hpp"
 
 #include "util/settings.hpp"
@@ -8,17 +8,13 @@ namespace {
 
 constexpr uint64_t kAcknowledgedLevels = FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
 
-void append(std::vector<std::byte>& to, Bytes bytes) {
-  to.insert(to.end(), bytes.begin(), bytes.end());
-}
-
 }  // namespace
 
-Peer::Peer(Workshop& shop, Receiver& receiver, const wire::Address& address)
-    : source_chunks(settings().chunks),
-      sink_chunks(settings().chunks),
-      credit_(settings().eager_credit),
-      shop_(shop),
+Peer::Peer(EpContext& ep, Receiver& receiver, const wire::Address& address)
+    : tx_bounce_credits_(settings().chunks),
+      rx_bounce_credits_(settings().chunks),
+      eager_limits_{settings().eager_credit, wire::kEagerLimit},
+      ep_(ep),
       receiver_(receiver),
       checksums_(settings().checksum),
       address_(address) {}
@@ -27,83 +23,85 @@ void Peer::attach(transport::Channel& channel, bool local) {
   channel_ = &channel;
   local_ = local;
   if (local)
-    host_eager_limit_ = channel.payload_limit() - (wire::kMinPayloadLimit - wire::kEagerLimit);
-  review();
+    eager_limits_.max_host_size =
+        channel.payload_limit() - (wire::kMinPayloadLimit - wire::kEagerLimit);
+  update_fast_path();
 }
 
-Error Peer::blame(const Error& error) const {
+Error Peer::with_peer_name(const Error& error) const {
   return {error.code, fmt::format("peer {}: {}", wire::describe(address_), error.cause)};
 }
 
 void Peer::disconnect(Error why) {
-  if (std::exchange(abandoned_, true)) return;
+  if (std::exchange(disconnecting_, true)) return;
   channel_->disconnect(std::move(why));
-  review();
+  update_fast_path();
 }
 
-// A packet in a ring has reached the peer's side; one handed to a NIC has not.
+// FI_TRANSMIT_COMPLETE needs no FIN within a node, because a packet in shared memory has already
+// reached the peer's side. A packet that was handed to a NIC has not.
 bool Peer::needs_acknowledgement(uint64_t flags) const {
   return (flags & kAcknowledgedLevels) || ((flags & FI_TRANSMIT_COMPLETE) && !local_) ||
          settings().peer_inflight != 0;
 }
 
-// Keeps what the fast path and the poll look at in step with the queues.
-void Peer::review() {
-  const bool blocked = channel_ == nullptr || loss_ || abandoned_ || !backlog_.empty() ||
+// Recomputes `slow_path_mask_`, and lists the peer for progress if it has pending sends. It must be
+// called after every change to what it reads.
+void Peer::update_fast_path() {
+  const bool blocked = channel_ == nullptr || error_ || disconnecting_ || !pending_ops_.empty() ||
                        checksums_ || needs_acknowledgement(0) ||
-                       (shop_.orders_rma && started_rma_ != 0);
-  unplain_flags_ = FI_FENCE | kAcknowledgedLevels | (local_ ? 0 : FI_TRANSMIT_COMPLETE) |
-                   (blocked ? kEveryMessage : 0);
-  if (is_congested() && !is_listed) {
-    shop_.congested.push_back(this);
-    is_listed = true;
+                       (ep_.orders_rma() && started_rma_ != 0);
+  slow_path_mask_ = FI_FENCE | kAcknowledgedLevels | (local_ ? 0 : FI_TRANSMIT_COMPLETE) |
+                    (blocked ? kEveryMessage : 0);
+  if (has_pending() && !in_pending_list_) {
+    ep_.add_pending_peer(*this);
+    in_pending_list_ = true;
   }
 }
 
+// Credit is returned a quarter of the allowance at a time, so that it takes few packets.
 void Peer::owe_credit(size_t size) {
   owed_credit_ += size;
   if (owed_credit_ < settings().eager_credit / 4) return;
-  answer({.type = wire::Type::credit, .data = std::exchange(owed_credit_, 0)});
+  send_ctrl({.type = wire::Type::credit, .data = std::exchange(owed_credit_, 0)});
 }
 
 bool Peer::try_send(const wire::Header& header, Bytes body, Bytes payload) {
   if (!checksums_) return channel_->send(header, body, payload);
   wire::Header marked = header;
   marked.flags |= wire::kChecksummed;
-  std::vector<std::byte>& whole = shop_.scratch;
-  whole.clear();
-  append(whole, body);
-  append(whole, payload);
+  const Bytes whole = ep_.concatenate(body, payload);
   return channel_->send(marked, whole, bytes_of(wire::packet_checksum(marked, whole)));
 }
 
-void Peer::answer(const wire::Header& header, Bytes body, Bytes payload) {
-  if (loss_ || (answers_.empty() && try_send(header, body, payload))) return;
-  Answer& waiting = answers_.emplace_back(Answer{header, {body.begin(), body.end()}});
-  append(waiting.payload, payload);
-  review();
+void Peer::send_ctrl(const wire::Header& header, Bytes body, Bytes payload) {
+  if (error_ || (pending_ctrl_.empty() && try_send(header, body, payload))) return;
+  CtrlPacket& waiting = pending_ctrl_.emplace_back(CtrlPacket{header, {body.begin(), body.end()}});
+  waiting.payload.insert(waiting.payload.end(), payload.begin(), payload.end());
+  update_fast_path();
 }
 
-void Peer::finish(uint32_t id, const Status& status) {
+void Peer::send_fin(uint32_t id, const Status& status) {
   if (id == 0) return;
-  wire::Header header{.type = wire::Type::finish, .id = id};
-  if (status) return answer(header);
+  wire::Header header{.type = wire::Type::fin, .id = id};
+  if (status) return send_ctrl(header);
   header.data = status.error().code;
-  answer(header, {}, wire::text_payload(status.error().cause));
+  send_ctrl(header, {}, wire::text_payload(status.error().cause));
 }
 
 bool Peer::has_room() const {
   const size_t limit = settings().peer_inflight;
-  return operations_ - started_operations_ < kMaxBacklog && (limit == 0 || operations_ < limit) &&
-         shop_.tasks.size() < Scheduler::kMaxTasks / 2;
+  return operations_ - started_operations_ < kMaxPendingOps &&
+         (limit == 0 || operations_ < limit) && ep_.requests().size() < Scheduler::kMaxRequests / 2;
 }
 
+// Returns whether FI_FENCE and the endpoint's RMA ordering let the operation start now.
 bool Peer::may_start(const Operation& operation) const {
-  if (operation.ticket().flags & FI_FENCE) return started_operations_ == 0;
-  return !shop_.orders_rma || started_rma_ == 0;
+  if (operation.op_context().flags & FI_FENCE) return started_operations_ == 0;
+  return !ep_.orders_rma() || started_rma_ == 0;
 }
 
-// The operation may conclude inside its start(), so it is counted beforehand.
+// The operation may complete inside its start(), so it is counted as started beforehand.
 bool Peer::start(Operation& operation) {
   if (!may_start(operation)) return false;
   operation.started_ = true;
@@ -116,54 +114,56 @@ bool Peer::start(Operation& operation) {
   return false;
 }
 
-bool Peer::submit(Operation& operation) {
+Status Peer::submit(Operation& operation) {
   ++operations_;
-  if (backlog_.empty() && start(operation)) {
-    if (shop_.orders_rma) review();
-  } else if (operation.ticket().flags & FI_INJECT) {
+  if (pending_ops_.empty() && start(operation)) {
+    if (ep_.orders_rma()) update_fast_path();
+  } else if (operation.op_context().flags & FI_INJECT) {
     --operations_;
-    operation.withdraw();
-    return false;
+    operation.discard();
+    return Failure(Error{FI_EAGAIN, {}});
   } else {
-    backlog_.push_back(operation);
-    review();
+    pending_ops_.push_back(operation);
+    update_fast_path();
   }
-  ++shop_.sent;
-  return true;
+  ep_.count_sent();
+  return {};
 }
 
-void Peer::conclude(Operation& operation, const Status& status) {
+void Peer::complete_op(Operation& operation, const Status& status) {
   operation.unlink();
   --operations_;
   if (operation.started_) {
     --started_operations_;
     started_rma_ -= operation.is_rma();
   }
-  if (shop_.orders_rma) review();
-  const Ticket& ticket = operation.ticket();
-  const Report report{{ticket.context, ticket.kind, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL};
-  if (status) return ticket.outlet->succeed(report, ticket.flags & FI_COMPLETION);
-  ticket.outlet->fail(report, blame(status.error()));
+  if (ep_.orders_rma()) update_fast_path();
+  const OpContext& op_context = operation.op_context();
+  const Cqe cqe{{op_context.context, op_context.kind, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL};
+  if (status) return op_context.binding->succeed(cqe, op_context.flags & FI_COMPLETION);
+  op_context.binding->fail(cqe, with_peer_name(status.error()));
 }
 
 bool Peer::flush() {
   bool sent = false;
-  for (; !answers_.empty() && try_send(answers_.front().header, {}, answers_.front().payload);
+  for (; !pending_ctrl_.empty() &&
+         try_send(pending_ctrl_.front().header, {}, pending_ctrl_.front().payload);
        sent = true) {
-    answers_.pop_front();
+    pending_ctrl_.pop_front();
   }
-  for (; !backlog_.empty(); sent = true) {
-    Operation& first = backlog_.front();
+  for (; !pending_ops_.empty(); sent = true) {
+    Operation& first = pending_ops_.front();
     if (!start(first)) break;
     first.unlink();
   }
-  // Copies for the next few run side by side, but none reads its source ahead of a fence.
-  size_t ahead = shop_.orders_rma ? 0 : 16;
-  for (Operation& operation : backlog_) {
-    if (ahead-- == 0 || (operation.ticket().flags & FI_FENCE)) break;
+  // The next few operations start their copies now, so that the copies overlap. None may read its
+  // buffer ahead of a fence or of ordered RMA.
+  size_t ahead = ep_.orders_rma() ? 0 : 16;
+  for (Operation& operation : pending_ops_) {
+    if (ahead-- == 0 || (operation.op_context().flags & FI_FENCE)) break;
     operation.prepare();
   }
-  review();
+  update_fast_path();
   return sent;
 }
 

@@ -1,4 +1,5 @@
-// This endpoint's dealings with one other: what waits to be sent, and what is unfinished.
+// A Peer is this endpoint's state for one remote endpoint: the channel to it, its eager credit, the
+// sends that wait for it, and its open requests. peer.cpp sends, and dispatch.cpp receives.
 #pragma once
 
 #include <rdma/fabric.h>
@@ -6,127 +7,158 @@
 #include <list>
 #include <optional>
 
+#include "rdm/ep_context.hpp"
 #include "rdm/matcher.hpp"
-#include "rdm/workshop.hpp"
+#include "rdm/protocol_select.hpp"
 #include "transport/transport.hpp"
 
 namespace xe::rdm {
 
 class Operation;
 class Receiver;
-struct InBacklog;
+struct PendingListTag;
 
-// What the application asked of one send, RMA or atomic.
-struct Ticket {
-  const Outlet* outlet;
+// Says how the completion of one send, RMA or atomic is to be reported.
+struct OpContext {
+  const CompletionBinding* binding;
   void* context;
   uint64_t kind;   // The completion's flags.
   uint64_t flags;  // FI_COMPLETION, FI_INJECT, FI_FENCE and the completion level.
 };
 
-// Something the application posted. Operations to one peer start in the order they were posted.
-class Operation : public ListHook<InBacklog> {
+// A send, RMA or atomic that the application posted. Operations to one peer start in the order in
+// which they were posted.
+class Operation : public ListHook<PendingListTag> {
  public:
-  const Ticket& ticket() const { return ticket_; }
-  bool is_rma() const { return ticket_.kind & (FI_RMA | FI_ATOMIC); }
+  const OpContext& op_context() const { return op_context_; }
+  bool is_rma() const { return op_context_.kind & (FI_RMA | FI_ATOMIC); }
 
-  // Begins any copy that start() would otherwise wait for.
+  // Starts any copy that start() would otherwise wait for. It is called while the operation is
+  // queued.
   virtual void prepare() {}
-  // Sends the first packet; false if it cannot yet.
+  // Sends the first packet. Returns false if it cannot be sent yet.
   virtual bool start() = 0;
-  // Ends an operation that has not started, and reports nothing.
-  virtual void withdraw() = 0;
+  // Ends an operation that has not started, without reporting a completion.
+  virtual void discard() = 0;
 
  protected:
-  explicit Operation(const Ticket& ticket) : ticket_(ticket) {}
+  explicit Operation(const OpContext& op_context) : op_context_(op_context) {}
   ~Operation() = default;
 
  private:
   friend class Peer;
 
-  Ticket ticket_;
+  OpContext op_context_;
   bool started_ = false;
 };
 
 class Peer final : public transport::ChannelHandler, public SourceQueues {
  public:
-  // Operations that have not started. Started ones have no such limit, or a receiver that wants
-  // the last message first would never get it.
-  static constexpr size_t kMaxBacklog = 4096;
+  // The most operations that may wait to start. Started ones have no such limit, because a receiver
+  // that wants the last message first would otherwise never get it.
+  static constexpr size_t kMaxPendingOps = 4096;
 
-  Peer(Workshop& shop, Receiver& receiver, const wire::Address& address);
+  Peer(EpContext& ep, Receiver& receiver, const wire::Address& address);
 
-  Workshop& shop() const { return shop_; }
+  EpContext& ep() const { return ep_; }
   const wire::Address& address() const { return address_; }
   bool is_local() const { return local_; }
+  // Returns null until a connection has been started or accepted.
   transport::Channel* channel() const { return channel_; }
   void attach(transport::Channel& channel, bool local);
 
-  // Set once the peer is gone.
-  const std::optional<Error>& loss() const { return loss_; }
-  // The error with this peer's name in front.
-  Error blame(const Error& error) const;
+  // Returns why the peer was lost, or nothing while it has not been.
+  const std::optional<Error>& error() const { return error_; }
+  // Returns `error` with this peer's address in front of its cause.
+  Error with_peer_name(const Error& error) const;
+  // Closes the channel because of `why`, and ignores further packets. The transport calls lost()
+  // later.
   void disconnect(Error why);
 
-  // The largest message that travels in one packet.
-  size_t eager_limit(bool on_host) const { return on_host ? host_eager_limit_ : wire::kEagerLimit; }
-  bool has_credit(size_t size) const { return size <= wire::kInjectLimit || size <= credit_; }
+  // The peer's index in the address vector, which completions report under FI_SOURCE.
+  fi_addr_t fi_addr() const { return fi_addr_; }
+  void set_fi_addr(fi_addr_t number) { fi_addr_ = number; }
+
+  const EagerLimits& eager_limits() const { return eager_limits_; }
+  // Returns the largest payload that travels in one packet.
+  size_t eager_limit(bool on_host) const { return eager_limits_.max_size(on_host); }
+  // Charges an eager message that has been sent against the peer's credit.
   void spend_credit(size_t size) {
-    if (size > wire::kInjectLimit) credit_ -= size;
+    if (size > wire::kInjectLimit) eager_limits_.credit -= size;
   }
+  // Notes that an eager message from the peer has been consumed, so that it gets its credit back.
   void return_credit(size_t size) {
     if (size > wire::kInjectLimit) [[unlikely]]
       owe_credit(size);
   }
 
-  // Sends a message from host memory if that needs no task and no waiting. The flags have FI_SEND.
-  bool sends_plainly(uint64_t flags) const { return !(flags & unplain_flags_); }
-  bool send_plainly(const wire::Header& header, Bytes payload, uint64_t flags) {
-    if (!sends_plainly(flags)) return false;
-    if (payload.size() > wire::kInjectLimit &&
-        (payload.size() > std::min(credit_, host_eager_limit_) || (flags & FI_INJECT))) {
+  // Returns whether a message with these flags, which must include FI_SEND, may skip the queue and
+  // complete without a request.
+  bool can_send_fast(uint64_t flags) const { return !(flags & slow_path_mask_); }
+  // The fast path: sends an eager message from host memory straight to the channel. Returns false,
+  // having done nothing, if the message needs a request or has to wait.
+  bool try_send_fast(const wire::Header& header, Bytes payload, uint64_t flags) {
+    if (!can_send_fast(flags)) return false;
+    // An oversized inject is left to the slow path, which reports the error.
+    if (payload.size() > wire::kInjectLimit && (flags & FI_INJECT)) return false;
+    // can_send_fast() has excluded the flags that affect the choice, so none is tested again.
+    if (select_protocol(Traffic::message, payload.size(), true, 0, eager_limits_) !=
+        Protocol::eager) {
       return false;
     }
     if (!channel_->send(header, {}, payload)) return false;
     spend_credit(payload.size());
     return true;
   }
-  // Whether a message with these flags has to be acknowledged.
+  // Returns whether an eager message with these flags completes only when the peer's FIN arrives.
   bool needs_acknowledgement(uint64_t flags) const;
 
-  // False where the channel cannot take the packet now.
+  // Sends one packet, with a checksum if those are on. Returns false if the channel cannot take it
+  // now.
   bool try_send(const wire::Header& header, Bytes body = {}, Bytes payload = {});
-  // Sends a packet that continues an exchange, now or later. It may overtake the backlog.
-  void answer(const wire::Header& header, Bytes body = {}, Bytes payload = {});
-  // Ends the peer's task `id`, if it has one.
-  void finish(uint32_t id, const Status& status);
+  // Sends a control packet, or queues a copy of it if the channel is full. Control packets keep
+  // their own order, but may overtake operations that have not started.
+  void send_ctrl(const wire::Header& header, Bytes body = {}, Bytes payload = {});
+  // Sends a FIN with `status` to the peer's request `id`. It does nothing if `id` is zero.
+  void send_fin(uint32_t id, const Status& status);
 
-  // Whether the peer can be given another operation.
+  // Returns whether another operation may be submitted.
   bool has_room() const;
-  // False, with the operation withdrawn, if it is an inject that cannot start now.
-  bool submit(Operation& operation);
-  // Reports a submitted operation, once.
-  void conclude(Operation& operation, const Status& status);
+  // Starts an operation, or queues it behind earlier ones. An inject cannot be queued, since its
+  // buffer is the caller's again on return: it is discarded, and the call fails with FI_EAGAIN.
+  Status submit(Operation& operation);
+  // Reports the completion of a submitted operation. It is called once for each.
+  void complete_op(Operation& operation, const Status& status);
 
-  // Sends what waits. Returns whether anything went.
+  // Retries the queued control packets and operations. Returns whether anything was sent.
   bool flush();
-  bool is_congested() const { return !answers_.empty() || !backlog_.empty(); }
-  size_t waiting_answers() const { return answers_.size(); }
+  bool has_pending() const { return !pending_ctrl_.empty() || !pending_ops_.empty(); }
+  size_t pending_ctrl_count() const { return pending_ctrl_.size(); }
+
+  // EpContext calls this when it takes the peer off its list of peers with pending sends.
+  void on_unlisted() { in_pending_list_ = false; }
 
   void deliver(const wire::Header& header, Bytes payload) override;
   void lost(const Error& why) override;
 
-  fi_addr_t source = FI_ADDR_NOTAVAIL;  // Its number in the address vector, under FI_SOURCE.
-  bool is_listed = false;               // In Workshop::congested.
-  List<Task, OfPeer> tasks;
-  Quota source_chunks;
-  Quota sink_chunks;
+  // Records an open request. It leaves the list by itself when it retires.
+  void add_request(Request& request) { requests_.push_back(request); }
+  // Calls `visit` for each open request. `visit` may retire the one that it is given.
+  template <class Visit>
+  void for_each_request(Visit visit) {
+    for (auto next = requests_.begin(); next != requests_.end();) visit(*next++);
+  }
+
+  // Each direction has its own credits, so that sends cannot starve the receives that they wait
+  // for.
+  BounceCredits& tx_bounce_credits() { return tx_bounce_credits_; }
+  BounceCredits& rx_bounce_credits() { return rx_bounce_credits_; }
 
  private:
-  // Always among a message's flags, so that setting it in unplain_flags_ stops every message.
+  // Every message has this flag, so setting it in `slow_path_mask_` turns the fast path off.
   static constexpr uint64_t kEveryMessage = FI_SEND;
 
-  struct Answer {
+  struct CtrlPacket {
     wire::Header header;
     std::vector<std::byte> payload;
   };
@@ -135,27 +167,34 @@ class Peer final : public transport::ChannelHandler, public SourceQueues {
   void owe_credit(size_t size);
   bool may_start(const Operation& operation) const;
   bool start(Operation& operation);
-  void review();
+  void update_fast_path();
+
+  fi_addr_t fi_addr_ = FI_ADDR_NOTAVAIL;
+  bool in_pending_list_ = false;
+  List<Request, PeerListTag> requests_;
+  BounceCredits tx_bounce_credits_;
+  BounceCredits rx_bounce_credits_;
 
   transport::Channel* channel_ = nullptr;
-  uint64_t unplain_flags_ = ~uint64_t{0};
-  size_t credit_;
-  size_t host_eager_limit_ = wire::kEagerLimit;
-  Workshop& shop_;
+  // A message with any of these flags takes the slow path. update_fast_path() folds every other
+  // condition into it, so that the fast path makes one test.
+  uint64_t slow_path_mask_ = ~uint64_t{0};
+  EagerLimits eager_limits_;
+  EpContext& ep_;
   Receiver& receiver_;
   size_t owed_credit_ = 0;
   bool local_ = false;
   bool checksums_;
-  bool abandoned_ = false;
+  bool disconnecting_ = false;
 
-  std::list<Answer> answers_;
-  List<Operation, InBacklog> backlog_;
+  std::list<CtrlPacket> pending_ctrl_;
+  List<Operation, PendingListTag> pending_ops_;
   size_t operations_ = 0;
   size_t started_operations_ = 0;
   size_t started_rma_ = 0;
 
   wire::Address address_;
-  std::optional<Error> loss_;
+  std::optional<Error> error_;
 };
 
 }  // namespace xe::rdm

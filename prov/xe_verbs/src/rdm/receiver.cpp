@@ -1,18 +1,20 @@
+// Implements the slow paths of posting and matching receives, and their completions.
 #include "rdm/receiver.hpp"
 
 #include <algorithm>
 
-#include "rdm/sink.hpp"
+#include "rdm/rx_op.hpp"
 
 namespace xe::rdm {
 namespace {
 
-// A matched message that takes more than a copy by the CPU.
-class Arrival final : public Sink {
+// Receives a matched message that takes more than a copy by the CPU: a rendezvous, or an eager
+// payload that needs the copy engine.
+class RecvOp final : public RxOp {
  public:
-  Arrival(Peer& peer, Receiver& receiver, Receive& receive, const wire::Header& header,
-          uint64_t size)
-      : Sink(peer, receive.memory ? std::move(*receive.memory)
+  RecvOp(Peer& peer, Receiver& receiver, Receive& receive, const wire::Header& header,
+         uint64_t size)
+      : RxOp(peer, receive.memory ? std::move(*receive.memory)
                                   : Memory(gpu::host_span(receive.address, receive.size))),
         receiver_(receiver),
         receive_(receive),
@@ -20,7 +22,7 @@ class Arrival final : public Sink {
         size_(size) {}
 
  private:
-  void ended(const Status& status) override {
+  void on_complete(const Status& status) override {
     receiver_.complete(receive_, peer(), header_, size_, status);
   }
 
@@ -32,7 +34,7 @@ class Arrival final : public Sink {
 
 Peer& sender_of(const Unexpected& message) { return static_cast<Peer&>(*message.source); }
 
-Report bare_report(void* context, uint64_t flags) {
+Cqe make_empty_cqe(void* context, uint64_t flags) {
   const uint64_t kept = flags & (FI_TAGGED | FI_MSG | FI_MULTI_RECV);
   return {{context, FI_RECV | kept, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL};
 }
@@ -56,7 +58,7 @@ Receive& Receiver::make(void* address, gpu::Span&& span, void* context, uint64_t
   return receive;
 }
 
-// Its memory is empty.
+// Allocates a receive with an empty Memory, which the caller fills.
 Receive& Receiver::make_with_memory(void* address, size_t size, void* context, uint64_t flags) {
   if (spare_memories_.empty()) {
     spare_memories_.push_back(memories_.emplace_back(std::make_unique<Memory>()).get());
@@ -83,26 +85,27 @@ void Receiver::post(Receive& receive, const Selector& selector) {
   receive.ending = 0;
   while (Unexpected* message = find(selector)) {
     matcher_.remove(*message);
-    Receive& room = take_room(receive, nullptr, message->header, message->payload());
-    const bool used_up = &room == &receive || receive.ending != 0;
-    consume(room, *message);
+    Receive& target = claim_buffer(receive, nullptr, message->header, message->payload());
+    const bool used_up = &target == &receive || receive.ending != 0;
+    consume(target, *message);
     if (used_up) return;
   }
   const Peer* source = selector.source;
-  if (source != nullptr && source->loss() && source->loss()->code != FI_ESHUTDOWN) {
-    return withdraw(receive, source->blame(*source->loss()));
+  if (source != nullptr && source->error() && source->error()->code != FI_ESHUTDOWN) {
+    return fail_receive(receive, source->with_peer_name(*source->error()));
   }
   matcher_.post(receive, matcher_.posted(selector.source, selector.tagged));
 }
 
 void Receiver::on_message(Peer& peer, const wire::Header& header, Bytes payload) {
-  ++shop_.received;
+  ep_.count_received();
   const auto [receive, queue] =
       matcher_.find_receive(peer, header.flags & wire::kTagged, header.tag);
   if (receive == nullptr) return keep(peer, header, payload);
-  fill(take_room(*receive, queue, header, payload), peer, header, payload);
+  fill(claim_buffer(*receive, queue, header, payload), peer, header, payload);
 }
 
+// Stores an unexpected message: its payload if it is eager, and otherwise only its RTS.
 void Receiver::keep(Peer& peer, const wire::Header& header, Bytes payload) {
   Unexpected& message = messages_.take();
   message.header = header;
@@ -114,9 +117,10 @@ void Receiver::keep(Peer& peer, const wire::Header& header, Bytes payload) {
   }
   copy_bytes(place, payload.data(), payload.size());
   matcher_.keep(message);
-  // The payload is ours now, which is all that delivery can mean before a receive is posted.
-  if (header.id != 0 && !(header.flags & wire::kAnnounced)) {
-    peer.finish(std::exchange(message.header.id, 0), {});
+  // An eager message is acknowledged now. Its payload is safe here, and that is all that delivery
+  // can mean before a receive is posted.
+  if (header.id != 0 && !(header.flags & wire::kRts)) {
+    peer.send_fin(std::exchange(message.header.id, 0), {});
   }
 }
 
@@ -130,14 +134,15 @@ void Receiver::consume(Receive& receive, Unexpected& message) {
   release(message);
 }
 
-// The receive itself, taken from its queue if it is in one, or a child cut from it.
-Receive& Receiver::take_room(Receive& receive, PostedQueue* queue, const wire::Header& header,
-                             Bytes payload) {
+// Returns the receive that a matched message fills. That is `receive` itself, removed from `queue`
+// if there is one, or a child that is cut from a multi-receive buffer.
+Receive& Receiver::claim_buffer(Receive& receive, PostedQueue* queue, const wire::Header& header,
+                                Bytes payload) {
   if (!(receive.flags & FI_MULTI_RECV)) {
     if (queue != nullptr) queue->remove(receive);
     return receive;
   }
-  const size_t size = std::min(wire::carried_size(header, payload), receive.size - receive.used);
+  const size_t size = std::min(wire::message_size(header, payload), receive.size - receive.used);
   const uint64_t flags = receive.flags & ~(FI_MULTI_RECV | FI_HMEM);
   std::byte* address = receive.address + receive.used;
   Receive& child = receive.memory ? make(address, receive.memory->part(receive.used, size),
@@ -146,15 +151,17 @@ Receive& Receiver::take_room(Receive& receive, PostedQueue* queue, const wire::H
   child.parent = &receive;
   ++receive.children;
   receive.used += size;
-  if (receive.size - receive.used < std::max<size_t>(least_multi_receive, 1)) {
+  if (receive.size - receive.used < std::max<size_t>(min_multi_recv_, 1)) {
     receive.ending = Receive::kUsedUp;
     if (queue != nullptr) queue->remove(receive);
   }
   return child;
 }
 
+// Moves a matched message into its receive. An eager payload that the CPU can store completes here,
+// and anything else becomes a RecvOp.
 void Receiver::fill(Receive& receive, Peer& peer, const wire::Header& header, Bytes payload) {
-  if (!(header.flags & wire::kAnnounced)) {
+  if (!(header.flags & wire::kRts)) {
     peer.return_credit(payload.size());
     const size_t size = std::min(payload.size(), receive.size);
     if (receive.memory == nullptr) copy_bytes(receive.address, payload.data(), size);
@@ -162,51 +169,53 @@ void Receiver::fill(Receive& receive, Peer& peer, const wire::Header& header, By
     if (memory == nullptr ||
         (size == memory->size() ? memory->scatter(payload.data())
                                 : memory->part(0, size).scatter(payload.data()))) {
-      peer.finish(header.id, {});
+      peer.send_fin(header.id, {});
       return complete(receive, peer, header, payload.size(), {});
     }
   }
-  shop_.tasks.create<Arrival>(peer, *this, receive, header, wire::carried_size(header, payload))
+  ep_.requests()
+      .create<RecvOp>(peer, *this, receive, header, wire::message_size(header, payload))
       .begin(header.id, header, payload);
 }
 
 void Receiver::complete(Receive& receive, Peer& peer, const wire::Header& header, uint64_t size,
                         const Status& status) {
-  Report report = report_of(receive, peer, header, std::min(size, receive.size));
-  // The last child to end, whichever it is, gives a multi-receive buffer back.
+  Cqe cqe = make_cqe(receive, peer, header, std::min(size, receive.size));
+  // Children may complete in any order, and the last one releases the multi-receive buffer.
   Receive* parent = receive.parent;
   const bool is_last = parent != nullptr && --parent->children == 0 && parent->ending != 0;
-  const bool gives_back = is_last && parent->ending == Receive::kUsedUp;
-  if (gives_back) report.entry.flags |= FI_MULTI_RECV;
+  const bool releases_parent = is_last && parent->ending == Receive::kUsedUp;
+  if (releases_parent) cqe.entry.flags |= FI_MULTI_RECV;
 
-  const Outlet& outlet = shop_.outlets.receive;
+  const CompletionBinding& binding = ep_.bindings().receive;
   if (!status) {
-    outlet.fail(report, peer.blame(status.error()));
+    binding.fail(cqe, peer.with_peer_name(status.error()));
   } else if (size > receive.size) {
     const auto cause = fmt::format("a message of {} bytes met a receive of {}", size, receive.size);
-    outlet.fail(report, peer.blame({FI_ETRUNC, cause}), size - receive.size);
+    binding.fail(cqe, peer.with_peer_name({FI_ETRUNC, cause}), size - receive.size);
   } else {
-    outlet.succeed(report, (receive.flags & FI_COMPLETION) || gives_back);
+    binding.succeed(cqe, (receive.flags & FI_COMPLETION) || releases_parent);
   }
   release(receive);
-  if (gives_back) {
+  if (releases_parent) {
     release(*parent);
   } else if (is_last) {
     const bool cancelled = parent->ending == FI_ECANCELED;
-    withdraw(*parent,
-             cancelled ? Error{FI_ECANCELED, {}} : peer.blame(peer.loss().value_or(Error{})));
+    fail_receive(*parent, cancelled ? Error{FI_ECANCELED, {}}
+                                    : peer.with_peer_name(peer.error().value_or(Error{})));
   }
 }
 
-// Fails a receive that is in no queue.
-void Receiver::withdraw(Receive& receive, Error why) {
+// Fails a receive that is in no queue. A multi-receive buffer with unfinished children fails only
+// after the last of them.
+void Receiver::fail_receive(Receive& receive, Error why) {
   if ((receive.flags & FI_MULTI_RECV) && receive.children != 0) {
     receive.ending = why.code;
     return;
   }
-  Report report = bare_report(receive.context, receive.flags);
-  report.entry.tag = receive.wanted_tag;
-  shop_.outlets.receive.fail(report, std::move(why));
+  Cqe cqe = make_empty_cqe(receive.context, receive.flags);
+  cqe.entry.tag = receive.wanted_tag;
+  ep_.bindings().receive.fail(cqe, std::move(why));
   release(receive);
 }
 
@@ -216,7 +225,7 @@ bool Receiver::cancel(Peer* source, void* context) {
     for (Receive& receive : queue) {
       if (receive.context != context) continue;
       queue.remove(receive);
-      withdraw(receive, {FI_ECANCELED, {}});
+      fail_receive(receive, {FI_ECANCELED, {}});
       return true;
     }
   }
@@ -228,7 +237,7 @@ void Receiver::fail_receives_from(Peer& peer) {
     while (!queue.empty()) {
       Receive& receive = queue.front();
       queue.remove(receive);
-      withdraw(receive, peer.blame(peer.loss().value_or(Error{})));
+      fail_receive(receive, peer.with_peer_name(peer.error().value_or(Error{})));
     }
   }
 }
@@ -236,13 +245,14 @@ void Receiver::fail_receives_from(Peer& peer) {
 void Receiver::peek(const Selector& selector, void* context, uint64_t flags) {
   Unexpected* message = find(selector);
   if (message == nullptr) {
-    Report report = bare_report(context, FI_TAGGED);
-    report.entry.tag = selector.tag;
+    Cqe cqe = make_empty_cqe(context, FI_TAGGED);
+    cqe.entry.tag = selector.tag;
     const Peer* source = selector.source;
-    const bool hopeless =
-        source != nullptr && source->loss() && source->loss()->code != FI_ESHUTDOWN;
-    const Outlet uncounted{shop_.outlets.receive.queue, nullptr};
-    return uncounted.fail(report, hopeless ? source->blame(*source->loss()) : Error{FI_ENOMSG, {}});
+    const bool peer_failed =
+        source != nullptr && source->error() && source->error()->code != FI_ESHUTDOWN;
+    const CompletionBinding uncounted{ep_.bindings().receive.queue, nullptr};
+    return uncounted.fail(
+        cqe, peer_failed ? source->with_peer_name(*source->error()) : Error{FI_ENOMSG, {}});
   }
   report_peek(*message, context, FI_COMPLETION);
   if (flags & (FI_CLAIM | FI_DISCARD)) matcher_.remove(*message);
@@ -257,16 +267,16 @@ void Receiver::report_peek(const Unexpected& message, void* context, uint64_t fl
   Receive probe{};
   probe.context = context;
   probe.flags = FI_TAGGED;
-  const size_t size = wire::carried_size(message.header, message.payload());
-  const Outlet uncounted{shop_.outlets.receive.queue, nullptr};
-  uncounted.succeed(report_of(probe, sender_of(message), message.header, size),
+  const size_t size = wire::message_size(message.header, message.payload());
+  const CompletionBinding uncounted{ep_.bindings().receive.queue, nullptr};
+  uncounted.succeed(make_cqe(probe, sender_of(message), message.header, size),
                     flags & FI_COMPLETION);
 }
 
 void Receiver::discard(Unexpected& message) {
   Peer& peer = sender_of(message);
-  if (!(message.header.flags & wire::kAnnounced)) peer.return_credit(message.size);
-  peer.finish(message.header.id, {});
+  if (!(message.header.flags & wire::kRts)) peer.return_credit(message.size);
+  peer.send_fin(message.header.id, {});
   release(message);
 }
 

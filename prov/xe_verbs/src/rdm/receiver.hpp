@@ -1,4 +1,5 @@
-// Receives: posting, matching, multi-receive buffers, peeking and cancelling.
+// The Receiver handles an endpoint's receives: posting them, matching them with messages, keeping
+// unexpected messages, multi-receive buffers, peeking and cancelling.
 #pragma once
 
 #include <memory>
@@ -11,7 +12,7 @@
 
 namespace xe::rdm {
 
-// Which messages a receive or peek is for. A null source is any.
+// Says which messages a receive or peek matches. A null source matches any peer.
 struct Selector {
   Peer* source;
   bool tagged;
@@ -21,9 +22,10 @@ struct Selector {
 
 class Receiver {
  public:
-  explicit Receiver(Workshop& shop) : shop_(shop) {}
+  explicit Receiver(EpContext& ep) : ep_(ep) {}
 
-  // A receive into one range of host memory, yet to be posted or claimed with.
+  // Each of these allocates a receive, which the caller passes to post() or receive_claimed(). The
+  // first is for one range of host memory.
   Receive& make(void* address, size_t size, void* context, uint64_t flags) {
     Receive& receive = receives_.take();
     receive.context = context;
@@ -37,14 +39,16 @@ class Receiver {
   Receive& make(void* address, gpu::Span&& span, void* context, uint64_t flags);
   Receive& make(void* address, Memory&& memory, void* context, uint64_t flags);
 
+  // Matches the receive with the earliest unexpected message, or else queues it.
   void post(Receive& receive, const Selector& selector);
 
-  // Makes and posts a single receive into host memory, if that calls nothing.
-  [[gnu::always_inline]] bool post_plainly(void* address, size_t size, void* context,
-                                           uint64_t flags, const Selector& selector) noexcept {
-    if (selector.source != nullptr && selector.source->loss()) return false;
+  // The fast path for posting a receive into one host buffer. Returns false, having done nothing,
+  // if there is any unexpected message to search, or if memory would have to be allocated.
+  [[gnu::always_inline]] bool try_post_fast(void* address, size_t size, void* context,
+                                            uint64_t flags, const Selector& selector) noexcept {
+    if (selector.source != nullptr && selector.source->error()) return false;
     PostedQueue& queue = matcher_.posted(selector.source, selector.tagged);
-    if (!receives_.has_spare() || !matcher_.takes_plainly(queue, selector.tagged)) return false;
+    if (!receives_.has_spare() || !matcher_.can_post_fast(queue, selector.tagged)) return false;
     Receive& receive = make(address, size, context, flags);
     receive.wanted_tag = selector.tag;
     receive.ignore = selector.ignore;
@@ -52,50 +56,58 @@ class Receiver {
     return true;
   }
 
-  // FI_PEEK, with FI_CLAIM or FI_DISCARD among the flags.
+  // Implements FI_PEEK. `flags` may also have FI_CLAIM or FI_DISCARD.
   void peek(const Selector& selector, void* context, uint64_t flags);
   bool is_claimed(void* context) const { return claimed_.contains(context); }
   // Receives the message that was claimed with the receive's context.
   void receive_claimed(Receive& receive);
   void discard_claimed(void* context, uint64_t flags);
 
-  // Looks among the receives for one source, or with null among those for any.
+  // Cancels the receive with this context among those posted for `source`, or for any source if it
+  // is null. Returns whether there was one.
   bool cancel(Peer* source, void* context);
   void fail_receives_from(Peer& peer);
 
-  // A validated message.
+  // Matches a validated message, eager or RTS, or keeps it as unexpected.
   void on_message(Peer& peer, const wire::Header& header, Bytes payload);
 
-  // Completes a few inline bytes that want no answer, if that calls nothing.
-  [[gnu::always_inline]] bool take_plainly(Peer& peer, const wire::Header& header, Bytes payload) {
+  // The fast path for an eager message of up to kFewBytes that needs no FIN. Returns false, with
+  // nothing changed, unless the first posted receive matches and is in host memory, and the CQ has
+  // room.
+  [[gnu::always_inline]] bool try_deliver_fast(Peer& peer, const wire::Header& header,
+                                               Bytes payload) {
     PostedQueue* queue = matcher_.find_first(peer, header.flags & wire::kTagged, header.tag);
     if (queue == nullptr) return false;
     Receive& receive = queue->front();
-    CompletionQueue* reports = shop_.plain_receives;
-    if (reports == nullptr || !reports->has_room() || payload.size() > receive.size ||
+    CompletionQueue* cq = ep_.fast_receive_cq();
+    if (cq == nullptr || !cq->has_room() || payload.size() > receive.size ||
         (receive.flags & (FI_COMPLETION | FI_MULTI_RECV | FI_HMEM)) != FI_COMPLETION) {
       return false;
     }
     copy_few_bytes(receive.address, payload.data(), payload.size());
     queue->pop_front();
-    reports->push_in_room(report_of(receive, peer, header, payload.size()));
+    cq->push_in_room(make_cqe(receive, peer, header, payload.size()));
     receives_.give(receive);
-    ++shop_.received;
+    ep_.count_received();
     return true;
   }
 
-  // Reports a receive that met a message of `size` bytes, and frees it.
+  // Reports the completion of a receive that matched a message of `size` bytes, and frees the
+  // receive.
   void complete(Receive& receive, Peer& peer, const wire::Header& header, uint64_t size,
                 const Status& status);
 
-  size_t least_multi_receive = 64;  // FI_OPT_MIN_MULTI_RECV
+  // A multi-receive buffer is released once it has less room than this (FI_OPT_MIN_MULTI_RECV).
+  size_t min_multi_recv() const { return min_multi_recv_; }
+  void set_min_multi_recv(size_t size) { min_multi_recv_ = size; }
 
  private:
-  static Report report_of(const Receive& receive, const Peer& peer, const wire::Header& header,
-                          size_t size) {
+  static Cqe make_cqe(const Receive& receive, const Peer& peer, const wire::Header& header,
+                      size_t size) {
     const uint64_t flags = FI_RECV | (receive.flags & (FI_TAGGED | FI_MSG)) |
                            ((header.flags & wire::kHasData) ? FI_REMOTE_CQ_DATA : 0);
-    return {{receive.context, flags, size, receive.address, header.data, header.tag}, peer.source};
+    return {{receive.context, flags, size, receive.address, header.data, header.tag},
+            peer.fi_addr()};
   }
 
   Unexpected* find(const Selector& selector) {
@@ -104,23 +116,25 @@ class Receiver {
 
   Receive& make_with_memory(void* address, size_t size, void* context, uint64_t flags);
   void keep(Peer& peer, const wire::Header& header, Bytes payload);
-  Receive& take_room(Receive& receive, PostedQueue* queue, const wire::Header& header,
-                     Bytes payload);
+  Receive& claim_buffer(Receive& receive, PostedQueue* queue, const wire::Header& header,
+                        Bytes payload);
   void fill(Receive& receive, Peer& peer, const wire::Header& header, Bytes payload);
   void consume(Receive& receive, Unexpected& message);
   void report_peek(const Unexpected& message, void* context, uint64_t flags);
   void discard(Unexpected& message);
-  void withdraw(Receive& receive, Error why);
+  void fail_receive(Receive& receive, Error why);
   void release(Receive& receive);
   void release(Unexpected& message);
 
-  Workshop& shop_;
+  size_t min_multi_recv_ = 64;
+  EpContext& ep_;
   Matcher matcher_;
   Pool<Receive> receives_;
   Pool<Unexpected> messages_;
   std::pmr::unsynchronized_pool_resource payloads_{{0, 4 * kKiB}};
   std::unordered_multimap<void*, Unexpected*> claimed_;
-  // The memories that receives own; kept here too, so that they go with the endpoint.
+  // This owns every Memory that a receive points to, so that posted receives need no clean-up when
+  // the endpoint closes.
   std::vector<std::unique_ptr<Memory>> memories_;
   std::vector<Memory*> spare_memories_;
 };

@@ -1,3 +1,4 @@
+// Implements the checks of remote accesses and the classification of local buffers.
 #include "rdm/regions.hpp"
 
 namespace xe::rdm {
@@ -38,14 +39,15 @@ Result<Access> Regions::access(const wire::Target& target, uint64_t rights) cons
     return fail(FI_EACCES, "{} bytes at offset {} lie outside the region of {} bytes", target.size,
                 static_cast<int64_t>(offset), region.size);
   }
-  // By number: a region may begin at address zero.
+  // The sum is made in integers, because a region may begin at address zero.
   auto* address = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(region.address) + offset);
-  auto span = locate_in(&region, address, target.size);
+  auto span = query_in_region(&region, address, target.size);
   if (!span) return fail(span);
   return Access{found->second, Memory(std::move(*span))};
 }
 
-Result<gpu::Span> Regions::locate_in(const Region* region, const void* address, size_t size) const {
+Result<gpu::Span> Regions::query_in_region(const Region* region, const void* address,
+                                           size_t size) const {
   if (size > kMaxMessage) return too_large();
   if (region != nullptr && region->dmabuf.allocation) {
     const uint64_t offset = static_cast<const std::byte*>(address) - region->address;

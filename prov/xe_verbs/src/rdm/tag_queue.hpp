@@ -1,4 +1,4 @@
-// A queue in arrival order that is searched by tag.
+// An intrusive queue that keeps arrival order and is searched by tag. Matching is built on it.
 #pragma once
 
 #include <bit>
@@ -9,21 +9,23 @@
 
 namespace xe::rdm {
 
-using PlainLink = boost::intrusive::link_mode<boost::intrusive::normal_link>;
+using NormalLinkMode = boost::intrusive::link_mode<boost::intrusive::normal_link>;
 
-// A node's place in one TagQueue. `Which` tells a node's several places apart.
+// Links a node into one TagQueue. `Which` tells the hooks apart when a node is in several queues.
 template <class Which>
-struct TagHook : boost::intrusive::list_base_hook<boost::intrusive::tag<Which>, PlainLink> {
-  void* next_alike;  // While indexed: the next node of its bucket, in a circle.
+struct TagHook : boost::intrusive::list_base_hook<boost::intrusive::tag<Which>, NormalLinkMode> {
+  // While the queue is indexed, this points to the next node in the bucket's circular list.
+  void* next_in_bucket;
 };
 
-// Nearly always the first node matches, and a list is all it takes. Once searches have wasted more
-// steps than an index costs, the queue is indexed by the tag bits that they compare (MPI libraries
-// always ignore the same bits), until it empties or removals waste as many.
+// Nearly always the first node matches, so the queue starts as a list. Once searches have wasted
+// more steps than a hash index would cost, it is indexed by the tag bits that they compare; MPI
+// libraries always ignore the same bits. The index is dropped when the queue empties, or when
+// removals waste as many steps.
 template <class Node, class Which>
 class TagQueue {
  public:
-  // By the count, which takes fewer instructions than by the links.
+  // Testing the count takes fewer instructions than comparing the list's pointers.
   bool empty() const { return nodes_.size() == 0; }
   bool is_indexed() const { return index_ != nullptr; }
   Node& front() {
@@ -45,13 +47,13 @@ class TagQueue {
       remove_from_index(node);
   }
 
-  // Only while there is no index.
+  // Removes the first node. The queue must not be indexed.
   void pop_front() { nodes_.pop_front(); }
 
-  // The first node whose tag equals `tag` outside the bits of `ignore`.
+  // Returns the first node whose tag equals `tag` outside the bits of `ignore`, or null.
   Node* find(uint64_t tag, uint64_t ignore) {
     if (empty()) return nullptr;
-    if (!index_ && is_alike(front(), tag, ignore)) [[likely]]
+    if (!index_ && tag_matches(front(), tag, ignore)) [[likely]]
       return &front();
     return search(tag, ignore);
   }
@@ -71,24 +73,24 @@ class TagQueue {
     std::vector<Node*> buckets;
   };
 
-  static bool is_alike(const Node& node, uint64_t tag, uint64_t ignore) {
+  static bool tag_matches(const Node& node, uint64_t tag, uint64_t ignore) {
     return ((node.tag() ^ tag) & ~ignore) == 0;
   }
-  static void*& next_alike(Node& node) { return static_cast<Hook&>(node).next_alike; }
-  static Node* after(Node& node) { return static_cast<Node*>(next_alike(node)); }
+  static void*& next_in_bucket(Node& node) { return static_cast<Hook&>(node).next_in_bucket; }
+  static Node* after(Node& node) { return static_cast<Node*>(next_in_bucket(node)); }
 
   [[gnu::noinline]] Node* search(uint64_t tag, uint64_t ignore) {
     if (index_ && index_->ignore == ignore) {
       Node* const last = index_->bucket(tag);
       for (Node* node = last; node != nullptr; node = node == last ? nullptr : node) {
         node = after(*node);
-        if (is_alike(*node, tag, ignore)) return node;
+        if (tag_matches(*node, tag, ignore)) return node;
       }
       return nullptr;
     }
     size_t steps = 0;
     auto node = nodes_.begin();
-    for (; node != nodes_.end() && !is_alike(*node, tag, ignore); ++node) ++steps;
+    for (; node != nodes_.end() && !tag_matches(*node, tag, ignore); ++node) ++steps;
     if (is_too_wasteful(steps)) build_index(ignore);
     return node == nodes_.end() ? nullptr : &*node;
   }
@@ -115,8 +117,8 @@ class TagQueue {
 
   void add_to_index(Node& node) {
     Node*& last = index_->bucket(node.tag());
-    next_alike(node) = last ? next_alike(*last) : &node;
-    if (last) next_alike(*last) = &node;
+    next_in_bucket(node) = last ? next_in_bucket(*last) : &node;
+    if (last) next_in_bucket(*last) = &node;
     last = &node;
   }
 
@@ -126,7 +128,7 @@ class TagQueue {
     Node* before = last;
     size_t steps = 0;
     for (; after(*before) != &node; before = after(*before)) ++steps;
-    next_alike(*before) = next_alike(node);
+    next_in_bucket(*before) = next_in_bucket(node);
     if (last == &node) last = before == &node ? nullptr : before;
     // Many nodes with one tag, taken out of order, make the index cost more than it saves.
     if (is_too_wasteful(steps)) {

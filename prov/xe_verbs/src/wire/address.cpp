@@ -1,3 +1,4 @@
+// Parses endpoint addresses, and formats them for messages.
 #include "wire/address.hpp"
 
 #include <arpa/inet.h>

@@ -32,7 +32,7 @@ struct Address {
   uint64_t endpoint = 0;          // Random and public: the identity, and the local socket's name.
   uint64_t token = 0;             // Random and secret: a peer must present it to connect.
   std::array<uint8_t, 16> gid{};  // For a service: its IPv6 or IPv4-mapped address.
-  uint32_t queue_pair = 0;        // The handshake's UD queue pair; zero without a NIC.
+  uint32_t queue_pair = 0;        // The connection manager's UD QP; zero without a NIC.
   uint16_t lid = 0;
   uint16_t service_port = 0;
 
@@ -40,10 +40,11 @@ struct Address {
 };
 static_assert(sizeof(Address) == 56);
 
-// Refuses what is not an address, and another wire version by its number.
+// Parses an address. It fails for bytes that are not one, and names both versions if the wire
+// version differs.
 Result<Address> parse_address(Bytes bytes);
 
-// Names the endpoint to the user, without its token.
+// Formats the address for the user, leaving out the secret token.
 std::string describe(const Address& address);
 
 }  // namespace xe::wire

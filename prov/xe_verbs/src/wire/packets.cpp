@@ -1,3 +1,4 @@
+// Validates packets from peers, and decodes the errors and text in them.
 #include "wire/packets.hpp"
 
 #include <cctype>
@@ -7,24 +8,26 @@
 namespace xe::wire {
 namespace {
 
-bool is_sound(const RemoteBuffer& window) { return window.address + window.size >= window.address; }
+bool is_valid_range(const RemoteBuffer& buffer) {
+  return buffer.address + buffer.size >= buffer.address;
+}
 
-bool is_carriage(const Header& header, Bytes rest) {
-  if (!(header.flags & kAnnounced)) return true;
-  const auto announcement = take<Announcement>(rest);
-  return announcement && rest.empty() && is_sound(announcement->window) &&
-         (announcement->window.size == 0 || announcement->window.size == announcement->size);
+bool is_valid_body(const Header& header, Bytes rest) {
+  if (!(header.flags & kRts)) return true;
+  const auto rts = take<Rts>(rest);
+  return rts && rest.empty() && is_valid_range(rts->buffer) &&
+         (rts->buffer.size == 0 || rts->buffer.size == rts->size);
 }
 
 bool is_well_formed(const Header& header, Bytes rest) {
-  if (header.route > static_cast<uint16_t>(Route::stream)) return false;
+  if (header.frag_mode > static_cast<uint16_t>(FragMode::stream)) return false;
   switch (header.type) {
     case Type::message:
     case Type::reply:
-      return is_carriage(header, rest);
+      return is_valid_body(header, rest);
     case Type::write: {
       const auto target = take<Target>(rest);
-      return target && is_carriage(header, rest) && carried_size(header, rest) == target->size;
+      return target && is_valid_body(header, rest) && message_size(header, rest) == target->size;
     }
     case Type::read:
       return rest.size() == sizeof(Target);
@@ -34,17 +37,17 @@ bool is_well_formed(const Header& header, Bytes rest) {
     }
     case Type::credit:
       return rest.empty();
-    case Type::piece: {
+    case Type::frag: {
       if (header.data == 0 || header.tag + header.data < header.tag) return false;
-      const auto window = take<RemoteBuffer>(rest);
-      return rest.empty() && (!window || (is_sound(*window) && window->size == header.data));
+      const auto buffer = take<RemoteBuffer>(rest);
+      return rest.empty() && (!buffer || (is_valid_range(*buffer) && buffer->size == header.data));
     }
-    case Type::stream:
+    case Type::frag_data:
       return !rest.empty();
-    case Type::pull:
-    case Type::piece_done:
+    case Type::cts:
+    case Type::frag_ack:
     case Type::abort:
-    case Type::finish:
+    case Type::fin:
       return rest.size() <= kMaxCause;
   }
   return false;

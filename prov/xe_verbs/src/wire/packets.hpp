@@ -1,4 +1,4 @@
-// The packets of the protocol; docs/wire-protocol.md gives the exchanges.
+// The packet types and bodies of the RDM protocol. docs/wire-protocol.md draws the exchanges.
 #pragma once
 
 #include <cstdint>
@@ -12,45 +12,51 @@
 namespace xe::wire {
 
 enum class Type : uint8_t {
-  // These open an exchange. `id` is the opener's, or zero where it awaits no answer.
-  message = 1,  // tag, data; the payload or an Announcement.
-  write,        // data; a Target, then the payload or an Announcement.
-  read,         // a Target.
-  atomic,       // data; a Target, an AtomicCall, the operands, the comparands.
-  credit,       // data: eager bytes consumed.
+  // These open an exchange. `id` is the sender's request, or zero if it awaits no answer.
+  message = 1,  // Has a tag and CQ data. The body is the eager payload or an Rts.
+  write,        // Has CQ data. The body is a Target, and then the eager payload or an Rts.
+  read,         // The body is a Target.
+  atomic,       // Has CQ data. The body is a Target, an AtomicCall, operands and comparands.
+  credit,       // Returns `data` bytes of eager credit.
 
-  // These continue one. `id` is the recipient's.
-  reply,       // tag: the replier's id; the payload or an Announcement.
-  pull,        // tag: the sink's id; data: bytes wanted; route; the reason for the route.
-  piece,       // tag: offset; data: size; a RemoteBuffer, or nothing if the piece is streamed.
-  stream,      // tag: the piece's offset; its next bytes.
-  piece_done,  // tag: the piece's offset; route, if refused; the reason.
-  abort,       // data: error number; the cause. From the source.
-  finish,      // data: error number or zero; the cause. From the sink or target.
+  // These continue an exchange. `id` is the recipient's request.
+  reply,      // Answers a read or atomic with a payload or an Rts. `tag` is the replier's request.
+  cts,        // Asks for `data` bytes in fragments. `tag` is the receiver's request.
+  frag,       // Offers `data` bytes at offset `tag`, as a RemoteBuffer or, with no body, a stream.
+  frag_data,  // Carries the next bytes of the streamed fragment at offset `tag`.
+  frag_ack,   // Releases the fragment at offset `tag`, or refuses it if `frag_mode` is not zero.
+  abort,      // Says that the sender failed with error `data`. The body is the cause.
+  fin,        // Ends the exchange with error `data`, or zero. The body is the cause.
 };
 
-constexpr uint8_t kTagged = 1;  // Also the index of the queue that the message matches in.
-constexpr uint8_t kHasData = 2;
-constexpr uint8_t kAnnounced = 4;
-constexpr uint8_t kStaged = 8;      // A piece of device data that is passing through the host.
-constexpr uint8_t kConfirmed = 32;  // The source answers the sink's finish with one of its own.
-// Eight bytes follow: the checksum of header and payload. A sender sets both bits and a receiver
-// goes by either, so that one flipped bit cannot turn the check off.
+// These are the bits of Header::flags. kTagged is also the index of the queue in which the message
+// is matched.
+constexpr uint8_t kTagged = 1;
+constexpr uint8_t kHasData = 2;       // `data` is remote CQ data.
+constexpr uint8_t kRts = 4;           // The body has an Rts in place of the payload.
+constexpr uint8_t kStaged = 8;        // The fragment is device data staged through the host.
+constexpr uint8_t kWantsFinAck = 32;  // The sender answers the receiver's FIN with its own.
+// The payload is followed by eight bytes of checksum. A sender sets both bits and a receiver
+// honours either, so that one flipped bit cannot turn the check off.
 constexpr uint8_t kChecksummed = 16 | 128;
 
-// How the source may hand over pieces. A sink's refusal only ever moves it down this list.
-enum class Route : uint16_t { any_window, host_window, stream };
+// Says how the sender may send fragments: as remote buffers in any memory, as remote buffers in
+// host memory, or only as FRAG_DATA. A receiver's refusal only ever moves a transfer down this
+// list.
+enum class FragMode : uint16_t { any_buffer, host_buffer, stream };
 
 // Payloads up to this size cost no eager credit, so an inject never waits for a match.
 constexpr size_t kInjectLimit = 128;
 constexpr size_t kMaxCause = 512;
 
-// Stands in for a payload that waits at its source. A window of size zero is no offer.
-struct Announcement {
+// The request to send, which starts a rendezvous. `buffer` covers the whole payload, or has size
+// zero if the receiver must ask for fragments.
+struct Rts {
   uint64_t size = 0;
-  RemoteBuffer window;
+  RemoteBuffer buffer;
 };
 
+// The range of a registered region that an RMA or atomic addresses.
 struct Target {
   uint64_t address = 0;
   uint64_t size = 0;
@@ -63,22 +69,22 @@ struct AtomicCall {
   uint32_t fetches = 0;
 };
 
-// Verifies and strips any checksum, and checks all that can be checked without knowing the state
-// of an exchange. What passes can be taken apart with no further length check.
+// Verifies and strips any checksum, and checks everything that does not depend on the state of an
+// exchange. The payload that it returns can be parsed with no further check of its length.
 Result<Bytes> validate(const Header& header, Bytes payload);
 
-// The checksum of a packet whose header already has kChecksummed.
+// Computes the checksum of a packet whose header already has kChecksummed.
 uint64_t packet_checksum(const Header& header, Bytes payload);
 
-// The size of the message that a validated payload holds or announces.
-inline uint64_t carried_size(const Header& header, Bytes payload) {
-  return (header.flags & kAnnounced) ? take<uint64_t>(payload).value_or(0) : payload.size();
+// Returns the size of the message, given a validated eager payload or Rts.
+inline uint64_t message_size(const Header& header, Bytes payload) {
+  return (header.flags & kRts) ? take<uint64_t>(payload).value_or(0) : payload.size();
 }
 
-// The error in an abort or finish packet.
+// Returns the error that an ABORT or FIN carries.
 Error carried_error(const Header& header, Bytes payload);
 
-// A peer's text, made safe to print.
+// Returns a peer's text with unprintable bytes replaced.
 std::string carried_text(Bytes payload);
 
 inline Bytes text_payload(const std::string& text) {

@@ -1,3 +1,4 @@
+// The description of a sender's memory that an RTS or a FRAG carries.
 #pragma once
 
 #include <array>
@@ -11,8 +12,10 @@ struct RemoteBuffer {
   uint64_t address = 0;
   uint64_t size = 0;
   uint32_t on_device = 0;
-  uint32_t in_segment = 0;  // Host memory that `access` also names, as the start of a segment.
-  std::array<std::byte, 64> access{};  // The link's own: remote keys, or a shared GPU handle.
+  // This is 1 for host memory that is also the start of a shared segment, which `access` names.
+  uint32_t in_segment = 0;
+  // Only the transport interprets this. It holds rkeys, or the handle of shared GPU memory.
+  std::array<std::byte, 64> access{};
 };
 static_assert(sizeof(RemoteBuffer) == 88);
 

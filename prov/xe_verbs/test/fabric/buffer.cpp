@@ -1,4 +1,4 @@
-// Apart from the rest of node.hpp, which links without Level Zero.
+// Implements Buffer. It is kept apart from node.cpp, which must link without Level Zero.
 #include "node.hpp"
 
 namespace xe::test {
@@ -7,7 +7,7 @@ Buffer::Buffer(const ze_app::Gpu* gpu, Kind kind, size_t size) : gpu_(gpu), size
   constexpr ze_app::Kind kUsm[] = {ze_app::Kind::host, ze_app::Kind::shared, ze_app::Kind::device,
                                    ze_app::Kind::exportable};
   if (kind == host) {
-    plain_.resize(size);
+    host_.resize(size);
   } else {
     usm_ = gpu->alloc(std::max<size_t>(size, 1), kUsm[kind - 1]);
   }
@@ -15,12 +15,12 @@ Buffer::Buffer(const ze_app::Gpu* gpu, Kind kind, size_t size) : gpu_(gpu), size
 
 void Buffer::write(const Data& data) {
   if (usm_) return gpu_->upload(get(), data);
-  std::copy(data.begin(), data.end(), plain_.begin());
+  std::copy(data.begin(), data.end(), host_.begin());
 }
 
 Data Buffer::read(size_t size) {
   size = std::min(size, size_);
-  return usm_ ? gpu_->download(get(), size) : Data(plain_.data(), plain_.data() + size);
+  return usm_ ? gpu_->download(get(), size) : Data(host_.data(), host_.data() + size);
 }
 
 }  // namespace xe::test

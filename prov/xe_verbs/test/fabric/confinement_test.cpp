@@ -1,4 +1,4 @@
-// Low limits, and system calls that are denied or fail.
+// Tests the provider under low resource limits, and with system calls that are denied or fail.
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/ioctl.h>
@@ -33,7 +33,7 @@ long filter_call(long call, uint32_t action, unsigned flags) {
   return result;
 }
 
-// From now on, in every thread, as a container's filter would.
+// Denies system calls from now on in every thread, as a container's filter would.
 void deny(long call, int error = EPERM) {
   filter_call(call, SECCOMP_RET_ERRNO | error, SECCOMP_FILTER_FLAG_TSYNC);
 }
@@ -52,7 +52,7 @@ class Saboteur {
     return self;
   }
 
-  // Returns whether it got that far.
+  // Returns whether the nth use was reached.
   bool stop() { return left_.exchange(0) <= 0; }
 
  private:
@@ -62,9 +62,9 @@ class Saboteur {
     for (;;) {
       seccomp_notif request{};
       if (::ioctl(listener_, SECCOMP_IOCTL_NOTIF_RECV, &request) != 0) continue;
-      seccomp_notif_resp answer{request.id, 0, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE};
-      if (--left_ == 0) answer = {request.id, 0, -ENOMEM, 0};
-      ::ioctl(listener_, SECCOMP_IOCTL_NOTIF_SEND, &answer);
+      seccomp_notif_resp result{request.id, 0, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+      if (--left_ == 0) result = {request.id, 0, -ENOMEM, 0};
+      ::ioctl(listener_, SECCOMP_IOCTL_NOTIF_SEND, &result);
     }
   }
 
@@ -95,11 +95,11 @@ void become_ordinary_user() {
   int yama_scope = 0;
   std::ifstream("/proc/sys/kernel/yama/ptrace_scope") >> yama_scope;
   if (yama_scope > 0) return;
-  // What Yama answers between two ranks.
+  // This is the error that Yama gives between two ranks.
   for (const long call : {SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd}) deny(call);
 }
 
-// Two processes, neither the other's parent, as ranks are.
+// Runs two processes of which neither is the other's parent, as with MPI ranks.
 bool both_succeed(const std::function<void(Line&)>& first,
                   const std::function<void(Line&)>& second) {
   Child far(second);
@@ -119,7 +119,7 @@ void swap(Node& node, Buffer& sent, Buffer& got, const Data& data) {
 
 enum class Outcome { not_reached, survived, reported, wrong };
 
-// A host and a device message each way.
+// Exchanges one host message and one device message in each direction.
 class Conversation {
  public:
   Conversation() {
@@ -130,7 +130,7 @@ class Conversation {
     load_provider();
   }
 
-  // False if an error was reported.
+  // Returns false if an error was reported.
   bool hold(Line& line) try {
     node_.emplace().meet(line);
     for (size_t i = 0; i < buffers_.size(); i += 2) {
@@ -153,7 +153,7 @@ class Conversation {
   std::optional<Node> node_;
 };
 
-// In a process of its own.
+// This must run in a process of its own, because the filter cannot be removed.
 Outcome converse_with_a_failing_call(long call, unsigned nth) {
   Child peer([](Line& line) {
     // It never closes its endpoint, since that would leave our receives posted.
@@ -197,7 +197,8 @@ Test(confinement, works_where_pidfd_cma_and_userfaultfd_are_denied) {
   }
 }
 
-// A message larger than the locked memory, and more allocations than there are descriptors.
+// The message is larger than the limit on locked memory, and there are more allocations than
+// descriptors.
 Test(confinement, an_ordinary_user_sends_more_than_the_limits_hold) {
   use_machine("XE_SIM_PROFILE=max XE_SIM_POOLING=0 XE_SIM_COMPLETION=eager");
   const auto play = [](Line& line) {
@@ -243,9 +244,9 @@ Test(confinement, an_ordinary_user_with_too_many_endpoints_is_told_the_limit_to_
   cr_expect(user.succeeded());
 }
 
-// A call says that it failed; nothing hangs or crashes.
+// A denied call may cause an error, but never a hang or a crash.
 Test(confinement, each_system_call_may_be_denied) {
-  if (over_verbs()) cr_skip_test("these are the node-local link's calls");
+  if (over_verbs()) cr_skip_test("these are the shared-memory transport's calls");
   for (const long call : {SYS_socket, SYS_bind, SYS_listen, SYS_connect, SYS_accept4,
                           SYS_getsockopt, SYS_memfd_create, SYS_ftruncate, SYS_sendmsg, SYS_recvmsg,
                           SYS_epoll_create1, SYS_epoll_ctl, SYS_eventfd2, SYS_getrandom}) {
@@ -268,9 +269,10 @@ Test(confinement, each_system_call_may_be_denied) {
   }
 }
 
-// The first use of each call, then the second, and so on: the bytes are right or there is an error.
+// Fails the first use of each call, then the second, and so on. Each run must deliver the right
+// bytes or report an error.
 Test(confinement, each_system_call_fails_in_turn) {
-  if (over_verbs()) cr_skip_test("these are the node-local link's calls");
+  if (over_verbs()) cr_skip_test("these are the shared-memory transport's calls");
   use_machine("XE_SIM_PROFILE=max FI_XE_VERBS_CONNECT_TIMEOUT=10s");
   std::vector<long> calls{
       SYS_socket,     SYS_bind,       SYS_listen,          SYS_connect,      SYS_accept4,

@@ -1,4 +1,4 @@
-// Messages in device memory, judged by the simulated driver's own counts.
+// Tests messages in device memory. The simulated driver's own counts show which path they took.
 #include <thread>
 
 #include "node.hpp"
@@ -36,8 +36,8 @@ void pair_every_kind(const char* machine) {
   }
 }
 
-// Between two processes. Returns the bytes that the receiver's driver saw pass through the host,
-// after checking that the sender's saw the same.
+// Sends between two processes. Returns the bytes that the receiver's driver saw pass through the
+// host, after checking that the sender's saw the same.
 uint64_t through_host(const std::string& machine, size_t size, size_t messages) {
   use_machine(machine);
   const auto play = [&](Line& line, bool sends) {

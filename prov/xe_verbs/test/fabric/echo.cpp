@@ -1,3 +1,4 @@
+// Implements the echo peer and its client.
 #include "echo.hpp"
 
 namespace xe::test {

@@ -5,10 +5,11 @@
 
 namespace xe::test {
 
-// A Child's body. It ends at an empty message, and dies, with no goodbye, at the first error.
+// Runs the peer, as the body of a Child. It returns at an empty message. At the first error it
+// exits without closing its endpoint.
 void echo(Line& line);
 
-// Throws, with the cause, unless the bytes come back.
+// Sends a message to the peer, and throws with the cause unless the same bytes come back.
 void expect_echo(Node& node, fi_addr_t peer, size_t size);
 
 }  // namespace xe::test

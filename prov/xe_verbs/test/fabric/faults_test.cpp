@@ -1,4 +1,4 @@
-// Peers that die or stall, driver calls that fail, and strangers.
+// Tests peers that die or stall, driver calls that fail, and connections that are not authorised.
 #include <fstream>
 #include <map>
 #include <random>
@@ -11,7 +11,7 @@ using namespace xe::test;
 
 namespace {
 
-// Each context from 1 to `count` ends once, and each failure names the peer.
+// Checks that each context from 1 to `count` ends once, and each failure names the peer.
 size_t failures_among(Node& node, size_t count) {
   std::map<void*, int> ends;
   size_t failures = 0;
@@ -59,13 +59,13 @@ Test(faults, a_killed_peer_fails_each_pending_operation_once) {
   node.send(data.data(), data.size(), peer, 3, context_of(1));
   node.receive(data.data(), 8, peer, 4, context_of(2));
   MUST(fi_read(node.ep.get(), data.data(), 8, nullptr, peer, 0, 0, context_of(3)));
-  // More than the peer's queues hold, so that some wait on our side.
+  // This is more than the peer's queues hold, so that some wait on our side.
   constexpr size_t kFlood = 1000;
   for (size_t i = 0; i < kFlood; ++i) node.send(data.data(), 4000, peer, 5, context_of(4 + i));
   victim.kill();
   cr_expect_geq(failures_among(node, 3 + kFlood), 3);
 
-  // What had arrived whole is still there; what was only announced is not.
+  // An eager message that had arrived can still be received, but one that was only an RTS cannot.
   node.receive(data.data(), 1, peer, 2);
   cr_expect_eq(node.next().err, 0);
   node.receive(data.data(), data.size(), FI_ADDR_UNSPEC, 1);
@@ -74,18 +74,18 @@ Test(faults, a_killed_peer_fails_each_pending_operation_once) {
   expect_others_carry_on(node);
 }
 
-// Wherever the kill falls: in a packet, in a copy that both ends share, or in a copy on the device.
+// The kill may fall in a packet, in a cooperative CMA copy, or in a copy on the device.
 Test(faults, a_peer_killed_at_any_moment_leaves_no_wrong_byte_and_nothing_pending) {
   use_machine("XE_SIM_PROFILE=max FI_XE_VERBS_CONNECT_TIMEOUT=10s");
   constexpr size_t kSizes[] = {8, 200, 5000, 20 * kKi, 100 * kKi, kMi};
-  constexpr size_t kWindow = 2 * std::size(kSizes);
+  constexpr size_t kInFlight = 2 * std::size(kSizes);
   const auto play = [&](Line& line, const std::function<void()>& each_round) {
     const ze_app::Gpu gpu;
     Node node;
     const fi_addr_t peer = node.meet(line);
     std::vector<Data> data;
     std::deque<Buffer> buffers;  // A source and a target for each message of a round.
-    for (uint32_t i = 0; i < kWindow; ++i) {
+    for (uint32_t i = 0; i < kInFlight; ++i) {
       data.push_back(pattern(kSizes[i / 2], i));
       const auto kind = i % 2 ? Buffer::device : Buffer::host;
       buffers.emplace_back(&gpu, kind, data[i].size()).write(data[i]);
@@ -96,15 +96,15 @@ Test(faults, a_peer_killed_at_any_moment_leaves_no_wrong_byte_and_nothing_pendin
       for (size_t i = 0; i < buffers.size() && !lost; ++i) {
         Buffer& buffer = buffers[i];
         if (i % 2) buffer.write(Data(buffer.size()));
-        ssize_t answer = 0;
+        ssize_t result = 0;
         poll_until([&] {
-          answer = i % 2 ? fi_trecv(node.ep.get(), buffer.get(), buffer.size(), nullptr, peer,
+          result = i % 2 ? fi_trecv(node.ep.get(), buffer.get(), buffer.size(), nullptr, peer,
                                     i / 2, 0, context_of(i))
                          : fi_tsend(node.ep.get(), buffer.get(), buffer.size(), nullptr, peer,
                                     i / 2, context_of(i));
-          return answer != -FI_EAGAIN;
+          return result != -FI_EAGAIN;
         });
-        lost = answer != 0;
+        lost = result != 0;
         if (!lost) pending.insert(i);
       }
       while (!pending.empty()) {
@@ -267,12 +267,12 @@ Test(faults, each_driver_call_may_fail) {
 Test(faults, an_address_without_the_token_cannot_connect) {
   set_variables("FI_XE_VERBS_CONNECT_TIMEOUT=2s");
   Node owner;
-  Node stranger;
+  Node outsider;
   Name guessed = owner.name();
   guessed[24] ^= 1;
   const Data data(kMi);
-  stranger.send(data.data(), data.size(), stranger.insert(guessed));
-  cr_expect_neq(stranger.next().err, 0);
+  outsider.send(data.data(), data.size(), outsider.insert(guessed));
+  cr_expect_neq(outsider.next().err, 0);
   cr_expect_eq(owner.traffic().received, 0);
 }
 
@@ -293,8 +293,8 @@ Test(faults, another_user_cannot_attach) {
     Node node;
     const fi_addr_t peer = node.meet(line);
     REQUIRE(::setuid(65534) == 0);
-    const ssize_t answer = fi_tsend(node.ep.get(), "", 1, nullptr, peer, 0, nullptr);
-    REQUIRE(answer == -FI_EACCES || node.next().err == FI_EACCES);
+    const ssize_t result = fi_tsend(node.ep.get(), "", 1, nullptr, peer, 0, nullptr);
+    REQUIRE(result == -FI_EACCES || node.next().err == FI_EACCES);
   });
   Node node;
   node.meet(other.line);

@@ -26,11 +26,11 @@ void expect_device_transfer(Pair& pair, void* loader) {
   ze_driver_handle_t driver = nullptr;
   ze_device_handle_t device = nullptr;
   ze_context_handle_t context = nullptr;
-  const auto plain = described<ze_context_desc_t>(ZE_STRUCTURE_TYPE_CONTEXT_DESC);
+  const auto context_desc = described<ze_context_desc_t>(ZE_STRUCTURE_TYPE_CONTEXT_DESC);
   CALL(zeInit, ZE_INIT_FLAG_GPU_ONLY);
   CALL(zeDriverGet, &one, &driver);
   CALL(zeDeviceGet, driver, &one, &device);
-  CALL(zeContextCreate, driver, &plain, &context);
+  CALL(zeContextCreate, driver, &context_desc, &context);
 
   const Data sent = pattern(100 * kKi, 2);
   const auto memory =

@@ -1,4 +1,4 @@
-// Messages between host buffers.
+// Tests messages between host buffers.
 #include <cstring>
 #include <random>
 

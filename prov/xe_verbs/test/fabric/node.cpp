@@ -1,3 +1,4 @@
+// Implements the endpoints that the tests drive through libfabric's public calls.
 #include "node.hpp"
 
 #include <chrono>
@@ -17,9 +18,9 @@ Owned<T> opened(Open&& open) {
 
 }  // namespace
 
-void must(ssize_t answer, const char* call) {
-  if (answer >= 0) return;
-  const std::string text = std::string(call) + ": " + fi_strerror(static_cast<int>(-answer));
+void must(ssize_t result, const char* call) {
+  if (result >= 0) return;
+  const std::string text = std::string(call) + ": " + fi_strerror(static_cast<int>(-result));
   std::fprintf(stderr, "%s\n", text.c_str());
   throw std::runtime_error(text);
 }
@@ -86,13 +87,13 @@ fi_addr_t Node::meet(Line& line) const {
 void Node::poll() {
   for (;;) {
     Entry entry{};
-    const ssize_t answer = fi_cq_readfrom(cq.get(), &entry, 1, &entry.source);
-    if (answer == -FI_EAGAIN) return;
-    if (answer == -FI_EAVAIL) {
+    const ssize_t result = fi_cq_readfrom(cq.get(), &entry, 1, &entry.source);
+    if (result == -FI_EAGAIN) return;
+    if (result == -FI_EAVAIL) {
       REQUIRE(fi_cq_readerr(cq.get(), &entry, 0) == 1);
       entry.cause = fi_cq_strerror(cq.get(), entry.prov_errno, entry.err_data, nullptr, 0);
     } else {
-      MUST(answer);
+      MUST(result);
     }
     entries.push_back(std::move(entry));
   }
@@ -132,9 +133,9 @@ Entry Node::success() {
 }
 
 void Node::post(const std::function<ssize_t()>& call) {
-  ssize_t answer = 0;
-  poll_until([&] { return (answer = call()) != -FI_EAGAIN; });
-  MUST(answer);
+  ssize_t result = 0;
+  poll_until([&] { return (result = call()) != -FI_EAGAIN; });
+  MUST(result);
 }
 
 void Node::send(const void* buffer, size_t size, fi_addr_t to, uint64_t tag, void* context) {
@@ -145,7 +146,7 @@ void Node::receive(void* buffer, size_t size, fi_addr_t from, uint64_t tag, void
   post([&] { return fi_trecv(ep.get(), buffer, size, nullptr, from, tag, 0, context); });
 }
 
-Owned<fid_mr> Node::expose(const void* buffer, size_t size, uint64_t access) const {
+Owned<fid_mr> Node::register_memory(const void* buffer, size_t size, uint64_t access) const {
   return opened<fid_mr>([&](auto out) {
     return fi_mr_reg(domain.get(), buffer, size, access, 0, 0, 0, out, nullptr);
   });

@@ -1,5 +1,5 @@
-// A libfabric program's side of the tests. They reach the provider as any program does, so they
-// run over verbs too, in a guest with FI_XE_VERBS_LOCAL=0.
+// Helpers for tests that use the provider through libfabric, as any program does. The same tests
+// therefore run over verbs too, in a guest with FI_XE_VERBS_LOCAL=0.
 #pragma once
 
 #include <rdma/fi_atomic.h>
@@ -26,7 +26,7 @@ constexpr size_t kKi = 1024;
 constexpr size_t kMi = 1024 * kKi;
 
 // Throws unless a libfabric call returned zero or more. Unlike an assertion it works in a child.
-void must(ssize_t answer, const char* call);
+void must(ssize_t result, const char* call);
 #define MUST(call) ::xe::test::must(call, #call)
 #define REQUIRE(condition) ::xe::test::must((condition) ? 0 : -FI_EOTHER, #condition)
 
@@ -66,10 +66,10 @@ struct Node {
 
   Name name() const;
   fi_addr_t insert(const Name& name) const;
-  // Swaps names with the process at the other end of the line.
+  // Exchanges addresses with another process, and inserts that one's.
   fi_addr_t meet(Line& line) const;
 
-  // From now on the calling thread polls it. The thread that made it must have ended.
+  // Makes the calling thread the one that polls this node. The thread that made it must have ended.
   void move_here();
   // Moves what the queue has to `entries`.
   void poll();
@@ -83,8 +83,8 @@ struct Node {
   void receive(void* buffer, size_t size, fi_addr_t from = FI_ADDR_UNSPEC, uint64_t tag = 0,
                void* context = nullptr);
 
-  Owned<fid_mr> expose(const void* buffer, size_t size,
-                       uint64_t access = FI_REMOTE_READ | FI_REMOTE_WRITE) const;
+  Owned<fid_mr> register_memory(const void* buffer, size_t size,
+                                uint64_t access = FI_REMOTE_READ | FI_REMOTE_WRITE) const;
   fid_cntr* add_counter(uint64_t events);
   const fi_xe_verbs_ep_ops& extensions() const;
   fi_xe_verbs_traffic traffic() const;
@@ -104,7 +104,7 @@ struct Node {
 struct Pair {
   explicit Pair(const Options& options = {});
 
-  // One message from a to b.
+  // Sends one message from a to b.
   void transfer(void* to, const void* from, size_t size);
 
   Node a;
@@ -112,7 +112,7 @@ struct Pair {
 };
 
 void poll_until(const std::function<bool()>& holds);
-// Lets whatever is on its way arrive.
+// Polls for a while, so that packets in flight arrive.
 void settle();
 bool over_verbs();
 
@@ -123,7 +123,7 @@ class Buffer {
 
   Buffer(const ze_app::Gpu* gpu, Kind kind, size_t size);
 
-  uint8_t* get() { return usm_ ? usm_.get() : plain_.data(); }
+  uint8_t* get() { return usm_ ? usm_.get() : host_.data(); }
   size_t size() const { return size_; }
   void write(const Data& data);
   Data read(size_t size = SIZE_MAX);
@@ -131,7 +131,7 @@ class Buffer {
  private:
   const ze_app::Gpu* gpu_;
   size_t size_;
-  Data plain_;
+  Data host_;
   ze_app::Memory usm_;
 };
 

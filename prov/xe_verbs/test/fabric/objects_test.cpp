@@ -1,4 +1,4 @@
-// fi_getinfo, settings, addresses, queues and waiting.
+// Tests fi_getinfo, settings, addresses, queues and waiting.
 #include <criterion/criterion.h>
 #include <criterion/redirect.h>
 #include <netinet/in.h>
@@ -229,11 +229,11 @@ Test(objects, progresses_by_itself_when_asked_to) {
   uint64_t key = 0;
   std::unique_ptr<Node> passive;
   Owned<fid_mr> region;
-  // Made on another thread, so that this one never polls it.
+  // It is made on another thread, so that this one never polls it.
   std::thread([&] {
     passive = std::make_unique<Node>(Options{
         .hints = [](fi_info& hints) { hints.domain_attr->data_progress = FI_PROGRESS_AUTO; }});
-    region = passive->expose(target.data(), target.size());
+    region = passive->register_memory(target.data(), target.size());
     name = passive->name();
     key = fi_mr_key(region.get());
   }).join();

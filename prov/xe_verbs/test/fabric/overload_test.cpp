@@ -1,4 +1,4 @@
-// More than the receiver is ready for.
+// Tests senders that send more than the receiver is ready for.
 #include <malloc.h>
 
 #include <cstring>
@@ -63,7 +63,7 @@ Test(overload, many_senders_onto_one_slow_receiver_buffer_a_bounded_payload) {
     for (size_t i = 0; i < kEach; ++i) node.success();
   }
 
-  // The credit has come back, once a message that was sent after it has.
+  // Packets are ordered, so the credit has arrived once a later message has.
   nodes[0].receive(got.data(), 1);
   receiver.send(data.data(), 1, 0);
   nodes[0].success();

@@ -1,4 +1,4 @@
-// RMA and atomics, on host and device targets.
+// Tests RMA and atomics, on host and device targets.
 #include <complex>
 #include <cstring>
 
@@ -39,7 +39,7 @@ void write_and_read_back(const ze_app::Gpu* gpu, Buffer::Kind kind) {
     Buffer back(gpu, kind, size);
     source.write(pattern(size, 1));
     target.write(Data(size + 2, 0xee));
-    const auto region = pair.b.expose(target.get(), target.size());
+    const auto region = pair.b.register_memory(target.get(), target.size());
     write(pair.a, source.get(), size, target.get() + 1, region->key);
     cr_expect_eq(pair.a.success().flags, FI_RMA | FI_WRITE);
     const Data held = target.read();
@@ -65,7 +65,7 @@ void add_from_two_sides(const ze_app::Gpu* gpu, Buffer::Kind kind) {
   constexpr size_t kRounds = 20;
   Buffer target(gpu, kind, kCount * sizeof(int64_t));
   target.write(Data(target.size()));
-  const auto region = pair.b.expose(target.get(), target.size());
+  const auto region = pair.b.register_memory(target.get(), target.size());
   const std::vector<int64_t> ones(kCount, 1);
   std::vector<std::array<int64_t, kCount>> before(2 * kRounds);
   for (size_t round = 0; round < kRounds; ++round) {
@@ -107,7 +107,7 @@ Test(rma, computes_atomics_in_host_memory) {
   add_from_two_sides(nullptr, Buffer::host);
   Pair pair;
   std::array<double, 2> target{1.5, 4};
-  const auto region = pair.b.expose(&target, sizeof target);
+  const auto region = pair.b.register_memory(&target, sizeof target);
   const std::array<double, 2> swap{7, 8};
   const std::array<double, 2> compare{1.5, 5};
   std::array<double, 2> before{};
@@ -138,9 +138,9 @@ Test(rma, refuses_a_wrong_key_range_or_right_and_carries_on) {
   const Data original = pattern(200 * kKi, 2);
   Data target = original;
   Data local(target.size());
-  auto whole = pair.b.expose(target.data() + 8, target.size() - 16);
-  const auto readable = pair.b.expose(target.data(), target.size(), FI_REMOTE_READ);
-  const auto writable = pair.b.expose(target.data(), target.size(), FI_REMOTE_WRITE);
+  auto whole = pair.b.register_memory(target.data() + 8, target.size() - 16);
+  const auto readable = pair.b.register_memory(target.data(), target.size(), FI_REMOTE_READ);
+  const auto writable = pair.b.register_memory(target.data(), target.size(), FI_REMOTE_WRITE);
   const auto expect_refusal = [&](int code, const char* phrase) {
     const Entry entry = pair.a.next();
     cr_expect_eq(entry.err, code);
@@ -178,7 +178,7 @@ Test(rma, stops_touching_a_region_that_is_closed_under_it) {
   Data target(4 * kMi);
   Data local = pattern(target.size(), 3);
   for (const bool writes : {true, false}) {
-    auto region = pair.b.expose(target.data(), target.size());
+    auto region = pair.b.register_memory(target.data(), target.size());
     const uint64_t received = pair.b.traffic().received;
     if (writes) {
       write(pair.a, local.data(), local.size(), target.data(), region->key);
@@ -196,7 +196,7 @@ Test(rma, stops_touching_a_region_that_is_closed_under_it) {
   }
 }
 
-// The window is read as soon as the reply is, with the abort still somewhere behind it.
+// The remote buffer is read as soon as the reply's RTS arrives, before the ABORT that follows it.
 Test(rma, fails_a_read_whose_region_was_closed_after_the_reply) {
   Pair pair;
   Data target(100 * kKi);
@@ -204,7 +204,7 @@ Test(rma, fails_a_read_whose_region_was_closed_after_the_reply) {
   pair.transfer(got.data(), target.data(), 1);  // Connects, so that a read leaves unpolled.
   for (const bool closes : {true, false}) {
     for (const int between : {0, 50}) {
-      auto region = pair.b.expose(target.data(), target.size());
+      auto region = pair.b.register_memory(target.data(), target.size());
       const uint64_t received = pair.b.traffic().received;
       read(pair.a, got.data(), got.size(), target.data(), region->key);
       while (pair.b.traffic().received == received) pair.b.poll();
@@ -222,7 +222,7 @@ Test(rma, fails_a_read_whose_region_was_closed_after_the_reply) {
 Test(rma, takes_offsets_and_keys_from_a_program_with_no_mr_mode) {
   Pair pair({.hints = [](fi_info& hints) { hints.domain_attr->mr_mode = 0; }});
   Data target(64);
-  const auto region = pair.b.expose(target.data(), target.size());
+  const auto region = pair.b.register_memory(target.data(), target.size());
   fid_mr* twin = nullptr;
   cr_expect_eq(fi_mr_reg(pair.b.domain.get(), &twin, 1, FI_REMOTE_READ, 0, 0, 0, &twin, nullptr),
                -FI_ENOKEY);
@@ -233,14 +233,14 @@ Test(rma, takes_offsets_and_keys_from_a_program_with_no_mr_mode) {
   cr_expect(std::memcmp(&target[10], "abc", 3) == 0);
 }
 
-// A small write would overtake a large one that is read in steps.
+// Without ordering, a small eager write would overtake a large one that goes by rendezvous.
 Test(rma, keeps_order_behind_a_fence_or_when_asked_to) {
   set_variables("FI_XE_VERBS_CHECKSUM=1");
   for (const bool by_fence : {true, false}) {
     Pair pair(
         {.hints = [&](fi_info& hints) { hints.tx_attr->msg_order = by_fence ? 0 : FI_ORDER_WAW; }});
     Data target(kMi);
-    const auto region = pair.b.expose(target.data(), target.size());
+    const auto region = pair.b.register_memory(target.data(), target.size());
     const Data first(target.size(), 1);
     write(pair.a, first.data(), first.size(), target.data(), region->key);
     uint8_t second = 2;

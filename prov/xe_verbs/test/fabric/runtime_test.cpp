@@ -1,9 +1,9 @@
-// What a task runtime's network layer asks for, in libfabric's terms.
+// Tests the libfabric features that a task runtime's network layer relies on.
 #include "node.hpp"
 
 using namespace xe::test;
 
-// A header on the host and three rows of a matrix on the device, in one message.
+// One message holds a header from the host and three rows of a matrix from the device.
 Test(runtime, sends_a_header_and_a_strided_payload_to_a_buffer_or_an_address) {
   use_machine("XE_SIM_PROFILE=max FI_XE_VERBS_STAGING=never");
   const ze_app::Gpu gpu;
@@ -22,17 +22,17 @@ Test(runtime, sends_a_header_and_a_strided_payload_to_a_buffer_or_an_address) {
       }
 
       Data got_header(header.size());
-      Buffer landing(&gpu, kind, payload.size());
+      Buffer destination(&gpu, kind, payload.size());
       const std::array<iovec, 2> into{
-          {{got_header.data(), header.size()}, {landing.get(), landing.size()}}};
+          {{got_header.data(), header.size()}, {destination.get(), destination.size()}}};
       MUST(fi_recvv(pair.b.ep.get(), into.data(), nullptr, 2, FI_ADDR_UNSPEC, nullptr));
       MUST(fi_sendv(pair.a.ep.get(), ranges.data(), nullptr, 4, 0, nullptr));
       pair.a.success();
       pair.b.success();
-      cr_expect(got_header == header && landing.read() == payload);
+      cr_expect(got_header == header && destination.read() == payload);
 
       Buffer segment(&gpu, kind, payload.size());
-      const auto region = pair.b.expose(segment.get(), segment.size());
+      const auto region = pair.b.register_memory(segment.get(), segment.size());
       const fi_rma_iov target{address_of(segment.get()), segment.size(), region->key};
       const fi_msg_rma message{&ranges[1], nullptr, 3, 0, &target, 1, nullptr, row};
       MUST(fi_writemsg(pair.a.ep.get(), &message, FI_REMOTE_CQ_DATA));

@@ -13,12 +13,12 @@ using ze_app::sim;
 namespace {
 
 constexpr uint32_t kThreads = 2;
-constexpr size_t kWindow = 16;
+constexpr size_t kInFlight = 16;
 
-// What this process has been through.
-struct Tally {
+// The totals that this process prints at the end.
+struct Totals {
   std::atomic<uint64_t> messages, on_device, bytes, frees, faults, stops;
-} tally;
+} totals;
 
 uint64_t number_from(const char* variable, uint64_t fallback) {
   const char* text = std::getenv(variable);
@@ -36,7 +36,7 @@ Data message_for(uint64_t stream, uint64_t number) {
   return pattern((mix >> 40) % most, static_cast<uint32_t>(mix >> 8));
 }
 
-// One thread's endpoint, which sends a stream to its twin in the other process and receives one.
+// One thread's endpoint, which sends a stream to its peer in the other process and receives one.
 class Worker {
  public:
   Worker(Node& node, uint64_t sent_stream, uint64_t received_stream, uint64_t count)
@@ -48,11 +48,11 @@ class Worker {
       const Entry entry = node_.success();
       const auto index = address_of(entry.op_context);
       Slot& slot = slots_[index];
-      if (index >= kWindow) {
+      if (index >= kInFlight) {
         REQUIRE(entry.len == slot.data.size() && slot.buffer->read(entry.len) == slot.data);
-        ++tally.messages;
-        tally.on_device += slot.kind >= Buffer::shared_usm;
-        tally.bytes += entry.len;
+        ++totals.messages;
+        totals.on_device += slot.kind >= Buffer::shared_usm;
+        totals.bytes += entry.len;
       }
       ++ended_;
       start(index);
@@ -66,9 +66,9 @@ class Worker {
     Data data;
   };
 
-  // The first kWindow slots send, and the rest receive.
+  // The first kInFlight slots send, and the rest receive.
   void start(size_t index) {
-    const bool receives = index >= kWindow;
+    const bool receives = index >= kInFlight;
     if (started_[receives] == count_) return;
     const uint64_t number = started_[receives]++;
     Slot& slot = slots_[index];
@@ -88,7 +88,7 @@ class Worker {
   void reallocate(Slot& slot) {
     slot.kind = static_cast<Buffer::Kind>(random_() % 8 == 0 ? random_() % 5 : 0);
     const size_t size = slot.data.size() + random_() % 300;
-    tally.frees += slot.buffer.has_value();
+    totals.frees += slot.buffer.has_value();
     slot.buffer.reset();
     // The injected faults fail the application's own allocations too.
     for (int tries = 0; !slot.buffer; ++tries) {
@@ -102,7 +102,7 @@ class Worker {
 
   Node& node_;
   ze_app::Gpu gpu_;
-  std::array<Slot, 2 * kWindow> slots_;
+  std::array<Slot, 2 * kInFlight> slots_;
   std::array<uint64_t, 2> streams_;
   std::array<uint64_t, 2> started_{};
   uint64_t ended_ = 0;
@@ -120,8 +120,8 @@ void inject_faults(const std::atomic<uint32_t>& running, uint64_t seed, const Ch
               ((random() % 2 ? "zeMemAllocDevice:" : "zeMemGetIpcHandle:") + nth).c_str());
     sim().set("XE_SIM_MAPPINGS", random() % 4 == 0 ? "refuse" : "allow");
     const bool stops = other != nullptr && random() % 16 == 0;
-    ++tally.faults;
-    tally.stops += stops;
+    ++totals.faults;
+    totals.stops += stops;
     if (stops) other->stop();
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     if (stops) other->resume();
@@ -135,7 +135,7 @@ void play(Line& line, uint64_t side, const Child* other) {
       number_from("XE_SOAK_MESSAGES", over_verbs() ? 1000 : 20000) / kThreads / 2;
   std::vector<std::unique_ptr<Node>> nodes(kThreads);
   for (auto& node : nodes) {
-    // Made aside, so that each is polled by its own worker alone.
+    // They are made on another thread, so that each is polled by its own worker alone.
     std::thread([&] { node = std::make_unique<Node>(); }).join();
     node->meet(line);
   }
@@ -161,8 +161,8 @@ void play(Line& line, uint64_t side, const Child* other) {
   std::printf(
       "soak: verified=%lu on_device=%lu bytes=%lu frees=%lu faults_set=%lu stops=%lu "
       "imports=%lu registrations=%lu staged_bytes=%lu\n",
-      tally.messages.load(), tally.on_device.load(), tally.bytes.load(), tally.frees.load(),
-      tally.faults.load(), tally.stops.load(), nodes[0]->counted("imports"),
+      totals.messages.load(), totals.on_device.load(), totals.bytes.load(), totals.frees.load(),
+      totals.faults.load(), totals.stops.load(), nodes[0]->counted("imports"),
       nodes[0]->counted("registrations"), nodes[0]->counted("staged_bytes"));
   std::fflush(stdout);
   line.send(true);
@@ -174,8 +174,8 @@ void play_and_leak_nothing(Line& line, uint64_t side, const Child* other,
                            bool driver_keeps_storage) {
   const size_t before = open_descriptors();
   play(line, side, other);
-  // The async thread, the export server and the NIC keep a few descriptors for the process, and
-  // the device keeps the sample that peers test their copies on.
+  // The async thread, the fd server and the NIC keep a few descriptors for the process, and
+  // the device keeps the probe buffer that peers test their copies on.
   constexpr size_t kLasting = 12;
   xe_sim_counts left{};
   const bool clean = eventually([&] {
@@ -207,7 +207,7 @@ Test(soak, on_a_driver_that_only_compresses) {
   soak("XE_SIM_PROFILE=battlemage XE_SIM_POOLING=0 XE_SIM_RECYCLING=0", false);
 }
 
-// One endpoint, and one queue, for all of them.
+// All the threads use one endpoint and one queue.
 Test(soak, eight_threads_share_an_endpoint) {
   use_machine("XE_SIM_PROFILE=battlemage");
   Node node({.hints = [](fi_info& hints) { hints.domain_attr->threading = FI_THREAD_SAFE; },

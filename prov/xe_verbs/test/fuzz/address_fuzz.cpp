@@ -1,4 +1,5 @@
-// libFuzzer entry: whatever parses as an address can be described, and parses the same again.
+// A libFuzzer target. It checks that whatever parses as an address can be printed, and parses the
+// same again.
 #include <cstdlib>
 
 #include "wire/address.hpp"

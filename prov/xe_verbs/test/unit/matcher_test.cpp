@@ -1,4 +1,5 @@
-// The matcher against the plainest model of MPI's rules: two lists, searched from the front.
+// Tests the matcher against the simplest model of MPI's rules: two lists that are searched from the
+// front.
 #include "rdm/matcher.hpp"
 
 #include <criterion/criterion.h>
@@ -43,19 +44,19 @@ void run(uint32_t seed) {
       Receive& receive = receives.emplace_back();
       receive.wanted_tag = tag;
       receive.ignore = seed % 2 == 0 || random() % 50 != 0 ? 1 : random() % tags;
-      const Posted wish{&receive, random() % 4 == 0 ? nullptr : source, tagged};
+      const Posted entry{&receive, random() % 4 == 0 ? nullptr : source, tagged};
       const auto expected = std::find_if(waiting.begin(), waiting.end(), [&](Unexpected* message) {
-        return matches(wish, *message);
+        return matches(entry, *message);
       });
-      Unexpected* found = matcher.find_message(wish.source, tagged, tag, receive.ignore);
+      Unexpected* found = matcher.find_message(entry.source, tagged, tag, receive.ignore);
       cr_assert_eq(found, expected == waiting.end() ? nullptr : *expected, "seed %u, step %d", seed,
                    step);
       if (found != nullptr) {
         matcher.remove(*found);
         waiting.erase(expected);
       } else {
-        matcher.post(receive, matcher.posted(wish.source, tagged));
-        posted.push_back(wish);
+        matcher.post(receive, matcher.posted(entry.source, tagged));
+        posted.push_back(entry);
       }
     } else if (!posted.empty() && random() % 20 == 0) {
       const auto cancelled = std::next(posted.begin(), random() % posted.size());
@@ -65,8 +66,9 @@ void run(uint32_t seed) {
       Unexpected& message = messages.emplace_back();
       message.header = {.flags = tagged ? xe::wire::kTagged : uint8_t{0}, .tag = tag};
       message.source = source;
-      const auto expected = std::find_if(
-          posted.begin(), posted.end(), [&](const Posted& wish) { return matches(wish, message); });
+      const auto expected = std::find_if(posted.begin(), posted.end(), [&](const Posted& entry) {
+        return matches(entry, message);
+      });
       if (PostedQueue* first = matcher.find_first(*source, tagged, tag)) {
         cr_assert(expected != posted.end() && &first->front() == expected->receive,
                   "seed %u, step %d", seed, step);
@@ -91,10 +93,11 @@ Test(matcher, agrees_with_two_lists) {
   for (uint32_t seed = 0; seed < 24; ++seed) run(seed);
 }
 
-// As a probe of any source leaves the queue of all messages, when they are then taken by source.
+// An any-source probe indexes the queue of all unexpected messages. If many have one tag and are
+// then received by source, each removal walks their whole bucket.
 Test(matcher, drops_an_index_that_makes_removal_slow) {
   std::deque<Unexpected> messages(1000);
-  TagQueue<Unexpected, OfAll> queue;
+  TagQueue<Unexpected, AllSourcesTag> queue;
   for (Unexpected& message : messages) queue.push(message);
   for (int i = 0; i < 3; ++i) cr_assert(queue.find(1, 0) == nullptr);
   for (size_t i = 0; i < 100; ++i) queue.remove(messages[i]);

@@ -1,8 +1,8 @@
-// The small parts: values, packets and atomic arithmetic.
+// Tests the parsing of settings' values, the validation of packets, and atomic arithmetic.
 #include <criterion/criterion.h>
 
 #include "common/values.hpp"
-#include "rdm/arithmetic.hpp"
+#include "rdm/atomic_arithmetic.hpp"
 #include "wire/packets.hpp"
 
 using namespace xe;
@@ -59,11 +59,10 @@ Test(packets, lengths_that_disagree_are_refused) {
   cr_expect(!wire::validate({.type = Type::write}, bytes_of(target)));
   cr_expect(wire::validate({.type = Type::read}, bytes_of(target)).has_value());
   cr_expect(!wire::validate({.type = Type::atomic}, bytes_of(target)));
-  cr_expect(!wire::validate({.type = Type::piece, .tag = UINT64_MAX, .data = 2}, {}));
+  cr_expect(!wire::validate({.type = Type::frag, .tag = UINT64_MAX, .data = 2}, {}));
   cr_expect(!wire::validate({.type = static_cast<Type>(99)}, {}));
-  const wire::Announcement too_small{100, {.address = 0, .size = 99}};
-  cr_expect(
-      !wire::validate({.type = Type::message, .flags = wire::kAnnounced}, bytes_of(too_small)));
+  const wire::Rts too_small{100, {.address = 0, .size = 99}};
+  cr_expect(!wire::validate({.type = Type::message, .flags = wire::kRts}, bytes_of(too_small)));
 }
 
 Test(arithmetic, follows_fi_atomic) {
@@ -74,7 +73,7 @@ Test(arithmetic, follows_fi_atomic) {
   cr_expect_eq(after<float>(FI_FLOAT, FI_LXOR, 0.5, 0), 1);
   cr_expect_eq(after<int64_t>(FI_INT64, FI_LAND, 2, 4), 1);
   cr_expect_eq(after<uint8_t>(FI_UINT8, FI_MSWAP, 0xab, 0x12, 0x0f), 0xa2);
-  // The comparand stands on the left.
+  // The comparand is the left operand of the comparison.
   cr_expect_eq(after<double>(FI_DOUBLE, FI_CSWAP_LT, 2, 9, 1), 9);
   cr_expect_eq(after<double>(FI_DOUBLE, FI_CSWAP_GE, 2, 9, 1), 2);
   cr_expect(rdm::element_size(FI_FLOAT_COMPLEX, FI_MIN) == 0 && rdm::element_size(99, FI_SUM) == 0);

@@ -1,4 +1,5 @@
-#include "rdm/arithmetic.hpp"
+// Implements every pair of atomic operation and datatype that libfabric defines.
+#include "rdm/atomic_arithmetic.hpp"
 
 #include <complex>
 #include <cstdint>
@@ -13,7 +14,8 @@ constexpr bool kIsComplex = std::is_class_v<T>;
 template <class T>
 constexpr bool kIsInteger = !kIsComplex<T> && !std::is_floating_point_v<T>;
 
-// Calls `body` with a value of the datatype; not at all for an unknown one.
+// Calls `body` with a value of the C++ type for `datatype`. It does nothing for an unknown
+// datatype.
 template <class Body>
 void with_type(unsigned datatype, Body&& body) {
   // clang-format off
@@ -63,7 +65,7 @@ template <class T>
 T combine(unsigned operation, T held, T operand, T comparand) {
   // clang-format off
   if constexpr (kIsInteger<T>) {
-    // Unsigned, so that overflow wraps.
+    // Sums and products are computed unsigned, so that overflow wraps.
     using Wide = std::conditional_t<sizeof(T) == 16, __uint128_t, uint64_t>;
     switch (operation) {
       case FI_SUM: return static_cast<T>(static_cast<Wide>(held) + static_cast<Wide>(operand));

@@ -1,0 +1,171 @@
+// Implements an RDM endpoint's transports, its table of peers, and the slow part of progress.
+#include "rdm/endpoint.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "transport/ib/open.hpp"
+#include "transport/shm/open.hpp"
+#include "util/log.hpp"
+#include "util/process.hpp"
+#include "util/random.hpp"
+#include "util/settings.hpp"
+
+namespace xe::rdm {
+
+RdmEndpoint::RdmEndpoint(DomainResources& resources, EpOptions options) : ep_(resources, options) {
+  self_.verbs_only = !settings().local;
+  self_.process = ::getpid();
+  self_.node = node_id();
+  self_.endpoint = random_id();
+  self_.token = random_id();
+}
+
+RdmEndpoint::~RdmEndpoint() {
+  if (table_ != nullptr) table_->remove_observer(*this);
+}
+
+Status RdmEndpoint::open() {
+  WakeupSignal& wakeup = ep_.domain().wakeup();
+  if (auto opened = ib::open_transport(self_, ib_acceptor_, wakeup)) {
+    ib_transport_ = std::move(*opened);
+  } else if (opened.error().code != FI_ENODEV) {
+    return fail(opened);
+  } else if (!settings().local) {
+    return fail(FI_ENODEV, "FI_XE_VERBS_LOCAL=0 needs a NIC: {}", opened.error().cause);
+  } else {
+    why_no_verbs_ = opened.error().cause;
+    log_info("only this node can be reached: {}", why_no_verbs_);
+  }
+  if (settings().local) {
+    auto opened = shm::open_link(self_, shm_acceptor_, wakeup);
+    if (!opened) return fail(opened);
+    shm_transport_ = std::move(*opened);
+  }
+  constexpr std::chrono::milliseconds kTimerPeriod{1000};
+  auto timer = AsyncHandler::every(kTimerPeriod, [this, &wakeup] {
+    timer_fired_ = true;
+    wakeup.notify();
+  });
+  if (!timer) return fail(timer);
+  timer_ = std::move(*timer);
+  return {};
+}
+
+void RdmEndpoint::use_addresses(AddressTable& table) {
+  table.add_observer(*this);
+  table_ = &table;
+}
+
+void RdmEndpoint::on_address_changed(fi_addr_t number, uint64_t endpoint) {
+  if (number < by_number_.size()) by_number_[number] = nullptr;
+  const auto found = peers_.find(endpoint);
+  if (ep_.reports_sources() && found != peers_.end()) {
+    found->second->set_fi_addr(table_->number_of(endpoint));
+  }
+}
+
+Peer& RdmEndpoint::peer_for(const wire::Address& address) {
+  const auto found = peers_.find(address.endpoint);
+  if (found != peers_.end()) return *found->second;
+  auto peer = std::make_unique<Peer>(ep_, receiver_, address);
+  if (ep_.reports_sources() && table_ != nullptr)
+    peer->set_fi_addr(table_->number_of(address.endpoint));
+  return *(peers_[address.endpoint] = std::move(peer));
+}
+
+Result<Peer*> RdmEndpoint::peer_at(fi_addr_t number) {
+  if (Peer* peer = known_peer(number)) return peer;
+  const auto address = table_->resolve(number);
+  if (!address) return fail(address);
+  if (number >= by_number_.size()) by_number_.resize(table_->size());
+  return by_number_[number] = &peer_for(*address);
+}
+
+transport::ChannelHandler& RdmEndpoint::PeerAcceptor::accept(const wire::Address& address,
+                                                             transport::Channel& channel) {
+  Peer& peer = endpoint_.peer_for(address);
+  peer.attach(channel, local_);
+  // A peer that this side failed to connect to stays lost. It is disconnected, or it would wait for
+  // ever for replies.
+  if (peer.error()) peer.disconnect(*peer.error());
+  return peer;
+}
+
+Result<transport::Transport*> RdmEndpoint::transport_to(const wire::Address& address) const {
+  const bool same_node = address.node == self_.node;
+  if (shares_memory_with(address)) return shm_transport_.get();
+  const char* where = same_node ? "it takes connections over verbs only" : "it is on another node";
+  if (!ib_transport_) {
+    return fail(FI_EHOSTUNREACH, "{}, and this process has no RDMA NIC: {}", where, why_no_verbs_);
+  }
+  if (address.queue_pair == 0) return fail(FI_EHOSTUNREACH, "it has no RDMA NIC to be reached by");
+  return ib_transport_.get();
+}
+
+Status RdmEndpoint::connect(Peer& peer) {
+  if (peer.channel() == nullptr && !peer.error()) {
+    const auto selected = transport_to(peer.address());
+    const auto channel = selected.and_then(
+        [&](transport::Transport* chosen) { return chosen->connect(peer.address(), peer); });
+    if (channel) {
+      peer.attach(**channel, *selected == shm_transport_.get());
+    } else {
+      peer.lost(channel.error());
+    }
+  }
+  if (peer.error()) return Failure(peer.with_peer_name(*peer.error()));
+  return {};
+}
+
+bool RdmEndpoint::progress_slow() {
+  bool worked = ep_.has_pending_peers() && ep_.flush_pending_peers();
+  worked |= ep_.requests().run();
+  if (!timer_fired_.load(std::memory_order_relaxed)) return worked;
+  on_timer();
+  return true;
+}
+
+// Frees idle bounce buffers, and connects to each peer that has kept a receive waiting since the
+// last time. Only a connection can show that a peer has died.
+void RdmEndpoint::on_timer() {
+  timer_fired_ = false;
+  ep_.domain().bounce_pool().expire(Clock::now());
+  const auto is_awaited = [](const Peer& peer) {
+    return peer.channel() == nullptr && peer.has_posted_receives();
+  };
+  for (Peer* peer : std::exchange(awaited_, {})) {
+    // A failure needs no handling here, because it has already failed the peer's receives.
+    if (is_awaited(*peer)) (void)connect(*peer);
+  }
+  for (const auto& [endpoint, peer] : peers_) {
+    if (is_awaited(*peer)) awaited_.push_back(peer.get());
+  }
+}
+
+void RdmEndpoint::arm() {
+  if (shm_transport_) shm_transport_->arm();
+  if (ib_transport_) ib_transport_->arm();
+}
+
+bool RdmEndpoint::cancel(void* context) {
+  return receiver_.cancel(nullptr, context) ||
+         std::any_of(peers_.begin(), peers_.end(), [&](const auto& entry) {
+           return receiver_.cancel(entry.second.get(), context);
+         });
+}
+
+void RdmEndpoint::on_region_closed(const Region& region) {
+  for (const auto& [endpoint, peer] : peers_) {
+    peer->for_each_request([&](Request& request) { request.on_region_closed(region); });
+  }
+}
+
+size_t RdmEndpoint::pending() const { return ep_.requests().size() + ep_.pending_ctrl_count(); }
+
+bool RdmEndpoint::is_drained() {
+  return ep_.pending_ctrl_count() == 0 && (!ib_transport_ || ib_transport_->drained());
+}
+
+}  // namespace xe::rdm

@@ -1,0 +1,87 @@
+// The per-endpoint state that peers, requests and the receiver share: where completions go, the
+// open requests, the peers with pending sends, and traffic counts. It knows no transport, which
+// lets the protocol be tested over a fake channel. RdmEndpoint owns it.
+#pragma once
+
+#include <vector>
+
+#include "rdm/completion.hpp"
+#include "rdm/domain_resources.hpp"
+#include "rdm/request.hpp"
+#include "util/counters.hpp"
+
+namespace xe::rdm {
+
+// What the application asked for when it opened the endpoint.
+struct EpOptions {
+  bool reports_sources = false;  // Completions name the sender (FI_SOURCE).
+  bool orders_rma = false;       // Nothing starts while RMA to the same peer is unfinished.
+};
+
+class EpContext {
+ public:
+  EpContext(DomainResources& domain, EpOptions options) : domain_(domain), options_(options) {}
+
+  DomainResources& domain() const { return domain_; }
+  Scheduler& requests() { return requests_; }
+  const Scheduler& requests() const { return requests_; }
+  bool reports_sources() const { return options_.reports_sources; }
+  bool orders_rma() const { return options_.orders_rma; }
+
+  const CompletionBindings& bindings() const { return bindings_; }
+  // Binds `cq` to the directions in `flags`, FI_TRANSMIT and FI_RECV. Fails, binding nothing, if
+  // one of them has a queue already.
+  Status bind_cq(CompletionQueue& cq, uint64_t flags);
+  // Does the same for a counter and the events in `flags`, from FI_SEND to FI_REMOTE_WRITE.
+  Status bind_counter(Cntr& cntr, uint64_t flags);
+  // Drops all bindings, so that operations that end while the endpoint closes report nothing.
+  void unbind_all();
+
+  // Turns on the fast paths that the bindings and the domain allow. Called by fi_enable.
+  void enable(bool domain_is_locked);
+  // Returns whether calls may skip the lock and assume that every pointer is host memory.
+  bool fast_path_enabled() const { return fast_path_enabled_; }
+  void disable_fast_path() { fast_path_enabled_ = false; }
+  // Returns the receive CQ if a receive completes by an entry alone, or null if it has a counter.
+  CompletionQueue* fast_receive_cq() const { return fast_receive_cq_; }
+
+  // These count the operations posted here and those that arrived, for query_traffic.
+  void count_sent() { ++sent_; }
+  void count_received() { ++received_; }
+  uint64_t sent() const { return sent_; }
+  uint64_t received() const { return received_; }
+  void count_eager_bytes(size_t size) { eager_bytes_.add(size); }
+
+  // These track the reads that transports have in flight. Only polling ends one, so the endpoint
+  // must not sleep meanwhile.
+  void read_started() { ++reads_in_flight_; }
+  void read_ended() { --reads_in_flight_; }
+  bool has_reads_in_flight() const { return reads_in_flight_ != 0; }
+
+  // Lists a peer that has packets or operations waiting, so that progress retries them.
+  void add_pending_peer(Peer& peer) { pending_peers_.push_back(&peer); }
+  bool has_pending_peers() const { return !pending_peers_.empty(); }
+  // Retries each listed peer and unlists those that empty. Returns whether anything was sent.
+  bool flush_pending_peers();
+  // Returns how many control packets wait for room in a channel.
+  size_t pending_ctrl_count() const;
+
+  // Joins a packet's two parts for its checksum. The result is valid until the next call.
+  Bytes concatenate(Bytes first, Bytes second);
+
+ private:
+  DomainResources& domain_;
+  CompletionBindings bindings_;
+  CompletionQueue* fast_receive_cq_ = nullptr;
+  uint64_t sent_ = 0;
+  uint64_t received_ = 0;
+  size_t reads_in_flight_ = 0;
+  CounterShare eager_bytes_{Counter::eager_bytes};
+  bool fast_path_enabled_ = false;
+  EpOptions options_;
+  std::vector<Peer*> pending_peers_;
+  std::vector<std::byte> concatenated_;
+  Scheduler requests_;
+};
+
+}  // namespace xe::rdm
