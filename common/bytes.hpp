@@ -1,4 +1,4 @@
-// Views of raw bytes.
+// Sizes, read-only views of raw bytes, and copies of them.
 #pragma once
 
 #include <cstddef>
@@ -28,7 +28,7 @@ Bytes bytes_of(const T& value) {
   return bytes_at(&value, sizeof value);
 }
 
-// Copies a T off the front of `bytes`; nothing if they are too few.
+// Copies a T from the front of `bytes` and advances past it. Returns nullopt if too few are left.
 template <class T>
 std::optional<T> take(Bytes& bytes) {
   static_assert(std::is_trivially_copyable_v<T>);
@@ -41,7 +41,8 @@ std::optional<T> take(Bytes& bytes) {
 
 constexpr size_t kFewBytes = 32;
 
-// memcpy of at most kFewBytes that calls nothing: two moves, which may overlap.
+// Copies at most kFewBytes without calling memcpy, so that a fast path needs no stack frame. It
+// makes two fixed-size moves, one from each end, which may overlap in the middle.
 [[gnu::always_inline]] inline void copy_few_bytes(void* to, const void* from, size_t size) {
   auto* out = static_cast<char*>(to);
   const auto* in = static_cast<const char*>(from);
@@ -49,7 +50,7 @@ constexpr size_t kFewBytes = 32;
     std::memcpy(out, in, width);
     std::memcpy(out + size - width, in + size - width, width);
   };
-  if (size - 8 <= 8) [[likely]] {
+  if (size - 8 <= 8) [[likely]] {  // From 8 to 16: a smaller size wraps around.
     both_ends(std::integral_constant<size_t, 8>());
   } else if (size > 16) {
     both_ends(std::integral_constant<size_t, 16>());
@@ -61,7 +62,7 @@ constexpr size_t kFewBytes = 32;
   }
 }
 
-// memcpy that takes null with a size of zero.
+// Like memcpy, but the pointers may be null if `size` is zero.
 inline void copy_bytes(void* to, const void* from, size_t size) {
   if (size != 0) std::memcpy(to, from, size);
 }

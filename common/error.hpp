@@ -1,4 +1,5 @@
-// Failures as values: a libfabric error number and a cause written for the user.
+// Errors as return values. A function that can fail returns a Result or a Status, which holds
+// either its value or an Error: a libfabric error number, and a cause written for the user.
 #pragma once
 
 #include <fmt/core.h>
@@ -22,18 +23,20 @@ using Result = tl::expected<T, Error>;
 using Status = Result<void>;
 using Failure = tl::unexpected<Error>;
 
+// Makes a failure with a formatted cause. It converts to any Result.
 template <class... Args>
 Failure fail(int code, fmt::format_string<Args...> text, Args&&... args) {
   return Failure(Error{code, fmt::format(text, std::forward<Args>(args)...)});
 }
 
-// Hands another result's error on.
+// Passes on the error of `failed`, which must hold one, as a Result of any type.
 template <class T>
 Failure fail(const Result<T>& failed) {
   return Failure(failed.error());
 }
 
-// The failure of a system or verbs call. libfabric's numbers below 256 are errno's.
+// Makes the failure of a system or verbs call. The number needs no translation, because libfabric's
+// error numbers below 256 are those of errno.
 inline Failure fail_call(const char* call, int number = errno) {
   return fail(number, "{}: {}{}", call, std::generic_category().message(number),
               number == EMFILE ? " (raise the descriptor limit, ulimit -n)" : "");

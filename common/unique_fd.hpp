@@ -1,3 +1,4 @@
+// RAII for file descriptors.
 #pragma once
 
 #include <unistd.h>
@@ -6,7 +7,7 @@
 
 namespace xe {
 
-// Owns a file descriptor.
+// Owns a file descriptor and closes it. A negative one, as from a failed call, means none.
 class UniqueFd {
  public:
   UniqueFd() = default;

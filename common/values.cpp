@@ -1,3 +1,4 @@
+// Parsers for switches, numbers, sizes and durations.
 #include "common/values.hpp"
 
 #include <algorithm>
@@ -19,7 +20,9 @@ bool is_one_of(std::string_view word, std::initializer_list<std::string_view> wo
   return std::find(words.begin(), words.end(), word) != words.end();
 }
 
-// A number, then a unit. Any unit but the smallest takes a fraction.
+// Parses a number followed by one of `units`, and returns it in the smallest unit. The number may
+// have a fraction, except with the smallest unit. Results from 2^53 are rejected, since a double
+// does not hold them exactly.
 std::optional<uint64_t> parse_scaled(std::string_view text, std::initializer_list<Unit> units) {
   const std::string word = normalized(text);
   const char* end = word.data() + word.size();

@@ -1,4 +1,5 @@
-// Reads values as people type them.
+// Parses the values of variables and options as people type them. Every parser ignores case and
+// surrounding blanks, and returns nullopt for text that it does not accept.
 #pragma once
 
 #include <chrono>
@@ -9,19 +10,19 @@
 
 namespace xe {
 
-// In lower case, without surrounding blanks.
+// Returns `text` in lower case, without surrounding blanks.
 std::string normalized(std::string_view text);
 
-// yes, on, true, 1 and their opposites.
+// Accepts y, yes, on, true and 1, and their opposites.
 std::optional<bool> parse_switch(std::string_view text);
 
-// Decimal, or hexadecimal after 0x.
+// Accepts a decimal number, or a hexadecimal one after 0x.
 std::optional<uint64_t> parse_number(std::string_view text);
 
-// 4096, 64k, 64K, 64KB, 1MiB, 1.5G. Every unit is a power of 1,024.
+// Accepts sizes such as 4096, 64k, 64KB, 1MiB and 1.5G. Every unit is a power of 1,024.
 std::optional<uint64_t> parse_size(std::string_view text);
 
-// 30, 30s, 0.5s, 500ms, 2m. A bare number is seconds.
+// Accepts times such as 30, 30s, 0.5s, 500ms and 2m. A bare number is seconds.
 std::optional<std::chrono::milliseconds> parse_duration(std::string_view text);
 
 }  // namespace xe

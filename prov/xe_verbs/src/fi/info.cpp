@@ -11,7 +11,7 @@
 #include "rdm/memory.hpp"
 #include "rdm/named_service.hpp"
 #include "transport/ib/open.hpp"
-#include "util/guard.hpp"
+#include "util/exceptions.hpp"
 #include "util/log.hpp"
 #include "util/settings.hpp"
 #include "wire/packets.hpp"

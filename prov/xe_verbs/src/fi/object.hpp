@@ -9,7 +9,7 @@
 #include <memory>
 #include <type_traits>
 
-#include "util/guard.hpp"
+#include "util/exceptions.hpp"
 
 namespace xe::fi {
 

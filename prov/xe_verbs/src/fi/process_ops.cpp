@@ -17,7 +17,7 @@
 #include "gpu/revocation.hpp"
 #include "gpu/share.hpp"
 #include "util/counters.hpp"
-#include "util/guard.hpp"
+#include "util/exceptions.hpp"
 #include "util/process.hpp"
 
 struct fi_xe_verbs_hold {

@@ -6,7 +6,7 @@
 
 #include "gpu/reclaimer.hpp"
 #include "util/async_thread.hpp"
-#include "util/guard.hpp"
+#include "util/exceptions.hpp"
 
 namespace xe::gpu {
 

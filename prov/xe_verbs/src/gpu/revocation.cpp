@@ -8,7 +8,7 @@
 #include <set>
 
 #include "util/async_thread.hpp"
-#include "util/guard.hpp"
+#include "util/exceptions.hpp"
 #include "util/unix_socket.hpp"
 
 namespace xe::gpu {

@@ -39,7 +39,7 @@ Status RdmEndpoint::open() {
     log_info("only this node can be reached: {}", why_no_verbs_);
   }
   if (settings().local) {
-    auto opened = shm::open_link(self_, shm_acceptor_, wakeup);
+    auto opened = shm::open_transport(self_, shm_acceptor_, wakeup);
     if (!opened) return fail(opened);
     shm_transport_ = std::move(*opened);
   }

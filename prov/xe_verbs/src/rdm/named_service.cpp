@@ -1,8 +1,8 @@
+// Resolves service names, and implements both sides of the TCP exchange of an address.
 #include "rdm/named_service.hpp"
 
 #include <netdb.h>
 #include <netinet/in.h>
-#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include "common/values.hpp"
@@ -10,26 +10,27 @@
 namespace xe::rdm {
 namespace {
 
-// IPv4 addresses are kept mapped into IPv6, but used as IPv4: a machine may have no IPv6.
+// A service as a socket address. A wire::Address stores an IPv4 address in its IPv6-mapped form,
+// but this gives it to the kernel as IPv4, because a machine may have no IPv6.
 class SocketAddress {
  public:
-  explicit SocketAddress(const wire::Address& service) : four_(ipv4_socket_of(service)) {
-    six_.sin6_family = AF_INET6;
-    six_.sin6_port = htons(service.service_port);
-    std::memcpy(&six_.sin6_addr, service.gid.data(), service.gid.size());
+  explicit SocketAddress(const wire::Address& service) : ipv4_(ipv4_socket_of(service)) {
+    ipv6_.sin6_family = AF_INET6;
+    ipv6_.sin6_port = htons(service.service_port);
+    std::memcpy(&ipv6_.sin6_addr, service.gid.data(), service.gid.size());
   }
 
   const sockaddr* get() const {
-    return is_four() ? reinterpret_cast<const sockaddr*>(&four_)
-                     : reinterpret_cast<const sockaddr*>(&six_);
+    return is_ipv4() ? reinterpret_cast<const sockaddr*>(&ipv4_)
+                     : reinterpret_cast<const sockaddr*>(&ipv6_);
   }
-  socklen_t size() const { return is_four() ? sizeof four_ : sizeof six_; }
+  socklen_t size() const { return is_ipv4() ? sizeof ipv4_ : sizeof ipv6_; }
 
  private:
-  bool is_four() const { return IN6_IS_ADDR_V4MAPPED(&six_.sin6_addr); }
+  bool is_ipv4() const { return IN6_IS_ADDR_V4MAPPED(&ipv6_.sin6_addr); }
 
-  sockaddr_in four_{};
-  sockaddr_in6 six_{};
+  sockaddr_in ipv4_{};
+  sockaddr_in6 ipv6_{};
 };
 
 }  // namespace
@@ -55,7 +56,7 @@ sockaddr_in ipv4_socket_of(const wire::Address& service) {
 
 Result<wire::Address> name_service(const char* node, const char* service, bool is_source,
                                    bool numeric_only) {
-  // getaddrinfo would wrap a number past the last port.
+  // This is checked here because getaddrinfo would silently reduce the number modulo 65,536.
   if (service != nullptr && parse_number(service).value_or(0) > UINT16_MAX) {
     return fail(FI_EINVAL, "service '{}' is not a TCP port", service);
   }
@@ -73,11 +74,11 @@ Result<wire::Address> name_service(const char* node, const char* service, bool i
   while (chosen != nullptr && chosen->ai_family != AF_INET) chosen = chosen->ai_next;
 
   if (chosen != nullptr) return service_at(*reinterpret_cast<const sockaddr_in*>(chosen->ai_addr));
-  const auto* six = reinterpret_cast<const sockaddr_in6*>(first->ai_addr);
+  const auto* ipv6 = reinterpret_cast<const sockaddr_in6*>(first->ai_addr);
   wire::Address address;
   address.kind = wire::AddressKind::service;
-  std::memcpy(address.gid.data(), &six->sin6_addr, address.gid.size());
-  address.service_port = ntohs(six->sin6_port);
+  std::memcpy(address.gid.data(), &ipv6->sin6_addr, address.gid.size());
+  address.service_port = ntohs(ipv6->sin6_port);
   return address;
 }
 
@@ -85,15 +86,15 @@ Result<wire::Address> look_up_service(const wire::Address& service) {
   const SocketAddress where(service);
   const UniqueFd socket(::socket(where.get()->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (!socket) return fail_call("socket");
-  const timeval patience{1, 0};
+  const timeval timeout{1, 0};
   for (const int option : {SO_SNDTIMEO, SO_RCVTIMEO}) {
-    ::setsockopt(socket.get(), SOL_SOCKET, option, &patience, sizeof patience);
+    ::setsockopt(socket.get(), SOL_SOCKET, option, &timeout, sizeof timeout);
   }
-  wire::Address answer;
+  wire::Address reply;
   ssize_t size = ::connect(socket.get(), where.get(), where.size());
-  if (size == 0) size = ::recv(socket.get(), &answer, sizeof answer, MSG_WAITALL);
+  if (size == 0) size = ::recv(socket.get(), &reply, sizeof reply, MSG_WAITALL);
   if (size < 0) return fail(FI_EAGAIN, "{}", std::generic_category().message(errno));
-  auto address = wire::parse_address(bytes_of(answer).first(size));
+  auto address = wire::parse_address(bytes_of(reply).first(size));
   if (address && address->kind != wire::AddressKind::endpoint) {
     return fail(FI_EINVAL, "the service did not name an endpoint");
   }
@@ -102,37 +103,41 @@ Result<wire::Address> look_up_service(const wire::Address& service) {
 
 Result<std::unique_ptr<ServiceListener>> ServiceListener::open(const wire::Address& service,
                                                                const wire::Address& self) {
-  const SocketAddress where(service);
   auto listener = std::make_unique<ServiceListener>();
-  listener->socket_ =
-      UniqueFd(::socket(where.get()->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  const int fd = listener->socket_.get();
+  listener->service_ = service;
+  auto sockets =
+      SocketListener::start([owner = listener.get()] { return owner->open_socket(); },
+                            SocketListener::Connections::short_lived,
+                            [self](LocalConnection& connection) {
+                              // If this fails, the client sees the connection close.
+                              ::send(connection.socket.get(), &self, sizeof self, MSG_NOSIGNAL);
+                              return SocketListener::Next::done;
+                            });
+  if (!sockets) return fail(sockets);
+  listener->sockets_ = std::move(*sockets);
+  return listener;
+}
+
+// Binds the service. If the kernel chooses the port, that port is recorded, so that a socket which
+// replaces this one binds it too. Only the first call, made by open(), can change service_.
+Result<UniqueFd> ServiceListener::open_socket() {
+  const SocketAddress where(service_);
+  UniqueFd socket(::socket(where.get()->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  const int fd = socket.get();
   const int on = 1;
   if (fd < 0 || ::setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
       ::bind(fd, where.get(), where.size()) != 0 || ::listen(fd, SOMAXCONN) != 0) {
     const int error = errno;
-    return fail_call(("binding " + wire::describe(service)).c_str(), error);
+    return fail_call(("binding " + wire::describe(service_)).c_str(), error);
   }
-  sockaddr_in6 bound{};  // The port is at the same place in both families.
+  if (service_.service_port != 0) return socket;
+  sockaddr_in6 bound{};  // The port is at the same offset in both families.
   socklen_t size = sizeof bound;
-  if (::getsockname(fd, reinterpret_cast<sockaddr*>(&bound), &size) != 0)
+  if (::getsockname(fd, reinterpret_cast<sockaddr*>(&bound), &size) != 0) {
     return fail_call("getsockname");
-  listener->service_ = service;
-  listener->service_.service_port = ntohs(bound.sin6_port);
-  listener->spare_ = UniqueFd(::eventfd(0, EFD_CLOEXEC));
-  if (!listener->spare_) return fail_call("eventfd");
-  auto watch = AsyncHandler::readable(fd, [at = listener.get(), self] { at->answer(self); });
-  if (!watch) return fail(watch);
-  listener->watch_ = std::move(*watch);
-  return listener;
-}
-
-void ServiceListener::answer(const wire::Address& self) {
-  spare_ = UniqueFd();
-  if (const UniqueFd caller{::accept4(socket_.get(), {}, {}, SOCK_CLOEXEC | SOCK_NONBLOCK)}) {
-    ::send(caller.get(), &self, sizeof self, MSG_NOSIGNAL);
   }
-  spare_ = UniqueFd(::eventfd(0, EFD_CLOEXEC));
+  service_.service_port = ntohs(bound.sin6_port);
+  return socket;
 }
 
 }  // namespace xe::rdm

@@ -1,5 +1,21 @@
-// The transport contract: ordered packets and bulk reads between two endpoints, with no tags.
-// One thread at a time uses a link and its channels.
+// The interface between the messaging protocol (rdm/) and the transports that move its bytes. There
+// are two transports: shm/ for peers on this node, and ib/ for peers reached through an RDMA NIC.
+//
+// A transport does two things:
+//  - It carries packets, reliably and in order. A packet is a wire::Header and a payload of
+//    limited size. An eager message, an RTS, a CTS and a FIN are each one packet.
+//  - It reads a peer's memory in bulk, which is how a rendezvous moves its data. The sender calls
+//    grant_read and puts the resulting remote buffer in its RTS. The receiver passes that to read,
+//    and sends a FIN when it is done. The sender then drops the grant.
+// It knows nothing of tags, matching or completion queues, and never interprets a header.
+//
+//   A transport implements                 The protocol implements
+//   Transport  one for each endpoint       Acceptor        told of a peer that connected to us
+//   Channel    one for each peer           ChannelHandler  given a channel's packets, and its end
+//                                          Completion      told that a read or a send has ended
+//
+// One thread at a time may use a transport and its channels. The transport calls the protocol only
+// from inside Transport::poll, on the thread that called it, and never from the async thread.
 #pragma once
 
 #include <memory>
@@ -14,85 +30,104 @@
 
 namespace xe::transport {
 
-// Hears the end of one started read or in-place send: exactly once, from inside Transport::poll,
-// when the link no longer touches the memory. That holds after a lost channel too. A link that is
-// being destroyed stops touching the memory and tells nobody.
+// Receives the result of one Channel::read or Channel::send_zcopy that has started. It must stay
+// alive until then.
 class Completion {
  public:
+  // Called exactly once, when the transport no longer touches the operation's memory, even if the
+  // channel is lost first. The one exception is a transport that is being destroyed: it stops
+  // touching the memory, and calls nothing.
   virtual void finished(const Status& status) = 0;
 
  protected:
   ~Completion() = default;
 };
 
-// The protocol's end of one channel. Called only from inside Transport::poll; it may call any
-// channel, and Transport::connect, from there.
+// Receives what happens on one channel. Its functions may call any channel, and
+// Transport::connect.
 class ChannelHandler {
  public:
-  // The payload is valid during the call only. Every packet is taken.
+  // Called for each packet, in the order of sending. The handler cannot refuse a packet, and must
+  // copy what it needs, because the payload is valid only during the call.
   virtual void deliver(const wire::Header& header, Bytes payload) = 0;
 
-  // Called once, after the last delivery. From then on the channel refuses everything, and the
-  // peer can no longer read our windows. FI_ESHUTDOWN means that the peer closed in good order.
+  // Called once, after the last delivery, when the channel has ended for any reason. From then on
+  // the channel refuses every operation, and the peer can no longer read the memory that we granted
+  // it. The code is FI_ESHUTDOWN if the peer closed its endpoint normally.
   virtual void lost(const Error& why) = 0;
 
  protected:
   ~ChannelHandler() = default;
 };
 
-// The window stays readable until the lease is dropped.
+// A peer's permission to read a range of our memory.
 struct ReadGrant {
+  // Describes the range to the peer, which passes it to Channel::read.
   wire::RemoteBuffer buffer;
+  // Keeps the range readable, by holding its MR or its exported allocation. Keep it until the peer
+  // has finished. It is null if the transport needs to hold nothing.
   std::shared_ptr<void> mr_ref;
 };
 
+// The immediate result of Channel::read. The Completion is called only after `started`.
 struct ReadStart {
   enum Outcome {
-    started,          // The completion will hear.
-    done,             // The bytes are in place; the completion will not hear.
-    busy,             // Try again after a poll.
-    bad_source,       // This window cannot be read from here: the sender must offer another kind.
-    bad_destination,  // This memory cannot be read into: land the bytes elsewhere and copy them.
+    started,          // The read is in progress.
+    done,             // The bytes are already in place.
+    busy,             // Nothing happened. Try again after a poll.
+    bad_source,       // This remote buffer cannot be read. The sender must provide another way.
+    bad_destination,  // This memory cannot be read into. Read into a bounce buffer, and copy.
   };
   Outcome outcome;
-  Error why{};  // For the last two: a fixed phrase, fit for admit_staging.
+  // Explains bad_source and bad_destination. The cause may become a staging reason, so it must be a
+  // fixed phrase, with no address or size in it; see admit_staging.
+  Error why{};
 };
 
-// The way to and from one peer. Its link owns it, and keeps it until the link is destroyed.
+// The two-way connection to one peer. The transport owns it, and keeps it until the transport is
+// destroyed, so a pointer to a lost channel stays valid. No function waits for the peer to poll.
 class Channel {
  public:
-  // Sends `body` then `payload`, both in host memory, as one packet's payload. True: the bytes are
-  // copied and will arrive, in order, with no further call on this side. False: nothing happened,
-  // because the channel is connecting, full or lost.
+  // Sends one packet, whose payload is `body` followed by `payload`. The two parts let the protocol
+  // put its own fields before the user's data without a copy. Both must be in host memory, and
+  // together no larger than payload_limit().
+  //
+  // Returns true if the bytes have been copied. They then arrive in order, with no further call on
+  // this side. Returns false, with nothing sent, if the channel is connecting, full or lost.
   virtual bool send(const wire::Header& header, Bytes body, Bytes payload) = 0;
 
-  // Sends a packet, in order with the others, whose payload the hardware gathers from device
-  // memory. Fails with FI_EAGAIN where send() would return false; any other failure means that the
-  // caller must copy the payload itself.
+  // Sends one packet, in order with the others, whose payload the hardware reads straight from
+  // device memory. On success, the memory must stay unchanged until `completion` is called.
+  //
+  // Fails with FI_EAGAIN where send() would return false. After any other failure, the caller must
+  // copy the payload to the host and use send(). A transport need not implement this.
   virtual Status send_zcopy(const wire::Header& /*header*/, const gpu::Span& /*payload*/,
                             Completion& /*completion*/) {
     return Failure(Error{FI_ENOSYS, {}});
   }
 
-  // Lets this peer read `memory`, of at most kMaxRemoteBuffer bytes. Never fails with FI_EAGAIN,
-  // connected or not. A failure's cause is a fixed phrase, fit for admit_staging.
+  // Lets this peer read `memory`, which is host or device memory of at most kMaxRemoteBuffer bytes.
+  // It works before the channel has connected, and never fails with FI_EAGAIN. The cause of a
+  // failure is a fixed phrase, like that in ReadStart::why.
   virtual Result<ReadGrant> grant_read(const gpu::Span& memory) = 0;
 
-  // The same for the start of a shared segment, which a peer on this node can map.
+  // Like grant_read, for host memory that is the start of the shared segment `segment`. A peer on
+  // this node can map the segment and have its GPU copy from it. Other transports ignore it.
   virtual Result<ReadGrant> grant_segment_read(const gpu::Span& memory,
                                                const gpu::SharedHandle& /*segment*/) {
     return grant_read(memory);
   }
 
-  // Fills `into` from `from`, starting `offset` bytes in. The caller has checked the range, which
-  // is not empty. When the read ends, the bytes are visible to the CPU and to the GPU.
+  // Fills `into` with the bytes that start `offset` bytes into the peer's remote buffer `from`. The
+  // caller must have checked that the range is not empty and lies inside the buffer. When the read
+  // has ended, the bytes are visible to both the CPU and the GPU.
   virtual ReadStart read(const wire::RemoteBuffer& from, uint64_t offset, const gpu::Span& into,
                          Completion& completion) = 0;
 
-  // Gives the peer up. ChannelHandler::lost follows, with this cause, from a later poll.
+  // Ends the connection because of an error. A later poll calls ChannelHandler::lost with `why`.
   virtual void disconnect(Error why) = 0;
 
-  // The most that send() takes behind the header.
+  // The largest payload that send() accepts. It is at least wire::kMinPayloadLimit.
   size_t payload_limit() const { return payload_limit_; }
 
  protected:
@@ -101,39 +136,43 @@ class Channel {
   size_t payload_limit_ = wire::kMinPayloadLimit;
 };
 
+// The most that one grant may cover. The protocol sends a larger message in several fragments.
 constexpr size_t kMaxRemoteBuffer = 1 * kGiB;
 
-// Hears of peers that call first.
+// Is told of peers that connect to this endpoint before it connects to them.
 class Acceptor {
  public:
-  // Called from inside Transport::poll, before the first delivery, for a peer that
-  // Transport::connect has not been given.
+  // Returns the handler for the new `channel`. It is called before the channel's first delivery,
+  // and only for a peer that has not been passed to Transport::connect.
   virtual ChannelHandler& accept(const wire::Address& peer, Channel& channel) = 0;
 
  protected:
   ~Acceptor() = default;
 };
 
+// One endpoint's instance of a transport. It owns that endpoint's channels.
 class Transport {
  public:
-  // Tells connected peers that we have closed, and stops all access to memory.
+  // Tells the connected peers that we have closed, and stops all access to memory.
   virtual ~Transport() = default;
 
-  // The channel to `peer`, which may be this endpoint itself. Called at most once for a peer, and
-  // never for one that was accepted. It starts the connection and watches the peer from then on;
-  // what goes wrong later arrives as ChannelHandler::lost.
-  virtual Result<Channel*> connect(const wire::Address& peer, ChannelHandler& listener) = 0;
+  // Starts connecting to `peer`, which may be this endpoint itself, and returns the channel without
+  // waiting. Call it at most once for a peer, and never for one that the Acceptor was given. From
+  // now on the transport monitors the peer, and reports any failure through `handler`.
+  virtual Result<Channel*> connect(const wire::Address& peer, ChannelHandler& handler) = 0;
 
-  // Delivers what has arrived and ends what has finished. Returns whether anything happened. With
-  // nothing to do it takes no lock and makes no system call.
+  // Makes progress: delivers packets, completes operations, and reports new and lost peers. Returns
+  // whether anything happened. With nothing to do, it takes no lock and makes no system call.
   virtual bool poll() = 0;
 
-  // Asks for the endpoint's wakeup to ring at the next arrival. The caller polls once more before
-  // it sleeps, and never sleeps long while it has work of its own outstanding.
+  // Prepares for the caller to sleep: the next arrival will notify the WakeupSignal that the
+  // transport was opened with. The caller must poll once more before it sleeps, to catch an arrival
+  // that came just before. The end of its own operations may cause no wake-up, so it must not sleep
+  // long while it has any in progress.
   virtual void arm() = 0;
 
-  // Whether every packet that send() took has reached its peer or is lost with it. An endpoint
-  // polls until then before it closes.
+  // Whether every packet that send() accepted has reached its peer, or was lost with the channel.
+  // An endpoint polls until this is true before it closes.
   virtual bool drained() = 0;
 };
 

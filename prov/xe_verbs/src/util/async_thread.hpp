@@ -1,5 +1,6 @@
-// The process's one sleeping async thread. It answers first contact and keeps time, so that
-// neither needs the application to be inside a libfabric call.
+// The async thread. Each process has one, which sleeps until a descriptor is readable or a timer is
+// due. It accepts connections, notices dead peers and runs timeouts, so that none of these needs
+// the application to be inside a libfabric call. It starts with the first AsyncHandler.
 #pragma once
 
 #include <chrono>
@@ -13,14 +14,19 @@ namespace xe {
 
 using Clock = std::chrono::steady_clock;
 
-// A callback run on the async thread. Callbacks run one at a time and must not block. Once the
-// AsyncHandler is destroyed its callback is not running and will not run again; so never create or
-// destroy one while holding a lock that any callback takes. A callback may create and destroy
-// AsyncHandlers, its own included.
+// Owns the registration of a callback that runs on the async thread.
+//
+// Callbacks run one at a time, under the async thread's lock, and must not block. Once an
+// AsyncHandler is destroyed, its callback is not running and will not run again. Creating or
+// destroying one takes that lock, so never do either while holding a lock that a callback takes. A
+// callback may create and destroy AsyncHandlers, including its own.
 class AsyncHandler {
  public:
-  // Runs while `fd` is readable or hung up. The descriptor must outlive the AsyncHandler.
+  // Calls `callback` repeatedly for as long as `fd` is readable or hung up. The descriptor must
+  // outlive the AsyncHandler, and can have only one.
   static Result<AsyncHandler> readable(int fd, std::function<void()> callback);
+
+  // Calls `callback` once in each `period`, the first time after one period.
   static Result<AsyncHandler> every(std::chrono::milliseconds period,
                                     std::function<void()> callback);
 
@@ -38,8 +44,8 @@ class AsyncHandler {
   uint64_t id_ = 0;
 };
 
-// Runs `work` on the calling thread while no callback runs: how other threads share state with
-// callbacks.
+// Runs `work` on the calling thread with the async thread's lock held, so that no callback runs
+// meanwhile. This is how other threads reach state that they share with callbacks. Calls may nest.
 void with_async_blocked(const std::function<void()>& work);
 
 // Ends the thread when the provider is unloaded. A later AsyncHandler starts it again.

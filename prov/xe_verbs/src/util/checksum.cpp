@@ -1,3 +1,4 @@
+// Compiles xxHash in, so that the provider does not depend on its library at run time.
 #include "util/checksum.hpp"
 
 #define XXH_INLINE_ALL

@@ -1,3 +1,4 @@
+// The hash behind FI_XE_VERBS_CHECKSUM and node ids.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +7,7 @@
 
 namespace xe {
 
-// XXH3, 64 bits.
+// Returns the 64-bit XXH3 hash of `bytes`. Peers compare it, so it is part of the wire format.
 uint64_t checksum(Bytes bytes);
 
 }  // namespace xe

@@ -1,3 +1,4 @@
+// The counters' storage, their names and the report.
 #include "util/counters.hpp"
 
 #include <unistd.h>
@@ -13,6 +14,7 @@
 namespace xe {
 namespace {
 
+// The names are in the order of enum Counter.
 constexpr std::array kNames{
     "rdma_bytes",    "ipc_bytes",     "eager_bytes",  "device_bounce_bytes", "staged_bytes",
     "registrations", "cma_bytes",     "stream_bytes", "device_rdma_bytes",   "exports",
@@ -21,15 +23,17 @@ static_assert(kNames.size() == static_cast<size_t>(Counter::connections) + 1);
 
 constinit std::array<std::atomic<uint64_t>, kNames.size()> totals{};
 
-struct Ledger {
+// The statistics that need a lock.
+struct StatsRegistry {
   std::mutex mutex;
   std::vector<const CounterShare*> shares;
   std::map<std::string, uint64_t, std::less<>> staged_by_reason;
 };
 
-Ledger& ledger() {
-  static Ledger& only = *new Ledger;  // Outlives static destructors.
-  return only;
+StatsRegistry& registry() {
+  // It is never destroyed, because endpoints may be closed after static destructors have run.
+  static StatsRegistry& instance = *new StatsRegistry;
+  return instance;
 }
 
 }  // namespace
@@ -39,9 +43,9 @@ void count(Counter counter, uint64_t amount) {
 }
 
 uint64_t read_counter(Counter counter) {
-  const std::lock_guard lock(ledger().mutex);
+  const std::lock_guard lock(registry().mutex);
   uint64_t total = totals[static_cast<size_t>(counter)];
-  for (const CounterShare* share : ledger().shares) {
+  for (const CounterShare* share : registry().shares) {
     if (share->counter() == counter) total += share->value();
   }
   return total;
@@ -56,14 +60,14 @@ std::optional<Counter> counter_named(std::string_view name) {
 
 Status admit_staging(uint64_t bytes, std::string_view reason) {
   if (settings().staging == Staging::never) {
-    const auto refusal =
+    const auto forbidden =
         fail(FI_EPERM, "FI_XE_VERBS_STAGING=never forbids staging through the host: {}", reason);
-    tell_user(refusal.value().cause);
-    return refusal;
+    tell_user(forbidden.value().cause);
+    return forbidden;
   }
   count(Counter::staged_bytes, bytes);
-  const std::lock_guard lock(ledger().mutex);
-  const auto [entry, first] = ledger().staged_by_reason.emplace(reason, 0);
+  const std::lock_guard lock(registry().mutex);
+  const auto [entry, first] = registry().staged_by_reason.emplace(reason, 0);
   if (first) log_warn("staging device data through the host: {}", reason);
   entry->second += bytes;
   return {};
@@ -75,21 +79,21 @@ std::string counter_report() {
     report += fmt::format(" {}={}", kNames[i], read_counter(static_cast<Counter>(i)));
   }
   report += '\n';
-  const std::lock_guard lock(ledger().mutex);
-  for (const auto& [reason, bytes] : ledger().staged_by_reason) {
+  const std::lock_guard lock(registry().mutex);
+  for (const auto& [reason, bytes] : registry().staged_by_reason) {
     report += fmt::format("xe_verbs: process {} staged {} bytes: {}\n", ::getpid(), bytes, reason);
   }
   return report;
 }
 
 CounterShare::CounterShare(Counter counter) : counter_(counter) {
-  const std::lock_guard lock(ledger().mutex);
-  ledger().shares.push_back(this);
+  const std::lock_guard lock(registry().mutex);
+  registry().shares.push_back(this);
 }
 
 CounterShare::~CounterShare() {
-  const std::lock_guard lock(ledger().mutex);
-  std::erase(ledger().shares, this);
+  const std::lock_guard lock(registry().mutex);
+  std::erase(registry().shares, this);
   count(counter_, value());
 }
 

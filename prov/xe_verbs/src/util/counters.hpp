@@ -1,4 +1,5 @@
-// What the process has moved, by path, and why anything was staged.
+// Statistics for the whole process: how many bytes took each path, and why any were staged through
+// the host. Any thread may use them.
 #pragma once
 
 #include <atomic>
@@ -20,7 +21,7 @@ enum class Counter {
   eager_bytes,
   device_bounce_bytes,
   staged_bytes,
-  registrations,  // Of the application's memory and of bounce buffers, not of packet buffers.
+  registrations,  // MRs for application memory and bounce buffers, not for packet buffers.
   cma_bytes,
   stream_bytes,
   device_rdma_bytes,  // The part of rdma_bytes that landed in device memory.
@@ -31,6 +32,8 @@ enum class Counter {
 };
 
 void count(Counter counter, uint64_t amount = 1);
+
+// Returns the counter's total, including every CounterShare of it.
 uint64_t read_counter(Counter counter);
 std::optional<Counter> counter_named(std::string_view name);
 
@@ -39,10 +42,12 @@ std::optional<Counter> counter_named(std::string_view name);
 // no address or size in it, since the bytes are totalled by reason.
 Status admit_staging(uint64_t bytes, std::string_view reason);
 
-// One line of key=value pairs, then a line for each reason for staging.
+// Returns the text that FI_XE_VERBS_STATS prints: one line of key=value pairs, then a line for each
+// reason for staging.
 std::string counter_report();
 
-// A share of a counter that one thread at a time adds to, without a locked instruction.
+// A private part of a counter, for fast paths. Only one thread at a time may add to it, so adding
+// needs no locked instruction. Its value moves to the counter when it is destroyed.
 class CounterShare {
  public:
   explicit CounterShare(Counter counter);

@@ -1,3 +1,4 @@
+// Writes to libfabric's log and to standard error.
 #include "util/log.hpp"
 
 #include <cstdio>
@@ -19,7 +20,7 @@ void write_log(fi_log_level level, fmt::string_view text, fmt::format_args args)
 }
 
 void tell_user(std::string_view text) {
-  // Beyond this many distinct texts the terminal has the picture; the log still gets the rest.
+  // After this many distinct texts, the rest go only to the log, so as not to flood the terminal.
   constexpr size_t kMaxTexts = 64;
   static constinit std::mutex mutex;
   static auto& told = *new std::set<std::string, std::less<>>;

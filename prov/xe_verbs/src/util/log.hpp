@@ -12,9 +12,11 @@ namespace xe {
 
 constexpr const char* kProviderName = "xe_verbs";
 
-// The provider as libfabric's core knows it. The core owns its `context`.
+// Returns the structure that identifies this provider to libfabric's core, which owns its
+// `context`.
 fi_provider& provider();
 
+// Formats and logs a message if `level` is enabled. Use log_warn or log_info instead.
 void write_log(fi_log_level level, fmt::string_view text, fmt::format_args args);
 
 template <class... Args>
@@ -27,8 +29,8 @@ void log_info(fmt::format_string<Args...> text, Args&&... args) {
   write_log(FI_LOG_INFO, text, fmt::make_format_args(args...));
 }
 
-// Writes to standard error whatever the log level, once for each text. Only for saying why the
-// provider refuses or cannot go on.
+// Writes `text` to standard error whatever the log level, once for each distinct text. Use it only
+// to say why the provider refuses a request or cannot go on.
 void tell_user(std::string_view text);
 
 }  // namespace xe

@@ -1,3 +1,4 @@
+// Creates, checks and maps memfd segments and anonymous memory.
 #include "util/mapping.hpp"
 
 #include <fcntl.h>

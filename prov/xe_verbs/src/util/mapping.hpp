@@ -1,4 +1,4 @@
-// Memory mappings, and the nameless shared memory behind them.
+// Memory mappings, and shared-memory segments that processes pass to each other as descriptors.
 #pragma once
 
 #include <cstddef>
@@ -12,8 +12,9 @@ namespace xe {
 // Owns a readable and writable mapping.
 class Mapping {
  public:
+  // Maps the first `size` bytes of `fd`. The descriptor may be closed afterwards.
   static Result<Mapping> shared(int fd, size_t size);
-  // Zeroed pages that cost nothing until touched.
+  // Maps private, zeroed pages, which use no memory until they are touched.
   static Result<Mapping> anonymous(size_t size);
 
   Mapping() = default;
@@ -36,8 +37,9 @@ class Mapping {
   size_t size_ = 0;
 };
 
-// Zeroed shared memory with no name in any file system, sealed so that it cannot shrink under
-// another process's mapping.
+// Creates a zeroed memfd. It has no name in any file system, so a crash leaves nothing behind;
+// `label` shows only in /proc. It is sealed against shrinking, which would raise SIGBUS in another
+// process that maps it.
 Result<UniqueFd> create_segment(const char* label, size_t size);
 
 // Maps a segment from another process, after checking that it is sealed and large enough.

@@ -1,3 +1,4 @@
+// A free list of objects of one type, so that a fast path allocates nothing once it is warm.
 #pragma once
 
 #include <array>
@@ -8,14 +9,16 @@
 
 namespace xe {
 
-// Recycles objects of one type, so that a warm fast path allocates nothing. Objects still out when
-// the pool dies go with it: no destructor ever runs.
+// Objects never move, and no destructor is ever run, either by give() or when the pool is
+// destroyed. Destroying the pool frees the memory of objects that are still in use. It is not
+// thread-safe.
 template <class T>
 class Pool {
  public:
+  // Whether take() would return without allocating.
   bool has_spare() const { return free_ != nullptr; }
 
-  // Members without an initialiser are the caller's to set.
+  // Returns a default-initialised object. The caller must set members that have no initialiser.
   T& take() {
     if (free_ == nullptr) [[unlikely]]
       grow();
@@ -24,6 +27,7 @@ class Pool {
     return *new (cell->object.data()) T;
   }
 
+  // Returns an object that came from take() to the pool.
   void give(T& object) {
     Cell* cell = new (&object) Cell;
     cell->next = free_;

@@ -1,3 +1,4 @@
+// Derives the node id from the kernel's boot id and the process's namespaces.
 #include "util/process.hpp"
 
 #include <fmt/core.h>
@@ -19,7 +20,7 @@ ino_t namespace_number(const char* path) {
 
 uint64_t compute_node_id() {
   std::string boot;
-  // A process that cannot tell where it runs shares a node with nobody.
+  // Without a boot id the process takes a random id, so that it treats every peer as remote.
   if (!(std::ifstream("/proc/sys/kernel/random/boot_id") >> boot)) return random_id();
   const std::string identity = fmt::format("{} {} {}", boot, namespace_number("/proc/self/ns/net"),
                                            namespace_number("/proc/self/ns/pid"));

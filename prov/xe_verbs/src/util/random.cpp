@@ -1,3 +1,4 @@
+// Draws identifiers from the kernel's random number generator.
 #include "util/random.hpp"
 
 #include <unistd.h>

@@ -1,10 +1,12 @@
+// Random identifiers.
 #pragma once
 
 #include <cstdint>
 
 namespace xe {
 
-// Unguessable and never zero: for tokens, keys and socket names.
+// Returns an unguessable number that is never zero, for tokens, keys and socket names. Throws
+// std::system_error if the kernel provides no randomness.
 uint64_t random_id();
 
 }  // namespace xe

@@ -1,3 +1,4 @@
+// The table of FI_XE_VERBS_* variables, and the code that reads and checks them.
 #include "util/settings.hpp"
 
 #include <algorithm>
@@ -10,11 +11,13 @@
 namespace xe {
 namespace {
 
+// One variable. The texts make up its help in `fi_info -e`. `read` parses a value into the
+// settings, and returns false if the value is not accepted.
 struct Parameter {
   const char* name;
   const char* meaning;
   const char* accepted;
-  const char* fallback;
+  const char* default_text;
   bool (*read)(std::string_view text, Settings& into);
 };
 
@@ -25,10 +28,10 @@ bool read_switch(std::string_view text, Settings& into) {
   return value.has_value();
 }
 
-template <auto Field, auto Parse, uint64_t Least, uint64_t Most>
+template <auto Field, auto Parse, uint64_t Min, uint64_t Max>
 bool read_bounded(std::string_view text, Settings& into) {
   const auto value = Parse(text);
-  if (!value || std::clamp(*value, Least, Most) != *value) return false;
+  if (!value || std::clamp(*value, Min, Max) != *value) return false;
   into.*Field = *value;
   return true;
 }
@@ -42,7 +45,7 @@ bool read_duration(std::string_view text, Settings& into) {
   return true;
 }
 
-// A switch also reads: on permits, off forbids.
+// Reads auto, always or never. It also accepts a switch, where on means auto and off means never.
 template <auto Field>
 bool read_policy(std::string_view text, Settings& into) {
   using Policy = std::remove_reference_t<decltype(into.*Field)>;
@@ -129,7 +132,7 @@ constexpr Parameter kParameters[] = {
 
 struct Loaded {
   Settings values;
-  std::string refusals;
+  std::string errors;  // Describes every malformed variable. It is empty if there is none.
 };
 
 Loaded load() {
@@ -141,15 +144,15 @@ Loaded load() {
     if (parameter.read(text, loaded.values)) continue;
     std::string name = parameter.name;
     for (char& letter : name) letter = static_cast<char>(std::toupper(letter));
-    loaded.refusals +=
-        fmt::format("{}FI_XE_VERBS_{}='{}' is refused: give {}",
-                    loaded.refusals.empty() ? "" : "; ", name, text, parameter.accepted);
+    loaded.errors += fmt::format("{}FI_XE_VERBS_{}='{}' is refused: give {}",
+                                 loaded.errors.empty() ? "" : "; ", name, text, parameter.accepted);
   }
   return loaded;
 }
 
 const Loaded& loaded() {
-  static const Loaded& once = *new Loaded(load());  // Outlives static destructors.
+  // It is never destroyed, because the settings are used after static destructors have run.
+  static const Loaded& once = *new Loaded(load());
   return once;
 }
 
@@ -159,9 +162,10 @@ void define_settings() {
   static constinit std::once_flag once;
   std::call_once(once, [] {
     for (const Parameter& parameter : kParameters) {
-      // All are strings to libfabric, whose own readers would take a typing error for a value.
+      // Every variable is declared as a string, because libfabric's own parsers would silently take
+      // a typing error for a value.
       fi_param_define(&provider(), parameter.name, FI_PARAM_STRING, "%s. Give %s (default: %s).",
-                      parameter.meaning, parameter.accepted, parameter.fallback);
+                      parameter.meaning, parameter.accepted, parameter.default_text);
     }
   });
 }
@@ -169,8 +173,8 @@ void define_settings() {
 const Settings& settings() { return loaded().values; }
 
 Status check_settings() {
-  if (loaded().refusals.empty()) return {};
-  return fail(FI_EINVAL, "{}", loaded().refusals);
+  if (loaded().errors.empty()) return {};
+  return fail(FI_EINVAL, "{}", loaded().errors);
 }
 
 }  // namespace xe

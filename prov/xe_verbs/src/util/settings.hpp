@@ -46,10 +46,12 @@ struct Settings {
 // Makes the variables known to libfabric, for `fi_info -e`.
 void define_settings();
 
-// Read once, at first use. A refused variable keeps its default here.
+// Returns the settings, which are read from the environment once, at first use. A malformed
+// variable keeps its default here, and check_settings reports it.
 const Settings& settings();
 
-// Names each malformed variable and its accepted values. Nothing opens while this fails.
+// Fails if any variable is malformed, naming each one and the values that it accepts. The provider
+// then opens nothing.
 Status check_settings();
 
 }  // namespace xe

@@ -1,3 +1,4 @@
+// Starts the provider's own threads.
 #pragma once
 
 #include <pthread.h>
@@ -10,7 +11,8 @@
 
 namespace xe {
 
-// Starts a thread of the provider's own, on which the application's signals never land.
+// Starts a named thread with every signal blocked, so that the application's handlers never run on
+// it. A new thread inherits its creator's mask, so the caller's is changed for the moment.
 template <class Body>
 std::thread start_thread(const char* name, Body&& body) {
   sigset_t all;

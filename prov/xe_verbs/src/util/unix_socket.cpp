@@ -1,3 +1,4 @@
+// Abstract Unix sockets of type SOCK_SEQPACKET, with SO_PEERCRED checks and SCM_RIGHTS.
 #include "util/unix_socket.hpp"
 
 #include <sys/socket.h>
@@ -10,8 +11,8 @@ namespace {
 
 constexpr int kFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 
-struct Name {
-  explicit Name(uint64_t name) {
+struct AbstractAddress {
+  explicit AbstractAddress(uint64_t name) {
     // A leading zero byte selects the abstract namespace.
     const char* end = fmt::format_to(address.sun_path + 1, "xe_verbs/{:016x}", name);
     size = static_cast<socklen_t>(end - reinterpret_cast<const char*>(&address));
@@ -22,7 +23,8 @@ struct Name {
   socklen_t size;
 };
 
-struct alignas(cmsghdr) Control {
+// Room for the ancillary data that carries descriptors.
+struct alignas(cmsghdr) ControlBuffer {
   std::array<char, CMSG_SPACE(sizeof(int) * kMaxDescriptorsInDatagram)> bytes{};
 };
 
@@ -43,7 +45,7 @@ Result<LocalConnection> check_same_user(UniqueFd socket) {
 Result<UniqueFd> listen_local(uint64_t name) {
   UniqueFd socket(::socket(AF_UNIX, SOCK_SEQPACKET | kFlags, 0));
   if (!socket) return fail_call("socket");
-  const Name address(name);
+  const AbstractAddress address(name);
   if (::bind(socket.get(), address.get(), address.size) != 0) return fail_call("bind");
   if (::listen(socket.get(), SOMAXCONN) != 0) return fail_call("listen");
   return socket;
@@ -52,7 +54,7 @@ Result<UniqueFd> listen_local(uint64_t name) {
 Result<LocalConnection> connect_local(uint64_t name) {
   UniqueFd socket(::socket(AF_UNIX, SOCK_SEQPACKET | kFlags, 0));
   if (!socket) return fail_call("socket");
-  const Name address(name);
+  const AbstractAddress address(name);
   if (::connect(socket.get(), address.get(), address.size) != 0) return fail_call("connect");
   return check_same_user(std::move(socket));
 }
@@ -66,7 +68,7 @@ Result<LocalConnection> accept_local(int listener) {
 Status send_datagram(int socket, Bytes data, std::span<const int> descriptors) {
   if (descriptors.size() > kMaxDescriptorsInDatagram) return fail_call("sendmsg", E2BIG);
   iovec vector{const_cast<std::byte*>(data.data()), data.size()};
-  Control control;
+  ControlBuffer control;
   msghdr message{nullptr, 0, &vector, 1, nullptr, 0, 0};
   if (!descriptors.empty()) {
     message.msg_control = control.bytes.data();
@@ -83,11 +85,12 @@ Status send_datagram(int socket, Bytes data, std::span<const int> descriptors) {
 
 Result<Datagram> receive_datagram(int socket, std::span<std::byte> buffer) {
   iovec vector{buffer.data(), buffer.size()};
-  Control control;
+  ControlBuffer control;
   msghdr message{nullptr, 0, &vector, 1, control.bytes.data(), control.bytes.size(), 0};
   ssize_t size = ::recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
   if (size == 0) {
-    // Linux looks at the queue and then for a close, so it misses a datagram that came with one.
+    // Linux checks the queue first and for a close second. If the peer sends and closes between the
+    // two, it reports the end although a datagram is queued. A second call finds that datagram.
     message.msg_controllen = control.bytes.size();
     size = ::recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
   }
@@ -99,7 +102,7 @@ Result<Datagram> receive_datagram(int socket, std::span<std::byte> buffer) {
     Bytes numbers = bytes_at(CMSG_DATA(part), part->cmsg_len - CMSG_LEN(0));
     while (const auto fd = take<int>(numbers)) datagram.descriptors.emplace_back(*fd);
   }
-  // The kernel drops descriptors that do not fit under the limit.
+  // The kernel drops the descriptors that would exceed this process's limit, and sets this flag.
   if (message.msg_flags & MSG_CTRUNC) return fail_call("recvmsg", EMFILE);
   return datagram;
 }

@@ -1,5 +1,6 @@
 // Node-local sockets that carry descriptors between processes of one user. They live in the
-// abstract namespace, so a crash leaves no file. Every call is non-blocking: FI_EAGAIN means later.
+// abstract namespace, so a crash leaves no file. No call blocks; one that would fails with
+// FI_EAGAIN.
 #pragma once
 
 #include <sys/types.h>
@@ -14,15 +15,17 @@
 
 namespace xe {
 
+// A connected socket, and the process that was at its other end when it connected.
 struct LocalConnection {
   UniqueFd socket;
   pid_t peer_process = 0;
 };
 
-// `name` is visible to every user of the machine: it must not be a secret.
+// Listens on the socket xe_verbs/NAME. Every user of the machine can see the name, so it must not
+// be a secret. SocketListener serves such a socket on the async thread.
 Result<UniqueFd> listen_local(uint64_t name);
 
-// Both refuse a peer that runs as another user, with FI_EACCES.
+// Both of these fail with FI_EACCES if the peer runs as another user.
 Result<LocalConnection> connect_local(uint64_t name);
 Result<LocalConnection> accept_local(int listener);
 
@@ -31,6 +34,7 @@ Result<LocalConnection> check_same_user(UniqueFd socket);
 
 constexpr size_t kMaxDescriptorsInDatagram = 4;
 
+// Sends `data` as one datagram. The receiver gets duplicates of `descriptors`.
 Status send_datagram(int socket, Bytes data, std::span<const int> descriptors = {});
 
 struct Datagram {
@@ -38,6 +42,8 @@ struct Datagram {
   std::vector<UniqueFd> descriptors;
 };
 
+// Receives one datagram, cut to the size of `buffer`. Fails with FI_EMFILE, and loses the datagram,
+// if the process has no room for its descriptors.
 Result<Datagram> receive_datagram(int socket, std::span<std::byte> buffer);
 
 }  // namespace xe

@@ -1,3 +1,4 @@
+// Keeps the eventfds of sleeping threads, and writes to them.
 #include "util/wakeup_signal.hpp"
 
 #include <sys/eventfd.h>
@@ -6,21 +7,21 @@ namespace xe {
 
 void WakeupSignal::listen(int event_fd) {
   const std::lock_guard lock(mutex_);
-  std::erase(listeners_, event_fd);
-  listeners_.push_back(event_fd);
-  has_listeners_ = true;
+  std::erase(sleepers_, event_fd);
+  sleepers_.push_back(event_fd);
+  has_sleepers_ = true;
 }
 
 void WakeupSignal::forget(int event_fd) {
   const std::lock_guard lock(mutex_);
-  std::erase(listeners_, event_fd);
+  std::erase(sleepers_, event_fd);
 }
 
-void WakeupSignal::wake_listeners() {
+void WakeupSignal::wake_sleepers() {
   const std::lock_guard lock(mutex_);
-  for (const int fd : listeners_) ::eventfd_write(fd, 1);
-  listeners_.clear();
-  has_listeners_ = false;
+  for (const int fd : sleepers_) ::eventfd_write(fd, 1);
+  sleepers_.clear();
+  has_sleepers_ = false;
 }
 
 }  // namespace xe

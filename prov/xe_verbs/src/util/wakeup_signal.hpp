@@ -1,3 +1,4 @@
+// Wakes the threads that are blocked on a domain, for example in fi_cq_sread.
 #pragma once
 
 #include <atomic>
@@ -6,24 +7,27 @@
 
 namespace xe {
 
-// How any thread wakes the threads that sleep on one domain.
+// A thread that is about to sleep registers an eventfd, and any thread can then wake it.
 class WakeupSignal {
  public:
-  // The next ring makes this eventfd readable. The caller looks for work once more afterwards.
+  // Has the next notify() make `event_fd` readable, once. The caller must look for work again
+  // before it sleeps, since it would miss a notify() that came just before this call.
   void listen(int event_fd);
+
+  // Cancels listen(). Call it before closing the descriptor.
   void forget(int event_fd);
 
-  // Costs one load while nobody listens.
+  // Wakes every registered thread. With none, it costs one load.
   void notify() {
-    if (has_listeners_.load()) wake_listeners();
+    if (has_sleepers_.load()) wake_sleepers();
   }
 
  private:
-  void wake_listeners();
+  void wake_sleepers();
 
-  std::atomic<bool> has_listeners_{false};
+  std::atomic<bool> has_sleepers_{false};
   std::mutex mutex_;
-  std::vector<int> listeners_;
+  std::vector<int> sleepers_;
 };
 
 }  // namespace xe

@@ -1,4 +1,4 @@
-// The node-local rings, alone and as a pair that shares a shuttle.
+// Tests of the shared-memory transport's rings, alone and as a pair that shares a fastbox.
 #include "transport/shm/ring.hpp"
 
 #include <criterion/criterion.h>
@@ -15,12 +15,14 @@ namespace {
 
 using Payload = std::vector<std::byte>;
 
+// Both ends of one ring, each with its own mapping of the segment.
 struct Ring {
   explicit Ring(shm::RingShape shape)
       : segment(create_segment("test", shape.segment_size()).value()),
         producer(Mapping::shared(segment.get(), shape.segment_size()).value(), shape),
         consumer(map_segment(segment.get(), shape.segment_size()).value(), shape) {}
 
+  // The bytes of the segment that have pages behind them.
   size_t resident() const {
     struct stat status {};
     cr_assert_eq(::fstat(segment.get(), &status), 0);
@@ -42,24 +44,25 @@ struct Ring {
 
 // One endpoint's view of a pair of rings.
 struct End {
-  bool drain(uint32_t most, auto&& deliver) {
-    return in.consumer.drain(most, deliver, [this](shm::Slot& shuttle) {
-      ++shuttled;
-      out.producer.take_turn(shuttle, side);
+  bool drain(uint32_t max_packets, auto&& deliver) {
+    return in.consumer.drain(max_packets, deliver, [this](shm::Slot& fastbox) {
+      ++fastbox_packets;
+      out.producer.acquire_fastbox(fastbox, side);
     });
   }
 
   Ring& out;
   Ring& in;
   shm::Side side;
-  size_t shuttled = 0;
+  size_t fastbox_packets = 0;
 };
 
+// Two rings, set up as two channels would. The lower endpoint produces into `up`.
 struct Pair {
   explicit Pair(shm::RingShape shape) : up(shape), down(shape) {
-    down.consumer.watch_shuttle(up.producer.control().shuttle, shm::kHigher);
-    up.consumer.watch_shuttle(up.consumer.control().shuttle, shm::kLower);
-    down.producer.take_turn(up.consumer.control().shuttle, shm::kHigher);
+    down.consumer.attach_fastbox(up.producer.control().fastbox, shm::kHigher);
+    up.consumer.attach_fastbox(up.consumer.control().fastbox, shm::kLower);
+    down.producer.acquire_fastbox(up.consumer.control().fastbox, shm::kHigher);
   }
 
   Ring up;
@@ -67,14 +70,15 @@ struct Pair {
   std::array<End, 2> ends{{{up, down, shm::kLower}, {down, up, shm::kHigher}}};
 };
 
-void exchange_at_random(shm::RingShape shape, size_t largest, int steps) {
+// Sends and receives random packets both ways, and compares what arrives with a queue.
+void exchange_at_random(shm::RingShape shape, size_t max_size, int steps) {
   Pair pair(shape);
   std::array<std::deque<Payload>, 2> in_flight;
   std::mt19937 random(1);
   for (int step = 0; step < steps; ++step) {
     const size_t from = random() % 2;
     shm::Producer& producer = pair.ends[from].out.producer;
-    Payload payload(random() % (random() % 2 ? 40 : largest + 1));
+    Payload payload(random() % (random() % 2 ? 40 : max_size + 1));
     std::ranges::generate(payload, [next = random()]() mutable { return std::byte(++next % 251); });
     const size_t cut = random() % std::min<size_t>(payload.size() + 1, 100);
     const wire::Header header{.tag = payload.size()};
@@ -84,7 +88,7 @@ void exchange_at_random(shm::RingShape shape, size_t largest, int steps) {
     } else {
       cr_assert(!in_flight[from].empty(), "an empty ring refused %zu bytes", payload.size());
     }
-    if (random() % 2) producer.claim_data();
+    if (random() % 2) producer.prefetch_data();
     if (random() % 16 == 0) producer.release_data();
     cr_assert_eq(pair.ends[1 - from].in.consumer.has_packet(), !in_flight[from].empty());
     cr_assert(pair.ends[1 - from].drain(random() % 3, [&](const wire::Header& got, Bytes bytes) {
@@ -93,7 +97,7 @@ void exchange_at_random(shm::RingShape shape, size_t largest, int steps) {
       in_flight[from].pop_front();
     }));
   }
-  cr_expect(pair.ends[0].shuttled > 100 && pair.ends[1].shuttled > 100);
+  cr_expect(pair.ends[0].fastbox_packets > 100 && pair.ends[1].fastbox_packets > 100);
 }
 
 }  // namespace
@@ -104,7 +108,7 @@ Test(ring, delivers_in_order_whatever_the_sizes) {
   exchange_at_random({16, 64 * kKiB}, 31 * kKiB, 2000);
 }
 
-// Each side sends without waiting, so shuttle and ring race for the consumer's eye.
+// Each side sends without waiting, so packets in the fastbox race with packets in the ring.
 Test(ring, keeps_order_between_two_threads, .timeout = 120) {
   constexpr uint64_t kPackets = 100000;
   Pair pair({16, 1024});
@@ -126,13 +130,13 @@ Test(ring, keeps_order_between_two_threads, .timeout = 120) {
   run(pair.ends[0]);
 }
 
-Test(ring, a_ping_pong_travels_wholly_by_shuttle) {
+Test(ring, a_ping_pong_uses_only_the_fastbox) {
   Pair pair({8, 1024});
   for (size_t hop = 1; hop <= 100; ++hop) {
     cr_assert(pair.ends[hop % 2].out.producer.push({}, {}, {}));
     cr_assert(pair.ends[1 - hop % 2].drain(1, [](const wire::Header&, Bytes) {}));
   }
-  cr_expect(pair.ends[0].shuttled == 50 && pair.ends[1].shuttled == 50);
+  cr_expect(pair.ends[0].fastbox_packets == 50 && pair.ends[1].fastbox_packets == 50);
 }
 
 Test(ring, uses_few_pages_while_the_consumer_keeps_up_and_gives_a_burst_back) {
@@ -148,7 +152,7 @@ Test(ring, uses_few_pages_while_the_consumer_keeps_up_and_gives_a_burst_back) {
   cr_expect_leq(ring.resident(), 8 * kKiB);
 }
 
-Test(ring, a_copy_past_the_caches_is_exact_at_any_alignment) {
+Test(ring, a_non_temporal_copy_is_exact_at_any_alignment) {
   Payload from(5 * kCacheLine);
   std::ranges::generate(from, [next = 0]() mutable { return std::byte(++next % 255 + 1); });
   for (size_t offset = 0; offset <= kCacheLine; ++offset) {
@@ -156,7 +160,7 @@ Test(ring, a_copy_past_the_caches_is_exact_at_any_alignment) {
       Payload to(7 * kCacheLine);
       Payload expected = to;
       std::copy_n(from.begin() + 3, size, expected.begin() + offset);
-      shm::copy_past_caches(to.data() + offset, Bytes(from).subspan(3, size));
+      shm::copy_non_temporal(to.data() + offset, Bytes(from).subspan(3, size));
       cr_assert(to == expected, "%zu bytes at %zu", size, offset);
     }
   }
@@ -171,14 +175,14 @@ Test(ring, a_stopped_consumer_delivers_nothing_more) {
 }
 
 Test(ring, refuses_a_packet_that_reaches_past_its_data) {
-  for (const bool by_shuttle : {false, true}) {
+  for (const bool in_fastbox : {false, true}) {
     Ring ring({8, 1024});
-    shm::Control& control = ring.consumer.control();
-    ring.consumer.watch_shuttle(control.shuttle, shm::kLower);
-    shm::Slot& slot = by_shuttle ? control.shuttle : *reinterpret_cast<shm::Slot*>(&control + 1);
+    shm::RingControl& control = ring.consumer.control();
+    ring.consumer.attach_fastbox(control.fastbox, shm::kLower);
+    shm::Slot& slot = in_fastbox ? control.fastbox : *reinterpret_cast<shm::Slot*>(&control + 1);
     slot.size = 100;
     slot.data_position = 1000;
-    slot.sequence = by_shuttle ? shm::shuttle_mark(0, shm::kLower) : 1;
+    slot.sequence = in_fastbox ? shm::fastbox_sequence(0, shm::kLower) : 1;
     cr_expect(!ring.consumer.drain(
         1, [](const wire::Header&, Bytes) { cr_assert_fail(); }, [](shm::Slot&) {}));
   }

@@ -6,7 +6,7 @@
 #include "topo/sysfs.hpp"
 #include "transport/ib/open.hpp"
 #include "transport/ib/ports.hpp"
-#include "util/guard.hpp"
+#include "util/exceptions.hpp"
 
 namespace xe::ib {
 namespace {

@@ -1,4 +1,4 @@
-// A channel's packets and its life; reads.cpp has its bulk transfers.
+// How a channel sends and receives packets, connects and ends. channel_read.cpp has its bulk reads.
 #include "transport/shm/channel.hpp"
 
 #include <sched.h>
@@ -9,144 +9,155 @@
 namespace xe::shm {
 
 Channel::Channel(const wire::Address& self, const wire::Address& peer, RingShape shape,
-                 Attention& attention)
-    : self_(self), peer_(peer), shape_(shape), attention_(attention) {
-  // Several of the largest packets fit at once, so that the two sides copy at the same time.
+                 AsyncEventFlag& events)
+    : self_(self), peer_(peer), shape_(shape), events_(events) {
+  // A packet may take about an eighth of the data area. Several of the largest then fit at once, so
+  // the producer can write one while the consumer reads another.
   payload_limit_ += shape.data_size / 8 - std::min<size_t>(shape.data_size / 8, wire::kEagerLimit);
 }
 
 Channel::~Channel() {
-  while (shared_read_ && shared_read_->is_being_helped() && !in_.line->is_dead()) ::sched_yield();
+  while (cooperative_read_ && cooperative_read_->peer_is_writing() && !in_.socket->peer_is_gone())
+    ::sched_yield();
   close(kClosed);
 }
 
 bool Channel::send(const wire::Header& header, Bytes body, Bytes payload) {
   if (body.empty() && out_.ring.push_small(header, payload)) [[likely]]
     return after_push();
-  return send_slowly(header, body, payload);
+  return send_slow(header, body, payload);
 }
 
-[[gnu::noinline]] bool Channel::send_slowly(const wire::Header& header, Bytes body, Bytes payload) {
-  if (!out_.line) call_peer();
+// Handles a packet with a body or a large payload, and a ring that seems full or is not connected.
+[[gnu::noinline]] bool Channel::send_slow(const wire::Header& header, Bytes body, Bytes payload) {
+  if (!out_.socket) connect_outgoing();
   if (!out_.ring.push(header, body, payload)) return false;
-  claiming_ |= body.size() + payload.size() > Slot::kInline;
+  prefetching_ |= body.size() + payload.size() > Slot::kInline;
   return after_push();
 }
 
-// Both return true, so that send() can end in them and need no frame.
+// Wakes the consumer if it may be asleep. This and wake_consumer always return true, so that send()
+// can end with a tail call and needs no stack frame.
 inline bool Channel::after_push() {
-  return out_.ring.control().wake.load(std::memory_order_relaxed) == kNeverSleeps ||
+  return out_.ring.control().sleep_state.load(std::memory_order_relaxed) == kNeverSleeps ||
          wake_consumer();
 }
 
-// The exchange orders the packet before the look at the flag. It is dear, so only consumers that
-// have ever slept are paid it.
+// The atomic exchange is a full fence between publishing the packet and reading the sleep state. It
+// is expensive, so after_push skips it until the consumer has blocked once.
 [[gnu::noinline]] bool Channel::wake_consumer() {
-  if (out_.ring.control().wake.exchange(kAwake) == kAsleep) out_.line->wake_peer();
+  if (out_.ring.control().sleep_state.exchange(kAwake) == kAsleep) out_.socket->wake_peer();
   return true;
 }
 
 void Channel::arm() {
-  if (in_.line) in_.ring.control().wake.store(kAsleep);
+  if (in_.socket) in_.ring.control().sleep_state.store(kAsleep);
 }
 
-void Channel::receive(uint32_t most) try {
-  transport::ChannelHandler& listener = *listener_;
-  const bool sound = in_.ring.drain(
-      most, [&](const wire::Header& header, Bytes payload) { listener.deliver(header, payload); },
-      [this](Slot& shuttle) { out_.ring.take_turn(shuttle, side()); });
-  if (!sound) break_off({EPROTO, "a packet lies outside its ring"});
+void Channel::receive(uint32_t max_packets) try {
+  transport::ChannelHandler& handler = *handler_;
+  const bool valid = in_.ring.drain(
+      max_packets,
+      [&](const wire::Header& header, Bytes payload) { handler.deliver(header, payload); },
+      [this](Slot& fastbox) { out_.ring.acquire_fastbox(fastbox, side()); });
+  if (!valid) abort_receiving({EPROTO, "a packet lies outside its ring"});
 } catch (...) {
-  break_off({FI_ENOMEM, "out of memory"});
+  abort_receiving({FI_ENOMEM, "out of memory"});
   throw;
 }
 
-// A packet is lost, and those behind it would take its place in the matching.
-void Channel::break_off(Error why) {
+// Disconnects after a packet was lost. The packets behind it are discarded, because they would
+// otherwise match the receive that was meant for it.
+void Channel::abort_receiving(Error why) {
   in_.ring.stop();
   disconnect(std::move(why));
 }
 
-void Channel::call_peer() {
+void Channel::connect_outgoing() {
   if (failure_ || ended_) return;
-  auto lane = call(self_, peer_, shape_, attention_);
-  if (lane) {
-    out_ = std::move(*lane);
+  auto end = connect_ring(self_, peer_, shape_, events_);
+  if (end) {
+    out_ = std::move(*end);
     count(Counter::connections);
-    pair_rings();
-  } else if (lane.error().code == FI_ECONNREFUSED) {
+    set_up_fastbox();
+  } else if (end.error().code == FI_ECONNREFUSED) {
     disconnect({FI_ECONNREFUSED, "its endpoint is closed, or its process has ended"});
-  } else if (lane.error().code != FI_EAGAIN) {
-    disconnect(lane.error());
+  } else if (end.error().code != FI_EAGAIN) {
+    disconnect(end.error());
   }
 }
 
-void Channel::adopt(Lane<Consumer> lane) {
-  if (in_.line || ended_) return;
-  in_ = std::move(lane);
-  pair_rings();
+void Channel::attach_incoming(RingEnd<Consumer> end) {
+  if (in_.socket || ended_) return;
+  in_ = std::move(end);
+  set_up_fastbox();
 }
 
-// The higher endpoint has the shuttle's first turn, if the lower has offered to watch it.
-void Channel::pair_rings() {
-  if (!in_.line || !out_.line || self_.endpoint == peer_.endpoint) return;
-  if (side() == kLower) return in_.ring.watch_shuttle(out_.ring.control().shuttle, kHigher);
-  Slot& shuttle = in_.ring.control().shuttle;
-  if (shuttle.sequence.load(std::memory_order_relaxed) != kOffered) return;
-  in_.ring.watch_shuttle(shuttle, kLower);
-  out_.ring.take_turn(shuttle, kHigher);
+// Starts using the fastbox once both rings exist. It lies in the lower endpoint's outgoing ring.
+// The higher endpoint owns it first, provided that the lower one has offered it. A channel from an
+// endpoint to itself has no fastbox.
+void Channel::set_up_fastbox() {
+  if (!in_.socket || !out_.socket || self_.endpoint == peer_.endpoint) return;
+  if (side() == kLower) return in_.ring.attach_fastbox(out_.ring.control().fastbox, kHigher);
+  Slot& fastbox = in_.ring.control().fastbox;
+  if (fastbox.sequence.load(std::memory_order_relaxed) != kOffered) return;
+  in_.ring.attach_fastbox(fastbox, kLower);
+  out_.ring.acquire_fastbox(fastbox, kHigher);
 }
 
-void Channel::rest(Clock::time_point now) {
+void Channel::release_idle_pages(Clock::time_point now) {
   const uint64_t written = out_.ring.data_written();
-  if (std::exchange(written_at_last_look_, written) != written) idle_since_ = now;
+  if (std::exchange(written_at_last_check_, written) != written) idle_since_ = now;
   if (now - idle_since_ >= settings().cache_idle) out_.ring.release_data();
 }
 
 void Channel::disconnect(Error why) {
   if (!failure_) failure_ = std::move(why);
   out_.ring.stop();
-  attention_.raise();
+  events_.raise();
 }
 
-// Sequentially consistent, so that a peer which has read our memory and then finds the ring open
-// read it before we could reuse it.
-void Channel::close(Closure closure) {
+// Tells the peer that this side has ended. The stores are sequentially consistent for the sake of
+// check_source: a peer that reads our memory and then finds the ring still open knows that we had
+// not yet reused that memory.
+void Channel::close(EndState state) {
   if (ended_) return;
   ended_ = true;
   out_.ring.stop();
-  if (out_.line) out_.ring.control().producer_closure = closure;
-  if (in_.line) in_.ring.control().consumer_closure = closure;
+  if (out_.socket) out_.ring.control().producer_state = state;
+  if (in_.socket) in_.ring.control().consumer_state = state;
 }
 
 bool Channel::has_ended() const {
   if (ended_) return false;
-  return failure_ || in_.ring.control().producer_closure != kOpen ||
-         out_.ring.control().consumer_closure != kOpen || (in_.line && in_.line->is_dead()) ||
-         (out_.line && out_.line->is_dead());
+  return failure_ || in_.ring.control().producer_state != kOpen ||
+         out_.ring.control().consumer_state != kOpen ||
+         (in_.socket && in_.socket->peer_is_gone()) || (out_.socket && out_.socket->peer_is_gone());
 }
 
-Error Channel::why_ended() const {
-  const Closure closure = std::max(in_.ring.control().producer_closure.load(),
-                                   out_.ring.control().consumer_closure.load());
+// Chooses the most informative cause. A local failure comes first, except for a refused connect,
+// which the state that the peer left in a ring may explain better.
+Error Channel::end_cause() const {
+  const EndState state =
+      std::max(in_.ring.control().producer_state.load(), out_.ring.control().consumer_state.load());
   if (failure_ && failure_->code != FI_ECONNREFUSED) return *failure_;
-  if (closure == kClosed) return {FI_ESHUTDOWN, "it has closed its endpoint"};
-  if (closure == kGivenUp) return {FI_ECONNABORTED, "it has given up the connection"};
+  if (state == kClosed) return {FI_ESHUTDOWN, "it has closed its endpoint"};
+  if (state == kAborted) return {FI_ECONNABORTED, "it has given up the connection"};
   if (failure_) return *failure_;
-  if (out_.line && !out_.line->refusal().empty()) {
-    return {FI_ECONNREFUSED, "it refused the connection: " + out_.line->refusal()};
+  if (out_.socket && !out_.socket->reject_reason().empty()) {
+    return {FI_ECONNREFUSED, "it refused the connection: " + out_.socket->reject_reason()};
   }
   return {FI_ECONNRESET, "its process has ended, or has dropped the connection"};
 }
 
 void Channel::report_end() {
-  if (in_.line) receive(in_.ring.capacity() + 1);
-  const Error why = why_ended();
-  close(kGivenUp);
-  in_.ring.forget_shuttle();
+  if (in_.socket) receive(in_.ring.capacity() + 1);
+  const Error why = end_cause();
+  close(kAborted);
+  in_.ring.detach_fastbox();
   out_ = {};
-  if (!reading_) in_ = {};  // Else move_bulk lets it go.
-  listener_->lost(why);
+  if (!reading_) in_ = {};  // Otherwise progress_reads unmaps it after the last read.
+  handler_->lost(why);
 }
 
 }  // namespace xe::shm

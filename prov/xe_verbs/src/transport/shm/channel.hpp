@@ -1,22 +1,25 @@
-// The two rings between this endpoint and one peer on its node, and reads of that peer's memory.
+// The shared-memory channel to one peer: a ring in each direction for packets, and bulk reads of
+// the peer's memory. Only the thread that is using the transport touches a channel.
 #pragma once
 
 #include <list>
 #include <optional>
 
 #include "gpu/copy.hpp"
-#include "transport/shm/doorway.hpp"
-#include "transport/shm/shared_read.hpp"
+#include "transport/shm/cma.hpp"
+#include "transport/shm/connection.hpp"
 #include "transport/transport.hpp"
 
 namespace xe::shm {
 
 class Channel final : public transport::Channel {
  public:
+  // `shape` is that of the outgoing ring. `self` and `events` must outlive the channel.
   Channel(const wire::Address& self, const wire::Address& peer, RingShape shape,
-          Attention& attention);
+          AsyncEventFlag& events);
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
+  // Waits until the peer has stopped writing to our memory, then marks both rings closed.
   ~Channel();
 
   bool send(const wire::Header& header, Bytes body, Bytes payload) override;
@@ -27,47 +30,59 @@ class Channel final : public transport::Channel {
                             transport::Completion& completion) override;
   void disconnect(Error why) override;
 
-  void set_listener(transport::ChannelHandler& listener) { listener_ = &listener; }
-  void call_peer();
-  void adopt(Lane<Consumer> lane);
+  // Must be called before the first poll.
+  void set_handler(transport::ChannelHandler& handler) { handler_ = &handler; }
+
+  // Creates the outgoing ring and sends it to the peer. If the peer's accept queue is full, the
+  // next send tries again. Any other failure disconnects the channel.
+  void connect_outgoing();
+
+  // Takes the ring that the peer has sent. It is dropped if the channel has one, or has ended.
+  void attach_incoming(RingEnd<Consumer> end);
+
+  // Asks the peer for a wake-up with its next packet.
   void arm();
 
+  // Delivers a batch of packets and advances bulk reads, ours and the peer's. If no packet has
+  // come, it uses the time to prefetch. Returns whether anything happened.
   bool poll() {
     constexpr uint32_t kBatch = 32;
     bool worked = in_.ring.has_packet();
     if (worked) receive(kBatch);
-    if (reading_ || claiming_ ||
-        out_.ring.control().help.unclaimed.load(std::memory_order_relaxed) != 0) [[unlikely]] {
-      if (claiming_ && !worked) claiming_ = out_.ring.claim_data();
-      worked |= move_bulk();
+    if (reading_ || prefetching_ ||
+        out_.ring.control().cma.chunks_left.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+      if (prefetching_ && !worked) prefetching_ = out_.ring.prefetch_data();
+      worked |= progress_reads();
     }
     return worked;
   }
 
-  // Lets go of the memory of a ring that has long been idle.
-  void rest(Clock::time_point now);
+  // Frees the outgoing ring's data pages once they have been unused for FI_XE_VERBS_CACHE_IDLE.
+  void release_idle_pages(Clock::time_point now);
 
-  // A peer's last ring may still be at the doorway when it dies. So the link first asks which
-  // channels have ended, then takes its callers, and only then lets those channels say so.
+  // Whether the channel has failed, or the peer has closed or died, and that is not yet reported.
   bool has_ended() const;
+
+  // Delivers the packets that remain, closes the rings and calls ChannelHandler::lost.
   void report_end();
 
  private:
+  // A read that a GPU copy is carrying out.
   struct DeviceRead {
     transport::Completion* completion;
-    std::shared_ptr<const void> source;  // Keeps the import or the segment.
+    std::shared_ptr<const void> source;  // Keeps the peer's memory mapped during the copy.
     std::unique_ptr<gpu::Work> work;
   };
 
-  void pair_rings();
+  void set_up_fastbox();
   Side side() const { return self_.endpoint < peer_.endpoint ? kLower : kHigher; }
-  void receive(uint32_t most);
-  void break_off(Error why);
-  bool send_slowly(const wire::Header& header, Bytes body, Bytes payload);
+  void receive(uint32_t max_packets);
+  void abort_receiving(Error why);
+  bool send_slow(const wire::Header& header, Bytes body, Bytes payload);
   bool after_push();
   bool wake_consumer();
-  void close(Closure closure);
-  Error why_ended() const;
+  void close(EndState state);
+  Error end_cause() const;
 
   transport::ReadStart read_host(uint64_t from, const gpu::Span& into,
                                  transport::Completion& completion);
@@ -76,28 +91,28 @@ class Channel final : public transport::Channel {
   transport::ReadStart read_segment(const wire::RemoteBuffer& from, uint64_t offset,
                                     const gpu::Span& into, transport::Completion& completion);
   Status check_source() const;
-  bool move_bulk();
+  bool progress_reads();
 
-  Lane<Producer> out_;
-  Lane<Consumer> in_;
-  transport::ChannelHandler* listener_ = nullptr;
-  bool reading_ = false;
-  bool claiming_ = false;
-  bool helps_ = true;
-  bool ended_ = false;
-  std::optional<Error> failure_;
+  RingEnd<Producer> out_;
+  RingEnd<Consumer> in_;
+  transport::ChannelHandler* handler_ = nullptr;
+  bool reading_ = false;          // A cooperative read or a device read is in progress.
+  bool prefetching_ = false;      // The outgoing ring may have data lines to prefetch.
+  bool can_write_peer_ = true;    // Cleared once process_vm_writev has failed.
+  bool ended_ = false;            // This side has marked the rings closed or aborted.
+  std::optional<Error> failure_;  // The first cause that was given to disconnect().
 
-  std::optional<SharedRead> shared_read_;
-  transport::Completion* shared_read_completion_ = nullptr;
+  std::optional<CooperativeRead> cooperative_read_;
+  transport::Completion* cooperative_completion_ = nullptr;
   std::list<DeviceRead> device_reads_;
 
-  uint64_t written_at_last_look_ = 0;
+  uint64_t written_at_last_check_ = 0;
   Clock::time_point idle_since_;
 
   const wire::Address& self_;
   wire::Address peer_;
   RingShape shape_;
-  Attention& attention_;
+  AsyncEventFlag& events_;
 };
 
 }  // namespace xe::shm

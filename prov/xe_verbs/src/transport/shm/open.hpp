@@ -1,4 +1,5 @@
-// The way into the node-local link.
+// Opens the shared-memory transport, which serves peers on the same node. This is the only header
+// of the folder that other layers include. docs/design/shm-transport.md explains the design.
 #pragma once
 
 #include <memory>
@@ -8,9 +9,9 @@
 
 namespace xe::shm {
 
-// `self` must outlive the link.
-Result<std::unique_ptr<transport::Transport>> open_link(const wire::Address& self,
-                                                        transport::Acceptor& acceptor,
-                                                        WakeupSignal& wakeup);
+// Starts listening for peers at `self`. All three arguments must outlive the transport.
+Result<std::unique_ptr<transport::Transport>> open_transport(const wire::Address& self,
+                                                             transport::Acceptor& acceptor,
+                                                             WakeupSignal& wakeup);
 
 }  // namespace xe::shm

@@ -1,3 +1,4 @@
+// The non-temporal copy, and the timing that decides when to use it.
 #include "transport/shm/payload_writer.hpp"
 
 #include <algorithm>
@@ -10,7 +11,8 @@
 namespace xe::shm {
 namespace {
 
-std::chrono::steady_clock::time_point now_that_stores_are_done() {
+// Reads the clock once all earlier stores have completed.
+std::chrono::steady_clock::time_point time_after_stores() {
 #ifdef __x86_64__
   _mm_mfence();
 #endif
@@ -19,7 +21,7 @@ std::chrono::steady_clock::time_point now_that_stores_are_done() {
 
 }  // namespace
 
-void copy_past_caches(std::byte* to, Bytes from) {
+void copy_non_temporal(std::byte* to, Bytes from) {
 #ifdef __x86_64__
   const size_t head = std::min(from.size(), -reinterpret_cast<uintptr_t>(to) % kCacheLine);
   copy_bytes(to, from.data(), head);
@@ -33,29 +35,31 @@ void copy_past_caches(std::byte* to, Bytes from) {
     }
   }
   copy_bytes(to + done, from.data() + done, from.size() - done);
-  _mm_sfence();  // Such stores are not otherwise ordered.
+  _mm_sfence();  // A release store does not order non-temporal stores.
 #else
   copy_bytes(to, from.data(), from.size());
 #endif
 }
 
+// One payload in 64 is a probe: its first part is copied in one way and its second in the other,
+// and the times decide for the payloads that follow.
 void PayloadWriter::write_large(std::byte* to, Bytes from) {
-  constexpr uint8_t kPayloadsBetweenTrials = 63;
-  constexpr size_t kMaxTrial = 2 * kKiB;
-  if (until_trial_-- == 0) {
-    until_trial_ = kPayloadsBetweenTrials;
-    const size_t size = std::min(from.size() / 2, kMaxTrial);
-    const auto start = now_that_stores_are_done();
-    copy_past_caches(to, from.first(size));
-    const auto middle = now_that_stores_are_done();
+  constexpr uint8_t kPayloadsBetweenProbes = 63;
+  constexpr size_t kMaxProbeSize = 2 * kKiB;
+  if (until_probe_-- == 0) {
+    until_probe_ = kPayloadsBetweenProbes;
+    const size_t size = std::min(from.size() / 2, kMaxProbeSize);
+    const auto start = time_after_stores();
+    copy_non_temporal(to, from.first(size));
+    const auto middle = time_after_stores();
     copy_bytes(to + size, from.data() + size, size);
-    const auto end = now_that_stores_are_done();
-    // In doubt the caches win, since the consumer reads from them faster too.
-    bypasses_ = 2 * (end - middle) > 3 * (middle - start);
+    const auto end = time_after_stores();
+    // Non-temporal stores must be 1.5 times as fast to win, since they slow the consumer's reads.
+    non_temporal_ = 2 * (end - middle) > 3 * (middle - start);
     to += 2 * size;
     from = from.subspan(2 * size);
   }
-  bypasses_ ? copy_past_caches(to, from) : copy_bytes(to, from.data(), from.size());
+  non_temporal_ ? copy_non_temporal(to, from) : copy_bytes(to, from.data(), from.size());
 }
 
 }  // namespace xe::shm

@@ -1,6 +1,9 @@
-// Copies payloads into a ring. The consumer has those lines cached from the last lap. If its core
-// is near, taking them back is cheap; if it is far, stores that bypass the caches are several times
-// faster. The system's topology may not say which, and can change, so a copy is timed now and then.
+// Copies payloads into a ring's data area, with ordinary or with non-temporal stores.
+//
+// The consumer still has the destination's cache lines from the last time around the ring. If its
+// core is near, taking them back is cheap. If it is far, non-temporal stores are several times
+// faster. The reported topology may not say which holds, and processes migrate, so both ways are
+// timed now and then.
 #pragma once
 
 #include <cstdint>
@@ -9,28 +12,30 @@
 
 namespace xe::shm {
 
-void copy_past_caches(std::byte* to, Bytes from);
+// Copies with non-temporal stores, then fences them. It is a plain copy on other than x86-64.
+void copy_non_temporal(std::byte* to, Bytes from);
 
 class PayloadWriter {
  public:
-  // On return the bytes are ordered before any later store.
+  // Copies `from` to `to`. A later release store publishes the bytes, whichever way was used.
   void write(std::byte* to, Bytes from) {
-    if (from.size() < kMinBypassed) return copy_bytes(to, from.data(), from.size());
+    if (from.size() < kMinNonTemporal) return copy_bytes(to, from.data(), from.size());
     write_large(to, from);
   }
 
-  // Whether the next such payload gains from finding its lines in our cache.
-  bool wants_lines_claimed(size_t size) const {
-    return size < kMinBypassed || (!bypasses_ && until_trial_ != 0);
+  // Whether to prefetch the destination of the next payload of `size` bytes. That would be wasted
+  // on non-temporal stores, and would distort a timing.
+  bool wants_prefetch(size_t size) const {
+    return size < kMinNonTemporal || (!non_temporal_ && until_probe_ != 0);
   }
 
  private:
-  static constexpr size_t kMinBypassed = 2 * kKiB;
+  static constexpr size_t kMinNonTemporal = 2 * kKiB;
 
   void write_large(std::byte* to, Bytes from);
 
-  bool bypasses_ = false;
-  uint8_t until_trial_ = 0;
+  bool non_temporal_ = false;
+  uint8_t until_probe_ = 0;  // Large payloads to write before the next one is timed.
 };
 
 }  // namespace xe::shm

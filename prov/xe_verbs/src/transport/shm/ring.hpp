@@ -1,110 +1,57 @@
-// A one-way packet queue in shared memory, with one producer and one consumer.
+// A one-way packet queue in shared memory, with one producer and one consumer. segment.hpp has the
+// layout. The main cost of a packet is the cache lines that move between the two cores, so most of
+// this code is there to move fewer, or to move them early.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <cstdint>
 #include <utility>
 
 #include "common/bytes.hpp"
 #include "transport/shm/payload_writer.hpp"
+#include "transport/shm/segment.hpp"
 #include "util/mapping.hpp"
 #include "wire/header.hpp"
 
 namespace xe::shm {
 
-// A header and a small payload share one cache line, so such a packet costs one line transfer.
-struct alignas(kCacheLine) Slot {
-  static constexpr size_t kInline = kFewBytes;
-
-  std::atomic<uint32_t> sequence;  // The packet's number, from 1; stored last.
-  uint32_t size;
-  wire::Header header;
-  union {
-    std::array<std::byte, kInline> payload;
-    uint64_t data_position;  // Of a larger payload; it counts up for ever and never straddles.
-  };
-};
-static_assert(sizeof(Slot) == kCacheLine);
-
-// The shuttle is one slot that serves both directions of a pair of rings. Whoever took its last
-// packet may send the next, so an answer goes out in a line that its core has just fetched: one
-// transfer, where a ring's slot costs two. Its `sequence` says whose packet it holds, and how many
-// packets of that side's ring come before it.
-enum Side : uint32_t { kEmpty, kLower, kHigher, kOffered };
-constexpr uint32_t shuttle_mark(uint32_t packets_before, Side side) {
-  return packets_before * 4 + side;
-}
-
-// A large read that the consumer invites the producer to help with; see shared_read.hpp.
-struct HelpRequest {
-  std::atomic<uint32_t> unclaimed;  // Chunks that nobody has taken.
-  std::atomic<uint32_t> helped;     // Chunks that the producer has taken and is done with.
-  std::atomic<uint32_t> failed;
-  uint64_t from;
-  uint64_t to;
-  std::atomic<uint64_t> size;
-};
-
-enum Wake : uint32_t { kNeverSleeps, kAwake, kAsleep };
-enum Closure : uint32_t { kOpen, kClosed, kGivenUp };
-
-struct Control {
-  // Written by the consumer after every batch; the producer looks only when it seems full.
-  alignas(2 * kCacheLine) std::atomic<uint32_t> slots_consumed;
-  std::atomic<uint64_t> data_consumed;
-
-  // Seldom written, so both sides keep it cached.
-  alignas(2 * kCacheLine) std::atomic<Wake> wake;
-  std::atomic<Closure> producer_closure;
-  std::atomic<Closure> consumer_closure;
-  HelpRequest help;
-
-  Slot shuttle;  // The pair uses the one in the lower endpoint's ring.
-};
-static_assert(sizeof(Control) == 4 * kCacheLine);
-
-// Both are powers of two.
-struct RingShape {
-  uint32_t slots = 0;
-  uint32_t data_size = 0;
-
-  bool is_valid() const;
-  size_t segment_size() const { return sizeof(Control) + slots * sizeof(Slot) + data_size; }
-};
-
-// What the two ends share. With no segment it is a ring that is always both full and empty, so
-// that the fast paths need no check for one.
+// The state that both ends of a ring have. It owns the mapping of the segment. A view with no
+// segment points at a static placeholder that looks full to a producer and empty to a consumer, so
+// the fast paths need no check for a connection.
 class RingView {
  public:
   RingView();
   RingView(Mapping segment, RingShape shape);
 
   bool is_attached() const { return segment_.data() != nullptr; }
-  Control& control() const { return *control_; }
+  RingControl& control() const { return *control_; }
 
  protected:
   static Slot& unattached_slot();
 
-  Control* control_;
+  RingControl* control_;
   Slot* slots_;
   std::byte* data_ = nullptr;
   uint32_t slot_mask_ = 0;
   uint32_t data_size_ = 0;
-  uint32_t next_ = 0;
-  Side producer_side_ = kLower;
+  uint32_t next_ = 0;            // How many slots this end has written or read.
+  Side producer_side_ = kLower;  // Marks this ring's packets in the fastbox.
   Mapping segment_;
 };
 
-// A store to a line that the consumer has read waits for that line, and holds up the stores behind
-// it. So the producer claims lines before it needs them, several at once, by writing to them.
+// The writing end of a ring.
+//
+// A store to a cache line that the consumer has read must wait for that line, and delays the stores
+// behind it. So the producer prefetches lines for writing before it needs them, several at once. It
+// does so with dummy stores, because prefetch instructions do not have this effect.
 class Producer : public RingView {
  public:
   Producer() = default;
-  // The segment is new.
+  // Takes a new, zeroed segment, and offers its fastbox to the peer.
   Producer(Mapping segment, RingShape shape);
 
-  // For the commonest packet. False where push() must decide.
+  // The fast path for a payload that fits in a slot. Returns false, with nothing changed, if the
+  // payload is larger or no slot is known to be free. The caller then tries push().
   [[gnu::always_inline]] bool push_small(const wire::Header& header, Bytes payload) {
     if (next_ == slot_limit_ || payload.size() > Slot::kInline) return false;
     publish(
@@ -114,33 +61,40 @@ class Producer : public RingView {
     return true;
   }
 
-  // False while there is no room. The payload is at most half the data area.
+  // Sends `body` followed by `payload` as one packet. Together they must fit in half the data area.
+  // Returns false, with nothing sent, while there is no room.
   bool push(const wire::Header& header, Bytes body, Bytes payload);
 
-  // The next packet goes by the shuttle, which must outlive this.
-  void take_turn(Slot& shuttle, Side side) {
-    turn_ = &shuttle;
+  // Makes this side the owner of `fastbox`, so that the next packet is sent in it. The fastbox must
+  // stay mapped for as long as packets are pushed.
+  void acquire_fastbox(Slot& fastbox, Side side) {
+    owned_fastbox_ = &fastbox;
     producer_side_ = side;
   }
 
-  // For idle moments: claims a little of the room that another payload like the last would take.
-  // Returns whether more is left.
-  bool claim_data();
+  // Prefetches a part of the data area that another payload of the last size would use. Call it
+  // when there is nothing else to do. Returns whether more is left to prefetch.
+  bool prefetch_data();
 
-  // Counts up with every payload in the data area.
+  // A position that increases with every payload that is written to the data area.
   uint64_t data_written() const { return data_written_; }
-  // Gives the data area's pages back, if the consumer is done with them.
+
+  // Returns the data area's pages to the kernel, if the consumer has read everything in them.
   void release_data();
 
-  // Takes nothing more.
+  // Makes every later push fail.
   void stop() {
     stopped_ = true;
     slot_limit_ = next_;
   }
 
  private:
-  static constexpr uint32_t kClaimedSlots = 4;  // Always left free.
+  // Slots are prefetched in groups of this many. That many are always left free, so that the dummy
+  // stores never reach an unread packet.
+  static constexpr uint32_t kPrefetchSlots = 4;
 
+  // Writes one packet to the fastbox if this side owns it, and otherwise to the next slot. `fill`
+  // writes the payload or its position.
   [[gnu::always_inline]] void publish(const wire::Header& header, size_t size, auto&& fill) {
     const auto write = [&](Slot & slot, uint32_t sequence) __attribute__((always_inline)) {
       slot.size = static_cast<uint32_t>(size);
@@ -148,81 +102,87 @@ class Producer : public RingView {
       fill(slot);
       slot.sequence.store(sequence, std::memory_order_release);
     };
-    if (turn_ != nullptr) {
-      return write(*std::exchange(turn_, nullptr), shuttle_mark(next_, producer_side_));
+    if (owned_fastbox_ != nullptr) {
+      return write(*std::exchange(owned_fastbox_, nullptr),
+                   fastbox_sequence(next_, producer_side_));
     }
     const uint32_t number = next_++;
     write(slots_[number & slot_mask_], number + 1);
-    if ((number + 1) % kClaimedSlots != 0) return;
-    Slot* const coming = &slots_[next_ & slot_mask_];
+    if ((number + 1) % kPrefetchSlots != 0) return;
+    Slot* const upcoming = &slots_[next_ & slot_mask_];
 #pragma GCC unroll 4
-    for (uint32_t i = 0; i < kClaimedSlots; ++i) coming[i].size = 0;
+    for (uint32_t i = 0; i < kPrefetchSlots; ++i) upcoming[i].size = 0;
   }
 
-  uint64_t place_for(size_t size) const;
+  uint64_t position_for(size_t size) const;
   bool is_free_up_to(uint64_t position);
   uint64_t data_consumed() const;
-  void skip_rest_of_lap_if_idle(uint64_t last, size_t size);
-  bool step_into_gap(size_t size);
+  void wrap_early_if_drained(uint64_t last, size_t size);
+  bool reuse_gap(size_t size);
 
-  uint32_t slot_limit_ = 0;
+  uint32_t slot_limit_ = 0;  // Slots are known to be free until next_ reaches this.
   bool stopped_ = false;
-  Slot* turn_ = nullptr;
+  Slot* owned_fastbox_ = nullptr;  // Null unless this side may write the fastbox.
   PayloadWriter writer_;
+
+  // The rest are positions in the data area; see Slot::data_position.
   uint64_t data_written_ = 0;  // The end of the last payload.
-  uint64_t data_next_ = 0;
-  uint64_t data_limit_ = 0;
-  uint64_t gap_start_ = 0;  // Of the last stretch that was skipped.
+  uint64_t data_next_ = 0;     // The next payload starts here or later.
+  uint64_t data_limit_ = 0;    // The area is known to be free up to here.
+  uint64_t gap_start_ = 0;     // The gap is the range that the last early wrap skipped.
   uint64_t gap_end_ = 0;
-  uint64_t claimed_ = 0;
-  uint64_t claim_end_ = 0;
-  uint64_t released_ = 0;
+  uint64_t prefetched_ = 0;  // From here to prefetch_end_ is still to be prefetched.
+  uint64_t prefetch_end_ = 0;
+  uint64_t released_ = 0;  // What data_written_ was at the last release of pages.
 };
 
+// The reading end of a ring. It checks sizes and positions, since another process writes them.
 class Consumer : public RingView {
  public:
   using RingView::RingView;
 
-  // Also takes the packets that `side` puts in the shuttle, until forget_shuttle().
-  void watch_shuttle(Slot& shuttle, Side side) {
-    shuttle_ = &shuttle;
+  // From now until detach_fastbox(), also delivers the packets that `side` puts in `fastbox`.
+  void attach_fastbox(Slot& fastbox, Side side) {
+    fastbox_ = &fastbox;
     producer_side_ = side;
   }
-  void forget_shuttle() { shuttle_ = &unattached_slot(); }
+  void detach_fastbox() { fastbox_ = &unattached_slot(); }
 
-  // Delivers nothing more.
+  // Makes the ring look empty from now on.
   void stop() {
-    forget_shuttle();
+    detach_fastbox();
     slots_ = &unattached_slot();
     slot_mask_ = next_ = 0;
   }
 
   bool has_packet() const {
     return slots_[next_ & slot_mask_].sequence.load(std::memory_order_acquire) == next_ + 1 ||
-           shuttle_is_next(next_);
+           fastbox_is_next(next_);
   }
 
-  // Hands about `most` packets to `deliver`, and an emptied shuttle to `take_turn`. Returns false
-  // if a packet lies about its place or size.
-  bool drain(uint32_t most, auto&& deliver, auto&& take_turn) {
-    // In locals, which the calls to `deliver` cannot be thought to change.
+  // Calls `deliver(header, payload)` for each packet in order, for at most `max_packets` slots.
+  // After a packet from the fastbox, it calls `acquire_fastbox(fastbox)`, since this side then owns
+  // it. Returns false if a payload lies outside the data area.
+  bool drain(uint32_t max_packets, auto&& deliver, auto&& acquire_fastbox) {
+    // These are kept in locals, because the compiler would reload members after each `deliver`.
     const Slot* const slots = slots_;
     const uint32_t mask = slot_mask_;
     uint32_t next = next_;
-    for (const uint32_t end = next + most; next != end; ++next) {
+    for (const uint32_t end = next + max_packets; next != end; ++next) {
       const Slot& slot = slots[next & mask];
-      // In this order: a slot that is seen to be full shows any shuttle that went before it.
+      // The slot must be read before the fastbox. If the slot is full, the acquire makes visible
+      // any fastbox packet that was sent before it, so that packet cannot be overtaken.
       const bool is_full = slot.sequence.load(std::memory_order_acquire) == next + 1;
-      if (shuttle_is_next(next)) [[unlikely]] {
-        // A copy, because the peer's polling soon takes the line away again.
-        const Slot copy{{}, shuttle_->size, shuttle_->header, {shuttle_->payload}};
-        shuttle_->sequence.store(kEmpty, std::memory_order_relaxed);
-        if (!hand_over(copy, deliver)) return false;
-        take_turn(*shuttle_);
+      if (fastbox_is_next(next)) [[unlikely]] {
+        // The packet is copied out, because the peer's polling soon takes the cache line away.
+        const Slot copy{{}, fastbox_->size, fastbox_->header, {fastbox_->payload}};
+        fastbox_->sequence.store(kEmpty, std::memory_order_relaxed);
+        if (!deliver_slot(copy, deliver)) return false;
+        acquire_fastbox(*fastbox_);
       }
       if (!is_full) break;
       next_ = next + 1;
-      if (!hand_over(slot, deliver)) return false;
+      if (!deliver_slot(slot, deliver)) return false;
     }
     control_->slots_consumed.store(next_, std::memory_order_release);
     return true;
@@ -231,11 +191,12 @@ class Consumer : public RingView {
   uint32_t capacity() const { return slot_mask_ + 1; }
 
  private:
-  bool shuttle_is_next(uint32_t next) const {
-    return shuttle_->sequence.load(std::memory_order_acquire) == shuttle_mark(next, producer_side_);
+  bool fastbox_is_next(uint32_t next) const {
+    return fastbox_->sequence.load(std::memory_order_acquire) ==
+           fastbox_sequence(next, producer_side_);
   }
 
-  [[gnu::always_inline]] bool hand_over(const Slot& slot, auto& deliver) {
+  [[gnu::always_inline]] bool deliver_slot(const Slot& slot, auto& deliver) {
     const uint32_t size = slot.size;
     if (size <= Slot::kInline) [[likely]] {
       deliver(slot.header, Bytes(slot.payload.data(), size));
@@ -249,7 +210,7 @@ class Consumer : public RingView {
     return true;
   }
 
-  Slot* shuttle_ = &unattached_slot();
+  Slot* fastbox_ = &unattached_slot();
 };
 
 }  // namespace xe::shm

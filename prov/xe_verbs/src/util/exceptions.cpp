@@ -1,4 +1,5 @@
-#include "util/guard.hpp"
+// Reports an exception or an Error to the user, and returns its error number.
+#include "util/exceptions.hpp"
 
 #include <cstdio>
 #include <new>

@@ -1,5 +1,7 @@
-// A channel's bulk transfers: cross-memory attach for host memory, and for device memory one copy
-// from the peer's imported allocation.
+// A channel's bulk reads. Each is a single copy, made in one of three ways:
+//  - from host memory to host memory, by cross-memory attach;
+//  - from device memory, by a GPU copy from the peer's imported allocation;
+//  - from a shared host segment to device memory, by a GPU copy from our mapping of the segment.
 #include <sched.h>
 
 #include "gpu/device_allocation.hpp"
@@ -13,10 +15,11 @@ namespace {
 
 using transport::ReadStart;
 
-ReadStart unreadable(Error why) { return {ReadStart::bad_source, std::move(why)}; }
+ReadStart bad_source(Error why) { return {ReadStart::bad_source, std::move(why)}; }
 
 }  // namespace
 
+// Host memory needs only its address. Device memory is exported, and the grant carries the handle.
 Result<transport::ReadGrant> Channel::grant_read(const gpu::Span& memory) {
   transport::ReadGrant grant;
   grant.buffer.address = reinterpret_cast<uint64_t>(memory.address);
@@ -44,65 +47,70 @@ Result<transport::ReadGrant> Channel::grant_segment_read(const gpu::Span& memory
 
 ReadStart Channel::read(const wire::RemoteBuffer& from, uint64_t offset, const gpu::Span& into,
                         transport::Completion& completion) {
-  // The end of the channel, which is about to be reported, ends the transfer.
+  // If the peer has gone, the next poll reports that, and the report fails the transfer.
   if (!check_source()) {
-    attention_.raise();
+    events_.raise();
     return {ReadStart::busy};
   }
   if (from.on_device) return read_device(from, offset, into, completion);
   if (from.in_segment && !into.on_host()) return read_segment(from, offset, into, completion);
-  if (!settings().cma) return unreadable({FI_EPERM, "FI_XE_VERBS_CMA is off"});
+  if (!settings().cma) return bad_source({FI_EPERM, "FI_XE_VERBS_CMA is off"});
   if (!into.on_host())
     return {ReadStart::bad_destination, {FI_EFAULT, "the source is on the host"}};
   return read_host(from.address + offset, into, completion);
 }
 
-// Once the peer has closed it may reuse its memory, so bytes read since are not to be trusted.
+// Fails if either side has ended the connection. A peer that has closed may reuse its memory, so
+// every read checks this after its copy too.
 Status Channel::check_source() const {
-  if (!ended_ && in_.ring.control().producer_closure == kOpen) return {};
+  if (!ended_ && in_.ring.control().producer_state == kOpen) return {};
   return fail(FI_ECONNRESET, "the connection ended during the transfer");
 }
 
 ReadStart Channel::read_host(uint64_t from, const gpu::Span& into,
                              transport::Completion& completion) {
-  const pid_t owner = in_.line->peer_process();
+  const pid_t peer = in_.socket->peer_process();
   Status status;
-  if (owner == static_cast<pid_t>(self_.process)) {
+  if (peer == static_cast<pid_t>(self_.process)) {
     std::memmove(into.address, reinterpret_cast<void*>(from), into.size);
-  } else if (into.size < SharedRead::kWorthSharing) {
-    status = read_process(owner, into.address, from, into.size);
-  } else if (shared_read_) {
-    return {ReadStart::busy};
+  } else if (into.size < CooperativeRead::kMinSize) {
+    status = cma_read(peer, into.address, from, into.size);
+  } else if (cooperative_read_) {
+    return {ReadStart::busy};  // The ring has room for one CmaRequest.
   } else {
-    shared_read_.emplace(in_.ring.control().help, owner, into.address, from, into.size);
-    // The helper is at most one claim behind. If our own part failed, the transfer has to take
-    // another route, which only this call can say.
-    while (shared_read_->has_failed() && shared_read_->is_being_helped() && !in_.line->is_dead()) {
+    cooperative_read_.emplace(in_.ring.control().cma, peer, into.address, from, into.size);
+    // If our own copy failed, the sender must use another way, and only this call can return
+    // bad_source to ask for that. So it waits for the peer, which has at most one batch of chunks
+    // left to write.
+    while (cooperative_read_->has_failed() && cooperative_read_->peer_is_writing() &&
+           !in_.socket->peer_is_gone()) {
       ::sched_yield();
     }
-    if (!shared_read_->has_failed() && shared_read_->is_being_helped()) {
-      shared_read_completion_ = &completion;
+    if (!cooperative_read_->has_failed() && cooperative_read_->peer_is_writing()) {
+      cooperative_completion_ = &completion;
       reading_ = true;
       count(Counter::cma_bytes, into.size);
       return {ReadStart::started};
     }
-    status = shared_read_->conclude();
-    shared_read_.reset();
+    status = cooperative_read_->finish();
+    cooperative_read_.reset();
   }
   if (status) status = check_source();
-  if (!status) return unreadable(status.error());
+  if (!status) return bad_source(status.error());
   count(Counter::cma_bytes, into.size);
   return {ReadStart::done};
 }
 
+// Imports the peer's allocation and starts a GPU copy. The channel is busy until the peer's async
+// thread has sent the descriptor.
 ReadStart Channel::read_device(const wire::RemoteBuffer& from, uint64_t offset,
                                const gpu::Span& into, transport::Completion& completion) {
   gpu::Device* device = into.on_host() ? nullptr : into.allocation->device();
   auto source = gpu::open_shared({from.access}, from.size, device);
   if (!source && source.error().code == FI_EAGAIN) return {ReadStart::busy};
-  if (!source) return unreadable(source.error());
+  if (!source) return bad_source(source.error());
   auto work = gpu::start_copy(into, source->part(offset, into.size));
-  if (!work) return unreadable(work.error());
+  if (!work) return bad_source(work.error());
   device_reads_.push_back({&completion, source->allocation, std::move(*work)});
   reading_ = true;
   count(Counter::ipc_bytes, into.size);
@@ -113,26 +121,28 @@ ReadStart Channel::read_segment(const wire::RemoteBuffer& from, uint64_t offset,
                                 const gpu::Span& into, transport::Completion& completion) {
   auto segment = gpu::open_pinned_segment({from.access});
   if (!segment && segment.error().code == FI_EAGAIN) return {ReadStart::busy};
-  if (!segment) return unreadable(segment.error());
-  if (from.size > (*segment)->size) return unreadable({FI_EINVAL, "the segment is too short"});
+  if (!segment) return bad_source(segment.error());
+  if (from.size > (*segment)->size) return bad_source({FI_EINVAL, "the segment is too short"});
   auto work = gpu::start_copy(into, (*segment)->part(offset, into.size));
-  if (!work) return unreadable(work.error());
+  if (!work) return bad_source(work.error());
   device_reads_.push_back({&completion, std::move(*segment), std::move(*work)});
   reading_ = true;
   return {ReadStart::started};
 }
 
-bool Channel::move_bulk() {
+// Copies chunks for the peer's cooperative read, and completes those of our reads that have ended.
+// Returns whether it did either.
+bool Channel::progress_reads() {
   bool worked = false;
-  HelpRequest& request = out_.ring.control().help;
-  if (helps_ && request.unclaimed.load(std::memory_order_relaxed) != 0) {
-    helps_ = help_read(request, out_.line->peer_process());
+  CmaRequest& request = out_.ring.control().cma;
+  if (can_write_peer_ && request.chunks_left.load(std::memory_order_relaxed) != 0) {
+    can_write_peer_ = write_cma_chunks(request, out_.socket->peer_process());
     worked = true;
   }
-  if (shared_read_ && (!shared_read_->is_being_helped() || in_.line->is_dead())) {
-    const Status status = shared_read_->conclude().and_then([this] { return check_source(); });
-    shared_read_.reset();
-    shared_read_completion_->finished(status);
+  if (cooperative_read_ && (!cooperative_read_->peer_is_writing() || in_.socket->peer_is_gone())) {
+    const Status status = cooperative_read_->finish().and_then([this] { return check_source(); });
+    cooperative_read_.reset();
+    cooperative_completion_->finished(status);
     worked = true;
   }
   for (auto read = device_reads_.begin(); read != device_reads_.end();) {
@@ -146,7 +156,7 @@ bool Channel::move_bulk() {
     completion.finished(done ? check_source() : fail(done));
     worked = true;
   }
-  reading_ = shared_read_ || !device_reads_.empty();
+  reading_ = cooperative_read_ || !device_reads_.empty();
   if (ended_ && !reading_) in_ = {};
   return worked;
 }
