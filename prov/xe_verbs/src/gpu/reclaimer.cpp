@@ -6,7 +6,7 @@
 #include <deque>
 #include <mutex>
 
-#include "util/guard.hpp"
+#include "util/exceptions.hpp"
 #include "util/thread.hpp"
 
 namespace xe::gpu {
