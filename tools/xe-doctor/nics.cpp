@@ -24,9 +24,9 @@ topo::Check try_registration(ib::Nic& nic, gpu::Device& device) {
   if (!buffer) {
     return topo::Problem{buffer.error().cause, "see dmesg, and update Intel's Level Zero driver"};
   }
-  gpu::DeviceAllocation& backing = *(*buffer)->allocation;
-  const auto region =
-      nic.register_dmabuf(backing.dmabuf().value(), backing.size(), mr::nic_address(**buffer));
+  gpu::DeviceAllocation& allocation = *(*buffer)->allocation;
+  const auto region = nic.register_dmabuf(allocation.dmabuf().value(), allocation.size(),
+                                          mr::nic_address(**buffer));
   if (region) return {};
   if (mr::is_out_of_locked_memory(region.error().code)) return topo::locked_memory_exhausted();
   return mr::dmabuf_mr_cache().explain(region.error(), nic, device);

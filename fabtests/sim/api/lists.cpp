@@ -23,7 +23,7 @@ struct Queue : Object {
     require(descriptor.ordinal < device.queue_groups() &&
             descriptor.index < Device::queues_in(descriptor.ordinal));
     stream->in_order = descriptor.ordinal != 0 || (descriptor.flags & kQueueInOrder);
-    stream->lane = backing().open_lane();
+    stream->executor = backing().open_executor();
   }
 
   ze_result_t wait(uint64_t timeout) const {
@@ -175,7 +175,7 @@ void append_wait(ze_command_list_handle_t list, uint32_t count, ze_event_handle_
 
 void append_reset(ze_command_list_handle_t list, ze_event_handle_t event) {
   Command command;
-  command.work = [signal = find<Event>(event)->signal](Lane&) { signal->set = false; };
+  command.work = [signal = find<Event>(event)->signal](Executor&) { signal->set = false; };
   append(*find<List>(list), std::move(command), nullptr, 0, nullptr);
 }
 

@@ -61,9 +61,9 @@ struct Launch {
 };
 
 // Starts work in order.
-class Lane {
+class Executor {
  public:
-  virtual ~Lane() = default;
+  virtual ~Executor() = default;
   virtual void copy(std::byte* to, const std::byte* from, size_t size) = 0;
   virtual void fill(std::byte* to, std::span<const std::byte> pattern, size_t size) = 0;
   virtual void launch(const Launch& launch) = 0;
@@ -91,7 +91,7 @@ class Backing {
   // Lets the device reach host memory, for as long as the result is kept.
   virtual std::shared_ptr<std::byte> pin(std::shared_ptr<std::byte> host, size_t size) = 0;
 
-  virtual std::unique_ptr<Lane> open_lane() = 0;
+  virtual std::unique_ptr<Executor> open_executor() = 0;
   virtual std::shared_ptr<Program> load(std::span<const std::byte> spirv) = 0;
 };
 

@@ -32,9 +32,9 @@ struct CudaProgram : Program {
   std::vector<Handle> functions;
 };
 
-class CudaLane : public Lane {
+class CudaExecutor : public Executor {
  public:
-  CudaLane() {
+  CudaExecutor() {
     Handle stream = nullptr;
     CUDA_CALL(cuStreamCreate, &stream, kNonBlockingStream);
     stream_.reset(stream);
@@ -122,7 +122,7 @@ class CudaBacking : public Backing {
     return {host.get(), [host](std::byte* first) { api().cuMemHostUnregister(first); }};
   }
 
-  std::unique_ptr<Lane> open_lane() override { return std::make_unique<CudaLane>(); }
+  std::unique_ptr<Executor> open_executor() override { return std::make_unique<CudaExecutor>(); }
 
   std::shared_ptr<Program> load(std::span<const std::byte> spirv) override {
     const std::string assembly = translate(spirv);

@@ -85,8 +85,8 @@ Command copy_command(const Device& device, void* to, const void* from, size_t si
   }
   command.kind = Command::Kind::copy;
   command.operands = {target, source};
-  command.work = [to = target.bytes, from = source.bytes, size](Lane& lane) {
-    lane.copy(to, from, size);
+  command.work = [to = target.bytes, from = source.bytes, size](Executor& executor) {
+    executor.copy(to, from, size);
   };
   command.bytes = size;
   if (source.on_device()) {
@@ -108,7 +108,7 @@ Command fill_command(const Device& device, void* to, std::span<const std::byte> 
   command.operands = {resolve(device, address_of(to), size)};
   command.work = [to = command.operands[0].bytes,
                   kept = std::vector(pattern.begin(), pattern.end()),
-                  size](Lane& lane) { lane.fill(to, kept, size); };
+                  size](Executor& executor) { executor.fill(to, kept, size); };
   return command;
 }
 
@@ -141,14 +141,14 @@ Command kernel_command(const Device& device, Launch launch) {
     command.operands.push_back(operand);
   }
   // In virtual memory a kernel may touch whatever is mapped when it runs.
-  command.work = [launch = std::move(launch), reservations](Lane& lane) {
-    if (reservations.empty()) return lane.launch(launch);
+  command.work = [launch = std::move(launch), reservations](Executor& executor) {
+    if (reservations.empty()) return executor.launch(launch);
     Launch now = launch;
     for (const auto& reservation : reservations) {
       const auto mapped = reservation->regions();
       now.regions.insert(now.regions.end(), mapped.begin(), mapped.end());
     }
-    lane.launch(now);
+    executor.launch(now);
   };
   return command;
 }

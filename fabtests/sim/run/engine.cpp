@@ -63,7 +63,7 @@ std::deque<Command>::iterator next_to_start(Stream& stream, uint64_t time) {
 
 bool retire(Stream& stream) {
   bool moved = false;
-  for (; !stream.running.empty() && stream.lane->pass_mark(); moved = true) {
+  for (; !stream.running.empty() && stream.executor->pass_mark(); moved = true) {
     if (const auto& signal = stream.running.front().signal) {
       signal->set = true;
       --signal->promised;
@@ -80,10 +80,10 @@ bool advance(Stream& stream, uint64_t time) try {
   for (auto next = next_to_start(stream, time); next != stream.waiting.end() && !is_device_lost();
        next = next_to_start(stream, time)) {
     if (next->work) {
-      next->work(*stream.lane);
+      next->work(*stream.executor);
       if (auto& left = settings().commands_until_loss) --*left;
     }
-    stream.lane->mark();
+    stream.executor->mark();
     stream.running.push_back(std::move(*next));
     stream.waiting.erase(next);
     retire(stream);

@@ -27,7 +27,7 @@ struct Command {
   enum class Kind { order, copy, kernel };
 
   Kind kind = Kind::order;  // One of kind `order` neither overtakes nor is overtaken.
-  std::function<void(Lane&)> work;
+  std::function<void(Executor&)> work;
   std::vector<Operand> operands;
   std::vector<std::shared_ptr<Signal>> waits;
   std::shared_ptr<Signal> signal;
@@ -39,9 +39,9 @@ struct Command {
 // An immediate command list or a queue.
 struct Stream {
   bool in_order = false;
-  std::unique_ptr<Lane> lane;
+  std::unique_ptr<Executor> executor;
   std::deque<Command> waiting;
-  std::deque<Command> running;  // Each has a mark in the lane.
+  std::deque<Command> running;  // Each has a mark in the executor.
 
   bool idle() const { return waiting.empty() && running.empty(); }
 };

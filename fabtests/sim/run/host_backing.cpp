@@ -9,7 +9,7 @@
 namespace xe::sim {
 namespace {
 
-class HostLane : public Lane {
+class HostExecutor : public Executor {
  public:
   void copy(std::byte* to, const std::byte* from, size_t size) override {
     std::memmove(to, from, size);
@@ -35,7 +35,7 @@ class HostBacking : public Backing {
     return map_files(pieces);
   }
   std::shared_ptr<std::byte> pin(std::shared_ptr<std::byte> host, size_t) override { return host; }
-  std::unique_ptr<Lane> open_lane() override { return std::make_unique<HostLane>(); }
+  std::unique_ptr<Executor> open_executor() override { return std::make_unique<HostExecutor>(); }
   std::shared_ptr<Program> load(std::span<const std::byte> spirv) override {
     return load_for_host(spirv);
   }

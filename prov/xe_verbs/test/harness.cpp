@@ -105,15 +105,15 @@ bool eventually(const std::function<bool()>& holds) {
   return false;
 }
 
-void Line::send_bytes(const void* bytes, size_t size) {
+void Pipe::send_bytes(const void* bytes, size_t size) {
   if (::send(socket_.get(), bytes, size, MSG_NOSIGNAL) < 0) throw std::runtime_error("send");
 }
 
-bool Line::receive_bytes(void* bytes, size_t size) {
+bool Pipe::receive_bytes(void* bytes, size_t size) {
   return ::recv(socket_.get(), bytes, size, 0) == static_cast<ssize_t>(size);
 }
 
-Child::Child(const std::function<void(Line&)>& body) {
+Child::Child(const std::function<void(Pipe&)>& body) {
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) != 0) {
     throw std::runtime_error("socketpair");
@@ -121,7 +121,7 @@ Child::Child(const std::function<void(Line&)>& body) {
   process_ = ::fork();
   if (process_ < 0) throw std::runtime_error("fork");
   ::close(ends[process_ == 0 ? 0 : 1]);
-  line = Line(ends[process_ == 0 ? 1 : 0]);
+  pipe = Pipe(ends[process_ == 0 ? 1 : 0]);
   if (process_ != 0) return;
   is_child = true;
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -129,7 +129,7 @@ Child::Child(const std::function<void(Line&)>& body) {
   static int status = 0;
   std::atexit([] { ::_exit(status); });
   try {
-    body(line);
+    body(pipe);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "child: %s\n", error.what());
     status = 1;
@@ -140,7 +140,7 @@ Child::Child(const std::function<void(Line&)>& body) {
 Child::~Child() { kill(); }
 
 bool Child::succeeded() {
-  line = Line();
+  pipe = Pipe();
   int status = -1;
   ::waitpid(std::exchange(process_, 0), &status, 0);
   return status == 0;

@@ -37,9 +37,9 @@ void limit_descriptors(size_t most);
 bool eventually(const std::function<bool()>& holds);
 
 // One end of a pair of connected sockets.
-class Line {
+class Pipe {
  public:
-  explicit Line(int socket = -1) : socket_(socket) {}
+  explicit Pipe(int socket = -1) : socket_(socket) {}
 
   template <class T>
   void send(const T& value) {
@@ -66,7 +66,7 @@ class Line {
 // Another process. Make it before this one first uses Level Zero or the provider.
 class Child {
  public:
-  explicit Child(const std::function<void(Line&)>& body);
+  explicit Child(const std::function<void(Pipe&)>& body);
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child();
@@ -77,7 +77,7 @@ class Child {
   void resume() const;
   void kill();
 
-  Line line;
+  Pipe pipe;
 
  private:
   pid_t process_ = 0;

@@ -144,7 +144,7 @@ class Trial {
 };
 
 // The way that most of the provider's bytes took. The glue's own collectives send none.
-std::string path_of(const Tally& counted, double payload) {
+std::string path_of(const CounterSnapshot& counted, double payload) {
   std::string path = "collective";
   for (const char* name : {"eager", "stream", "ipc", "rdma", "device_bounce", "staged"}) {
     if (counted[fmt::format("{}_bytes", name)] >= payload / 2) path = name;
@@ -173,9 +173,10 @@ void check_coherence(const Options& options, Team& team) {
   for (const uint64_t size : options.sizes) {
     Trial trial(options, team, *memory, *kernel, size);
     for (const Transfer transfer : transfers) {
-      const Tally before = Tally::now(*memory);
+      const CounterSnapshot before = CounterSnapshot::now(*memory);
       const Faults mine = trial.run(transfer, options.iterations);
-      const Tally counted = Tally::now(*memory).add(before, -1).summed_over(team);
+      const CounterSnapshot counted =
+          CounterSnapshot::now(*memory).add(before, -1).summed_over(team);
       const Faults other = team.gather_values(mine)[1 - team.rank];
       const double payload = 2.0 * size * options.iterations;
       Row row{whole("bytes", size),

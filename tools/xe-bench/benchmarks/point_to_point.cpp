@@ -93,7 +93,8 @@ class Exchange {
     checked([&] { timing = time_loop(options_, team_, memory(), loop); });
     checked([&] { loop(1); });
     const double share = 1.0 / (streaming ? window : 2);
-    return {{timing.seconds[0] * share}, timing.line_ns, Tally().add(timing.tally, share)};
+    return {
+        {timing.seconds[0] * share}, timing.line_ns, CounterSnapshot().add(timing.counters, share)};
   }
 
  private:
@@ -124,7 +125,7 @@ std::string in_units(uint64_t bytes) {
 }
 
 // The way that most of a message's bytes went, by the provider's counters.
-std::string path_taken(const Tally& message) {
+std::string path_taken(const CounterSnapshot& message) {
   if (std::isnan(message["staged_bytes"])) return "not xe_verbs";
   if (message["staged_bytes"] > 0) return "staged through the host";
   constexpr std::array<std::pair<const char*, const char*>, 5> kPaths{
@@ -157,11 +158,12 @@ void demonstrate(const Options& options, Team& team) {
   constexpr const char* kLine = "{:>8}  {:<28}{:>12}{:>12}{:>14}  {}";
   say(fmt::format(kLine, "size", "path", "one way, us", "MB/s", "bytes staged", "data"));
   for (const uint64_t size : options.sizes) {
-    const Tally before = Tally::now(memory);
+    const CounterSnapshot before = CounterSnapshot::now(memory);
     const Timing message = exchange.measure(size);
     const double seconds = message.seconds[0];
-    const double staged = Tally::now(memory).add(before, -1).summed_over(team)["staged_bytes"];
-    say(fmt::format(kLine, in_units(size), path_taken(message.tally),
+    const double staged =
+        CounterSnapshot::now(memory).add(before, -1).summed_over(team)["staged_bytes"];
+    say(fmt::format(kLine, in_units(size), path_taken(message.counters),
                     fmt::format("{:.2f}", seconds * 1e6),
                     fmt::format("{:.2f}", size / seconds / 1e6),
                     std::isnan(staged) ? "unknown" : fmt::format("{:.0f}", staged), "verified"));

@@ -47,41 +47,41 @@ uint64_t fit_iterations(double target, Team& team, const std::function<double(ui
 
 }  // namespace
 
-Tally Tally::now(const Memory& memory) {
+CounterSnapshot CounterSnapshot::now(const Memory& memory) {
   static_assert(kNames.size() == kCounts);
-  Tally tally;
-  tally.values_.fill(NAN);
+  CounterSnapshot counters;
+  counters.values_.fill(NAN);
   if (const auto* provider = provider_in_use()) {
     for (size_t i = 0; i < kProviderCounts; ++i) {
       uint64_t value = 0;
-      if (provider->read_counter(kNames[i], &value) == 0) tally.values_[i] = value;
+      if (provider->read_counter(kNames[i], &value) == 0) counters.values_[i] = value;
     }
   }
   if (memory.simulated()) {
     const xe_sim_counts sim = ze_app::counts();
     const std::array counts{sim.calls,   sim.queries, sim.copies,
                             sim.kernels, sim.exports, sim.imports};
-    std::copy(counts.begin(), counts.end(), tally.values_.begin() + kProviderCounts);
+    std::copy(counts.begin(), counts.end(), counters.values_.begin() + kProviderCounts);
   }
-  return tally;
+  return counters;
 }
 
-double Tally::operator[](std::string_view name) const {
+double CounterSnapshot::operator[](std::string_view name) const {
   return values_.at(std::find(kNames.begin(), kNames.end(), name) - kNames.begin());
 }
 
-Tally& Tally::add(const Tally& other, double factor) {
+CounterSnapshot& CounterSnapshot::add(const CounterSnapshot& other, double factor) {
   for (size_t i = 0; i < kCounts; ++i) values_[i] += factor * other.values_[i];
   return *this;
 }
 
-Tally Tally::summed_over(Team& team) const {
-  Tally sum;
-  for (const Tally& each : team.gather_values(*this)) sum.add(each);
+CounterSnapshot CounterSnapshot::summed_over(Team& team) const {
+  CounterSnapshot sum;
+  for (const CounterSnapshot& each : team.gather_values(*this)) sum.add(each);
   return sum;
 }
 
-void Tally::append_to(Row& row, bool on_gpu) const {
+void CounterSnapshot::append_to(Row& row, bool on_gpu) const {
   for (size_t i = 0; i < kCounts; ++i) {
     if (std::isnan(values_[i])) continue;
     Cell& cell = row.emplace_back(figure(kNames[i], values_[i], 1));
@@ -106,12 +106,12 @@ Timing time_loop(const Options& options, Team& team, const Memory& memory,
 
   LineProbe probe(options, team);
   std::vector<Timing> samples;
-  Tally counted;
+  CounterSnapshot counted;
   uint64_t taken = 0;
   for (double line_before = probe.nanoseconds(); samples.size() < options.samples; ++taken) {
-    counted.add(Tally::now(memory), -1);
+    counted.add(CounterSnapshot::now(memory), -1);
     const double seconds = loop(iterations) / iterations;
-    counted.add(Tally::now(memory));
+    counted.add(CounterSnapshot::now(memory));
     const double line = probe.nanoseconds();
     const bool moved = std::max(line, line_before) > kMaxDrift * std::min(line, line_before);
     if (!moved || options.iterations != 0 || taken >= kMaxTries * options.samples) {
@@ -122,13 +122,13 @@ Timing time_loop(const Options& options, Team& team, const Memory& memory,
   const auto slowest = [](const Timing& sample) { return std::ranges::max(sample.seconds); };
   std::ranges::sort(samples, {}, slowest);
   Timing timing = samples[samples.size() / 2];
-  timing.tally.add(counted.summed_over(team), 1.0 / (iterations * taken));
+  timing.counters.add(counted.summed_over(team), 1.0 / (iterations * taken));
   return timing;
 }
 
 void Timing::append_to(Row& row, bool on_gpu) const {
   if (!std::isnan(line_ns)) row.push_back(figure("line_ns", line_ns, 0));
-  tally.append_to(row, on_gpu);
+  counters.append_to(row, on_gpu);
 }
 
 }  // namespace xe::bench

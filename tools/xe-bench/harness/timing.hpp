@@ -14,14 +14,14 @@
 namespace xe::bench {
 
 // The provider's counters, then the simulated driver's. NaN where there is nobody to ask.
-class Tally {
+class CounterSnapshot {
  public:
-  static Tally now(const Memory& memory);
+  static CounterSnapshot now(const Memory& memory);
 
   double operator[](std::string_view name) const;
   // Adds `factor` times the other.
-  Tally& add(const Tally& other, double factor = 1);
-  Tally summed_over(Team& team) const;
+  CounterSnapshot& add(const CounterSnapshot& other, double factor = 1);
+  CounterSnapshot summed_over(Team& team) const;
   // Those that are known; the few that matter most also show in a table.
   void append_to(Row& row, bool on_gpu) const;
 
@@ -48,7 +48,7 @@ struct Timing {
 
   std::vector<double> seconds;  // Each rank's, in the median sample.
   double line_ns;               // Around that sample; see LineProbe.
-  Tally tally;                  // All ranks together.
+  CounterSnapshot counters;     // All ranks together.
 };
 
 // `loop` runs so many iterations and returns the seconds that count.

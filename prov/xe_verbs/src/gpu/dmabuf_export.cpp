@@ -8,6 +8,7 @@
 #include "common/values.hpp"
 #include "gpu/driver_fd.hpp"
 #include "util/async_thread.hpp"
+#include "util/staging_reason.hpp"
 
 namespace xe::gpu {
 namespace {
@@ -30,7 +31,7 @@ Result<Dmabuf> open_dmabuf(Device& device, const DriverQuirks& quirks, const Ext
     DriverFd again(device.driver());
     if (auto taken = again.take(quirks.method, allocation.base); !taken) return fail(taken);
     if (file_id(again.fd) != file_id(fd->get())) {
-      return fail(FI_EBADF, "the driver closed the dma-buf while it was being exported");
+      return fail(FI_EBADF, StagingReason::dmabuf_closed);
     }
   }
   const auto size = dmabuf_size(fd->get());
@@ -64,7 +65,7 @@ Result<Dmabuf> open_physical_dmabuf(Device& device, const DriverQuirks& quirks,
     if (earlier == before->end() || earlier->second != file_id(dmabuf->fd.get())) return;
     UniqueFd restored(::fcntl(dmabuf->fd.get(), F_DUPFD_CLOEXEC, earlier->first));
     if (restored.get() == earlier->first) restored.release();
-    dmabuf = fail(FI_EOPNOTSUPP, "the application has exported the physical memory itself");
+    dmabuf = fail(FI_EOPNOTSUPP, StagingReason::physical_memory_exported);
   });
   return dmabuf;
 }
@@ -73,7 +74,7 @@ Result<Dmabuf> open_physical_dmabuf(Device& device, const DriverQuirks& quirks,
 Export as_export(Result<Dmabuf> dmabuf, const Extent& allocation) {
   if (!dmabuf) return {allocation, fail(dmabuf)};
   if (dmabuf->size < allocation.size) {
-    return {allocation, fail(FI_EOPNOTSUPP, "the allocation is split over several tiles")};
+    return {allocation, fail(FI_EOPNOTSUPP, StagingReason::split_over_tiles)};
   }
   return {{allocation.base, dmabuf->size}, std::move(dmabuf->fd)};
 }
@@ -108,14 +109,14 @@ Status check_uncompressed(const Device& device, const void* allocation) {
   if (!device.info().may_compress) return {};
   const Driver& driver = device.driver();
   if (driver.map_to_host == nullptr) {
-    return fail(FI_EOPNOTSUPP, "the allocation may be compressed, and the driver cannot tell");
+    return fail(FI_EOPNOTSUPP, StagingReason::maybe_compressed);
   }
   void* mapped = nullptr;
   const auto result =
       call_driver(driver.map_to_host, driver.native_context, allocation, &mapped, nullptr);
   constexpr uint32_t kIncompatibleResource = 0x7fff0003;
   if (static_cast<uint32_t>(result) == kIncompatibleResource) {
-    return fail(FI_EOPNOTSUPP, "the allocation is compressed");
+    return fail(FI_EOPNOTSUPP, StagingReason::compressed);
   }
   return check_driver("zeIntelMemMapDeviceMemToHost", result);
 }
@@ -130,14 +131,14 @@ Export export_application_memory(Device& device, const Extent& allocation, uint6
   // A pool has one descriptor for all its users, and the driver miscounts them. After an export of
   // ours, a put or a neighbour's free would close the descriptor that the application was given.
   if (pool->size != allocation.size) {
-    return {*pool, fail(FI_EOPNOTSUPP, "the allocation is part of one of the driver's pools")};
+    return {*pool, fail(FI_EOPNOTSUPP, StagingReason::pooled)};
   }
   const auto quirks = quirks_of(device);
   if (!quirks) return {allocation, fail(quirks)};
   // The descriptor would keep the memory allocated for ever. We cannot close it at the free, since
   // the application may have been given it too.
   if (quirks->never_closes) {
-    return {allocation, fail(FI_EOPNOTSUPP, "drivers before 23.17 never free what they exported")};
+    return {allocation, fail(FI_EOPNOTSUPP, StagingReason::driver_leaks_exports)};
   }
   return as_export(open_dmabuf(device, *quirks, allocation), allocation);
 }
@@ -149,12 +150,12 @@ Export export_virtual_mapping(Device& device, const Extent& mapping) {
   if (!quirks) return {mapping, fail(quirks)};
   // Only a put closes a descriptor of physical memory, which could not be freed without that.
   if (quirks->driver_keeps_descriptor()) {
-    return {mapping, fail(FI_EOPNOTSUPP, "exporting virtual memory needs zeMemPutIpcHandle")};
+    return {mapping, fail(FI_EOPNOTSUPP, StagingReason::no_put_ipc_handle)};
   }
   // The dma-buf is the whole physical memory, and not every driver tells the mapping's offset.
   Export exported = as_export(open_physical_dmabuf(device, *quirks, mapping), mapping);
   if (exported.extent.size != mapping.size) {
-    return {mapping, fail(FI_EOPNOTSUPP, "the mapping covers only part of its physical memory")};
+    return {mapping, fail(FI_EOPNOTSUPP, StagingReason::partial_mapping)};
   }
   return exported;
 }

@@ -6,6 +6,7 @@
 
 #include "common/bytes.hpp"
 #include "gpu/owned_allocation.hpp"
+#include "util/staging_reason.hpp"
 
 namespace xe::gpu {
 namespace {
@@ -44,7 +45,7 @@ Result<DriverQuirks> try_driver(Device& device) {
   const auto by_query = try_method(ExportMethod::query, **probe, file);
   if (!by_query) return fail(by_query);
   const std::optional<DriverQuirks> queried = *by_query;
-  if (!queried) return fail(FI_EOPNOTSUPP, "the Level Zero driver exports no dma-buf");
+  if (!queried) return fail(FI_EOPNOTSUPP, StagingReason::no_dmabuf_export);
   const UniqueFd kept(queried->caller_closes ? keeper.fd : -1);
 
   const auto by_handle = try_method(ExportMethod::ipc_handle, **probe, file);
@@ -73,7 +74,7 @@ Status DriverFd::query(const void* allocation) {
   auto got = XE_ZE(zeMemGetAllocProperties, driver_.context, allocation, &properties, nullptr);
   if (!got) return got;
   fd = exported.fd;
-  if (fd < 0) return fail(FI_EOPNOTSUPP, "the Level Zero driver exports no dma-buf");
+  if (fd < 0) return fail(FI_EOPNOTSUPP, StagingReason::no_dmabuf_export);
   return {};
 }
 

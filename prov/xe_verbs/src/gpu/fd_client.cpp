@@ -3,12 +3,13 @@
 #include "common/process_identity.hpp"
 #include "gpu/revocation.hpp"
 #include "util/settings.hpp"
+#include "util/staging_reason.hpp"
 #include "util/unix_socket.hpp"
 
 namespace xe::gpu {
 namespace {
 
-Failure owner_gone() { return fail(FI_ECONNREFUSED, "the process that owns the memory is gone"); }
+Failure owner_gone() { return fail(FI_ECONNREFUSED, StagingReason::owner_gone); }
 
 // A fetch that waits for its reply.
 struct PendingFetch final : Cached {
@@ -32,7 +33,7 @@ Result<std::shared_ptr<PendingFetch>> send_request(const FdKey& fd_key, OnRevoke
   if (!connection) {
     if (connection.error().code == FI_ECONNREFUSED) return owner_gone();
     if (connection.error().code != FI_EACCES) return fail(connection);
-    return fail(FI_EACCES, "the memory belongs to another user");
+    return fail(FI_EACCES, StagingReason::other_user);
   }
   auto sent = send_datagram(connection->socket.get(), bytes_of(fetch));
   if (!sent) return fail(sent);

@@ -9,6 +9,7 @@
 #include "gpu/revocation.hpp"
 #include "util/random.hpp"
 #include "util/socket_listener.hpp"
+#include "util/staging_reason.hpp"
 
 namespace xe::gpu {
 namespace {
@@ -136,7 +137,7 @@ Result<std::shared_ptr<Cached>> exported_object(const FdKey& fd_key) {
   return owner;
 }
 
-Failure not_exported() { return fail(FI_ENOENT, "the memory's owner does not share it"); }
+Failure not_exported() { return fail(FI_ENOENT, StagingReason::not_exported); }
 
 Result<uint64_t> listen_for_revocations(OnRevoked on_revoked) {
   fd_server().set_on_revoked(on_revoked);

@@ -10,6 +10,7 @@
 #include "gpu/driver.hpp"
 #include "util/async_thread.hpp"
 #include "util/random.hpp"
+#include "util/staging_reason.hpp"
 
 namespace xe::gpu {
 namespace {
@@ -73,7 +74,7 @@ Status try_copies(Device& user, std::byte* probe_buffer, uint32_t slot) {
   if (!done)
     return fail(done.error().code, "copies between the GPUs fail ({})", done.error().cause);
   if (has_pattern(seen[0], 0) && has_pattern(seen[1], seed)) return {};
-  return fail(FI_ECRC, "copies between the GPUs deliver wrong bytes");
+  return fail(FI_ECRC, StagingReason::peer_access_corrupts);
 }
 
 Status check_claim(const Device& user, const Device& owner) {
@@ -82,7 +83,7 @@ Status check_claim(const Device& user, const Device& owner) {
     auto asked = XE_ZE(zeDeviceCanAccessPeer, handle_of(user), handle_of(owner), &can);
     if (!asked) return asked;
   }
-  if (!can) return fail(FI_EOPNOTSUPP, "the GPUs have no peer access");
+  if (!can) return fail(FI_EOPNOTSUPP, StagingReason::no_peer_access);
   return {};
 }
 
@@ -164,7 +165,7 @@ Status check_imported_access(Device& user, const Uuid& owner, int probe_buffer, 
     const auto imported = import_dmabuf(user, probe_buffer);
     if (!imported) return fail(imported);
     if ((*imported)->size() < kSlots * kSlotSize) {
-      return fail(FI_EINVAL, "the peer's probe buffer is too small");
+      return fail(FI_EINVAL, StagingReason::probe_buffer_too_small);
     }
     return try_copies(user, (*imported)->address(), slot);
   });

@@ -10,6 +10,7 @@
 #include "gpu/revocation.hpp"
 #include "gpu/virtual_memory.hpp"
 #include "util/counters.hpp"
+#include "util/staging_reason.hpp"
 
 namespace xe::gpu {
 namespace {
@@ -93,7 +94,7 @@ void drop_stale_within(const Extent& range) {
 Export export_allocation(const Owner& owner, Device& device, const Extent& allocation,
                          bool is_virtual) {
   if (owner.kind() == Kind::shared_usm) {
-    return {allocation, fail(FI_EOPNOTSUPP, "shared USM cannot be exported")};
+    return {allocation, fail(FI_EOPNOTSUPP, StagingReason::shared_usm)};
   }
   const auto attempt = [&] {
     return is_virtual ? export_virtual_mapping(device, allocation)
@@ -119,7 +120,7 @@ Result<std::shared_ptr<DeviceAllocation>> import_without_id(const Owner& owner,
   const auto device = owner.driver->device_for(owner.answer.device);
   if (!device) return fail(device);
   return std::make_shared<DeviceAllocation>(
-      *device, Export{allocation, fail(FI_ENOKEY, "the driver gives imported memory no id")});
+      *device, Export{allocation, fail(FI_ENOKEY, StagingReason::import_has_no_id)});
 }
 
 // Returns the allocation of the range's first byte. The range may run past its end only if it is

@@ -8,6 +8,7 @@
 #include "gpu/p2p_probe.hpp"
 #include "gpu/query_pointer.hpp"
 #include "util/counters.hpp"
+#include "util/staging_reason.hpp"
 
 namespace xe::gpu {
 namespace {
@@ -51,14 +52,14 @@ void drop_imports(uint64_t secret) {
 
 Result<std::shared_ptr<DeviceAllocation>> import_reply(const Handle& handle, const FdReply& reply,
                                                        Device& device) {
-  if (reply.descriptors.size() != 2) return fail(FI_EINVAL, "the handle is malformed");
+  if (reply.descriptors.size() != 2) return fail(FI_EINVAL, StagingReason::bad_handle);
   auto reachable =
       check_imported_access(device, handle.owner, reply.descriptors[1].get(), reply.probe_slot);
   if (!reachable) return fail(reachable);
   auto allocation = import_dmabuf(device, reply.descriptors[0].get());
   if (!allocation) return fail(allocation);
   Export none{{(*allocation)->address(), (*allocation)->size()},
-              fail(FI_EOPNOTSUPP, "the memory is another process's")};
+              fail(FI_EOPNOTSUPP, StagingReason::imported_memory)};
   return DeviceAllocation::own(std::move(*allocation), std::move(none));
 }
 
@@ -86,7 +87,7 @@ Result<std::shared_ptr<DeviceAllocation>> find_here(const Handle& handle, Device
   const auto owner = exported_object(handle.fd_key);
   if (!owner) return fail(owner);
   auto cached = std::dynamic_pointer_cast<DeviceAllocation>(*owner);
-  if (!cached) return fail(FI_EINVAL, "the handle is malformed");
+  if (!cached) return fail(FI_EINVAL, StagingReason::bad_handle);
   if (device != nullptr) {
     if (auto reachable = check_peer_access(*device, *cached->device()); !reachable) {
       return fail(reachable);
@@ -97,7 +98,7 @@ Result<std::shared_ptr<DeviceAllocation>> find_here(const Handle& handle, Device
 
 Result<std::shared_ptr<DeviceAllocation>> find_allocation(const Handle& handle, Device* device) {
   if (exported_here(handle.fd_key)) return find_here(handle, device);
-  if (!present()) return fail(FI_ENODEV, "the receiving process sees no GPU");
+  if (!present()) return fail(FI_ENODEV, StagingReason::receiver_has_no_gpu);
   if (device == nullptr) device = device_of_uuid(handle.owner);
   return find_or_import(handle, device != nullptr ? *device : *devices().front());
 }
@@ -129,7 +130,7 @@ Result<SharedHandle> share(const Span& memory) {
   DeviceAllocation& cached = *memory.allocation;
   const auto dmabuf = cached.dmabuf();
   if (!dmabuf) return fail(dmabuf);
-  if (cached.cpu_only()) return fail(FI_EOPNOTSUPP, "no GPU can import the dma-buf");
+  if (cached.cpu_only()) return fail(FI_EOPNOTSUPP, StagingReason::dmabuf_not_importable);
 
   static constinit char key = 0;
   const auto fd_export = cached.attachment(&key, [&]() -> Result<std::shared_ptr<void>> {
@@ -151,7 +152,7 @@ Result<Span> open_shared(const SharedHandle& packed, size_t size, Device* device
   if (!cached) return fail(cached);
   const size_t total = (*cached)->size();
   if (handle->offset > total || size > total - handle->offset) {
-    return fail(FI_EINVAL, "the range lies outside the shared memory");
+    return fail(FI_EINVAL, StagingReason::outside_shared_memory);
   }
   std::byte* address = (*cached)->base() + handle->offset;
   return Span{address, size, Kind::device, std::move(*cached)};

@@ -1,5 +1,7 @@
 #include "gpu/virtual_memory.hpp"
 
+#include "util/staging_reason.hpp"
+
 namespace xe::gpu {
 namespace {
 
@@ -49,8 +51,7 @@ Result<std::shared_ptr<DeviceAllocation>> join_mappings(Driver& driver, const Ex
     mappings.push_back(*mapping);
   }
   auto cached = std::make_shared<DeviceAllocation>(
-      mappings.front().device,
-      Export{range, fail(FI_EOPNOTSUPP, "the range spans several mappings of virtual memory")});
+      mappings.front().device, Export{range, fail(FI_EOPNOTSUPP, StagingReason::several_mappings)});
   cached->set_mappings(std::move(mappings));
   return cached;
 }

@@ -7,6 +7,7 @@
 #include "gpu/query_pointer.hpp"
 #include "rdm/rx_op.hpp"
 #include "util/settings.hpp"
+#include "util/staging_reason.hpp"
 
 namespace xe::rdm {
 
@@ -49,7 +50,7 @@ Result<Progress> RxOp::begin_step(Frag& frag) {
     staging_ = RxStaging::none;
     if (!destination.on_host() && settings().staging == Staging::always) {
       staging_ = RxStaging::host_bounce;
-      staging_reason_ = "FI_XE_VERBS_STAGING=always";
+      staging_reason_ = text_of(StagingReason::forced);
     }
   }
 
@@ -137,7 +138,7 @@ Status RxOp::account(const Frag& frag, RxStaging staging, const gpu::Span& desti
     return {};
   }
   if (frag.staged && settings().staging != Staging::always && peer().is_local()) {
-    return admit_staging(destination.size, "the sender staged it");
+    return admit_staging(destination.size, text_of(StagingReason::sender_staged));
   }
   const bool from_device = frag.staged || (frag.buffer && frag.buffer->on_device);
   return from_device || !peer().is_local() ? admit_staging(destination.size, staging_reason_)

@@ -5,6 +5,8 @@
 
 #include "rdm/rx_op.hpp"
 
+#include "util/staging_reason.hpp"
+
 namespace xe::rdm {
 
 using wire::FragMode;
@@ -45,7 +47,7 @@ bool RxOp::on_frag(const wire::Header& header, Bytes payload) {
   // keeps a peer from making this process allocate any amount.
   constexpr size_t kMaxStreamedFrag = 64 * kMiB;
   if (frag.size > kMaxStreamedFrag) return false;
-  staging_reason_ = "the sender streams it";
+  staging_reason_ = text_of(StagingReason::sender_streams);
   const gpu::Span destination{nullptr, frag.size, gpu::Kind::device, nullptr};
   auto bounce = account(frag, RxStaging::host_bounce, destination).and_then([&] {
     return peer().ep().domain().bounce_pool().take(nullptr, frag.size);

@@ -8,6 +8,7 @@
 #include "gpu/query_pointer.hpp"
 #include "rdm/tx_op.hpp"
 #include "util/settings.hpp"
+#include "util/staging_reason.hpp"
 
 namespace xe::rdm {
 
@@ -120,9 +121,9 @@ void TxOp::advance() {
 // of a failure becomes the reason for staging, if the data is then staged.
 Result<transport::ReadGrant> TxOp::grant_read(const gpu::Span& span,
                                               const std::optional<gpu::SharedHandle>& segment) {
-  if (settings().checksum) return fail(FI_EPERM, "FI_XE_VERBS_CHECKSUM is on");
+  if (settings().checksum) return fail(FI_EPERM, StagingReason::checksum_on);
   if (!span.on_host() && settings().staging == Staging::always) {
-    return fail(FI_EPERM, "FI_XE_VERBS_STAGING=always");
+    return fail(FI_EPERM, StagingReason::forced);
   }
   const FragMode worst = span.on_host() ? FragMode::host_buffer : FragMode::any_buffer;
   if (frags_ && frags_->frag_mode > worst) return fail(FI_EPERM, "{}", frags_->reason);

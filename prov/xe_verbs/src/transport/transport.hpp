@@ -79,8 +79,7 @@ struct ReadStart {
     bad_destination,  // This memory cannot be read into. Read into a bounce buffer, and copy.
   };
   Outcome outcome;
-  // Explains bad_source and bad_destination. The cause may become a staging reason, so it must be a
-  // fixed phrase, with no address or size in it; see admit_staging.
+  // Explains bad_source and bad_destination. The cause is a staging reason; see staging_reason.hpp.
   Error why{};
 };
 
@@ -108,7 +107,7 @@ class Channel {
 
   // Lets this peer read `memory`, which is host or device memory of at most kMaxRemoteBuffer bytes.
   // It works before the channel has connected, and never fails with FI_EAGAIN. The cause of a
-  // failure is a fixed phrase, like that in ReadStart::why.
+  // failure is a staging reason.
   virtual Result<ReadGrant> grant_read(const gpu::Span& memory) = 0;
 
   // Like grant_read, for host memory that is the start of the shared segment `segment`. A peer on

@@ -38,8 +38,7 @@ uint64_t read_counter(Counter counter);
 std::optional<Counter> counter_named(std::string_view name);
 
 // Accounts for device data about to pass through host memory, logging each reason once. Under
-// FI_XE_VERBS_STAGING=never it fails instead, naming the reason. A reason is a fixed phrase, with
-// no address or size in it, since the bytes are totalled by reason.
+// FI_XE_VERBS_STAGING=never it fails instead, naming the reason. See staging_reason.hpp.
 Status admit_staging(uint64_t bytes, std::string_view reason);
 
 // Returns the text that FI_XE_VERBS_STATS prints: one line of key=value pairs, then a line for each

@@ -100,10 +100,10 @@ void become_ordinary_user() {
 }
 
 // Runs two processes of which neither is the other's parent, as with MPI ranks.
-bool both_succeed(const std::function<void(Line&)>& first,
-                  const std::function<void(Line&)>& second) {
+bool both_succeed(const std::function<void(Pipe&)>& first,
+                  const std::function<void(Pipe&)>& second) {
   Child far(second);
-  Child near([&](Line& /*line*/) { first(far.line); });
+  Child near([&](Pipe& /*pipe*/) { first(far.pipe); });
   return near.succeeded() && far.succeeded();
 }
 
@@ -131,15 +131,15 @@ class Conversation {
   }
 
   // Returns false if an error was reported.
-  bool hold(Line& line) try {
-    node_.emplace().meet(line);
+  bool hold(Pipe& pipe) try {
+    node_.emplace().meet(pipe);
     for (size_t i = 0; i < buffers_.size(); i += 2) {
       node_->receive(buffers_[i + 1].get(), data_.size(), 0, i);
       node_->send(buffers_[i].get(), data_.size(), 0, i);
     }
     for (size_t i = 0; i < buffers_.size(); ++i) node_->success();
-    line.send(true);
-    return line.receive<bool>();
+    pipe.send(true);
+    return pipe.receive<bool>();
   } catch (const std::runtime_error&) {
     return false;
   }
@@ -155,15 +155,15 @@ class Conversation {
 
 // This must run in a process of its own, because the filter cannot be removed.
 Outcome converse_with_a_failing_call(long call, unsigned nth) {
-  Child peer([](Line& line) {
+  Child peer([](Pipe& pipe) {
     // It never closes its endpoint, since that would leave our receives posted.
     Conversation conversation;
-    ::_exit(conversation.hold(line) && conversation.is_right() ? 0 : 1);
+    ::_exit(conversation.hold(pipe) && conversation.is_right() ? 0 : 1);
   });
   Conversation conversation;
   Saboteur& saboteur = Saboteur::start(call, nth);
   const auto start = std::chrono::steady_clock::now();
-  const bool held = conversation.hold(peer.line);
+  const bool held = conversation.hold(peer.pipe);
   const bool failed = saboteur.stop();
   if (std::chrono::steady_clock::now() - start > std::chrono::seconds(30)) return Outcome::wrong;
   if (!held) return failed ? Outcome::reported : Outcome::wrong;
@@ -182,17 +182,17 @@ Test(confinement, works_where_pidfd_cma_and_userfaultfd_are_denied) {
       std::for_each(denied.begin(), denied.end(), [](long call) { deny(call); });
     };
     cr_expect(both_succeed(
-        [&](Line& line) {
+        [&](Pipe& pipe) {
           confine();
           Node node;
-          node.meet(line);
+          node.meet(pipe);
           for (const size_t size : {2 * kMi, 2 * kMi, 50 * kKi, size_t{0}}) {
             expect_echo(node, 0, size);
           }
         },
-        [&](Line& line) {
+        [&](Pipe& pipe) {
           confine();
-          echo(line);
+          echo(pipe);
         }));
   }
 }
@@ -201,11 +201,11 @@ Test(confinement, works_where_pidfd_cma_and_userfaultfd_are_denied) {
 // descriptors.
 Test(confinement, an_ordinary_user_sends_more_than_the_limits_hold) {
   use_machine("XE_SIM_PROFILE=max XE_SIM_POOLING=0 XE_SIM_COMPLETION=eager");
-  const auto play = [](Line& line) {
+  const auto play = [](Pipe& pipe) {
     const ze_app::Gpu gpu;
     become_ordinary_user();
     Node node;
-    node.meet(line);
+    node.meet(pipe);
     Buffer large(&gpu, Buffer::host, 9 * kMi);
     Buffer landed(&gpu, Buffer::host, large.size());
     swap(node, large, landed, pattern(large.size(), 1));
@@ -217,14 +217,14 @@ Test(confinement, an_ordinary_user_sends_more_than_the_limits_hold) {
       swap(node, sent, got, pattern(got.size(), i));
     }
     REQUIRE(node.counted("staged_bytes") == 0);
-    line.send(true);
-    line.receive<bool>();
+    pipe.send(true);
+    pipe.receive<bool>();
   };
   cr_expect(both_succeed(play, play));
 }
 
 Test(confinement, an_ordinary_user_with_too_many_endpoints_is_told_the_limit_to_raise) {
-  Child user([](Line& /*line*/) {
+  Child user([](Pipe& /*pipe*/) {
     become_ordinary_user();
     set_variables("FI_XE_VERBS_CONNECT_TIMEOUT=1s");
     REQUIRE(::dup2(::memfd_create("said", 0), STDERR_FILENO) >= 0);
@@ -250,7 +250,7 @@ Test(confinement, each_system_call_may_be_denied) {
   for (const long call : {SYS_socket, SYS_bind, SYS_listen, SYS_connect, SYS_accept4,
                           SYS_getsockopt, SYS_memfd_create, SYS_ftruncate, SYS_sendmsg, SYS_recvmsg,
                           SYS_epoll_create1, SYS_epoll_ctl, SYS_eventfd2, SYS_getrandom}) {
-    Child child([&](Line& /*line*/) {
+    Child child([&](Pipe& /*pipe*/) {
       set_variables("FI_XE_VERBS_CONNECT_TIMEOUT=1s");
       load_provider();
       deny(call, ENOBUFS);
@@ -285,8 +285,8 @@ Test(confinement, each_system_call_fails_in_turn) {
   std::map<Outcome, int> seen;
   for (const long call : calls) {
     for (unsigned nth = 1; nth <= (is_full_run() ? 40 : 2); ++nth) {
-      Child tried([&](Line& line) { line.send(converse_with_a_failing_call(call, nth)); });
-      const auto outcome = tried.line.receive<Outcome>();
+      Child tried([&](Pipe& pipe) { pipe.send(converse_with_a_failing_call(call, nth)); });
+      const auto outcome = tried.pipe.receive<Outcome>();
       cr_expect(tried.succeeded() && outcome != Outcome::wrong, "system call %ld, use %u", call,
                 nth);
       ++seen[outcome];

@@ -40,10 +40,10 @@ void pair_every_kind(const char* machine) {
 // host, after checking that the sender's saw the same.
 uint64_t through_host(const std::string& machine, size_t size, size_t messages) {
   use_machine(machine);
-  const auto play = [&](Line& line, bool sends) {
+  const auto play = [&](Pipe& pipe, bool sends) {
     const Gpu gpu;
     Node node;
-    const fi_addr_t peer = node.meet(line);
+    const fi_addr_t peer = node.meet(pipe);
     Buffer buffer(&gpu, Buffer::device, size);
     if (sends) buffer.write(pattern(size, 1));
     for (size_t i = 0; i <= messages; ++i) {
@@ -59,12 +59,12 @@ uint64_t through_host(const std::string& machine, size_t size, size_t messages) 
     REQUIRE(buffer.read() == pattern(size, 1));
     REQUIRE(node.counted("staged_bytes") / (messages + 1) ==
             ze_app::bytes_through_host(seen) / messages);
-    line.send(ze_app::bytes_through_host(seen));
-    REQUIRE(line.receive<uint64_t>() == ze_app::bytes_through_host(seen));
+    pipe.send(ze_app::bytes_through_host(seen));
+    REQUIRE(pipe.receive<uint64_t>() == ze_app::bytes_through_host(seen));
     return ze_app::bytes_through_host(seen);
   };
-  Child sender([&](Line& line) { play(line, true); });
-  const uint64_t bytes = play(sender.line, false);
+  Child sender([&](Pipe& pipe) { play(pipe, true); });
+  const uint64_t bytes = play(sender.pipe, false);
   cr_expect(sender.succeeded());
   return bytes;
 }
@@ -96,10 +96,10 @@ Test(device, moves_everything_through_the_host_when_forced) {
 Test(device, opens_one_allocation_once_for_many_sends) {
   use_machine("XE_SIM_PROFILE=max XE_SIM_COMPLETION=eager FI_XE_VERBS_CACHE_IDLE=10m");
   const size_t messages = over_verbs() ? 1000 : 10000;
-  const auto play = [&](Line& line, bool sends) {
+  const auto play = [&](Pipe& pipe, bool sends) {
     const Gpu gpu;
     Node node;
-    const fi_addr_t peer = node.meet(line);
+    const fi_addr_t peer = node.meet(pipe);
     Buffer buffer(&gpu, Buffer::device, kMi);
     for (size_t i = 0; i < messages; ++i) {
       if (sends) {
@@ -114,8 +114,8 @@ Test(device, opens_one_allocation_once_for_many_sends) {
     REQUIRE(counts().exports == 0 && counts().imports == 0 && counts().queries < messages);
     REQUIRE(counts().copies == (sends || over_verbs() ? 0 : messages - 1));
   };
-  Child sender([&](Line& line) { play(line, true); });
-  play(sender.line, false);
+  Child sender([&](Pipe& pipe) { play(pipe, true); });
+  play(sender.pipe, false);
   cr_expect(sender.succeeded());
 }
 
@@ -133,9 +133,9 @@ Test(device, small_messages_launch_no_copy) {
 
 Test(device, sends_from_two_devices_and_contexts_on_a_fresh_thread_after_host_traffic) {
   use_machine("XE_SIM_PROFILE=max FI_XE_VERBS_STAGING=never");
-  Child receiver([](Line& line) {
+  Child receiver([](Pipe& pipe) {
     Node node;
-    node.meet(line);
+    node.meet(pipe);
     const Gpu gpu(1);
     for (uint32_t i = 0; i < 3; ++i) {
       Buffer buffer(&gpu, Buffer::device, 100 * kKi);
@@ -145,7 +145,7 @@ Test(device, sends_from_two_devices_and_contexts_on_a_fresh_thread_after_host_tr
     }
   });
   Node node;
-  const fi_addr_t peer = node.meet(receiver.line);
+  const fi_addr_t peer = node.meet(receiver.pipe);
   node.send(pattern(64, 0).data(), 0, peer);
   node.success();
   const Gpu gpus[] = {Gpu(), Gpu(3)};
@@ -294,12 +294,12 @@ Test(device, stages_or_refuses_where_peer_copies_do_not_work) {
   needs_simulator("XE_SIM_PEER");
   for (const char* fault : {"fail", "corrupt", "none"}) {
     for (const bool may_stage : {true, false}) {
-      const auto play = [&](Line& line, bool sends) {
+      const auto play = [&](Pipe& pipe, bool sends) {
         use_machine(std::string("XE_SIM_PROFILE=max XE_SIM_PEER=") + fault + " ZE_AFFINITY_MASK=" +
                     (sends ? "0" : "2") + (may_stage ? "" : " FI_XE_VERBS_STAGING=never"));
         const Gpu gpu;
         Node node;
-        const fi_addr_t peer = node.meet(line);
+        const fi_addr_t peer = node.meet(pipe);
         Buffer buffer(&gpu, Buffer::device, kMi + 77);
         if (sends) {
           buffer.write(pattern(buffer.size(), 1));
@@ -315,8 +315,8 @@ Test(device, stages_or_refuses_where_peer_copies_do_not_work) {
           REQUIRE(entry.err == FI_EPERM && entry.cause.find("STAGING=never") != std::string::npos);
         }
       };
-      Child sender([&](Line& line) { play(line, true); });
-      Child receiver([&](Line& /*line*/) { play(sender.line, false); });
+      Child sender([&](Pipe& pipe) { play(pipe, true); });
+      Child receiver([&](Pipe& /*pipe*/) { play(sender.pipe, false); });
       cr_expect(receiver.succeeded() && sender.succeeded(), "%s, staging %d", fault, may_stage);
     }
   }

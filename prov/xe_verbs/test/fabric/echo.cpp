@@ -3,9 +3,9 @@
 
 namespace xe::test {
 
-void echo(Line& line) {
+void echo(Pipe& pipe) {
   Node node;
-  const fi_addr_t peer = node.meet(line);
+  const fi_addr_t peer = node.meet(pipe);
   Data data(16 * kMi);
   try {
     for (size_t size = 1; size != 0;) {

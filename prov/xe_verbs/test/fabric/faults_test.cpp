@@ -40,20 +40,20 @@ void expect_others_carry_on(Node& node) {
 }  // namespace
 
 Test(faults, a_killed_peer_fails_each_pending_operation_once) {
-  Child victim([](Line& line) {
+  Child victim([](Pipe& pipe) {
     Node node;
-    const fi_addr_t peer = node.meet(line);
+    const fi_addr_t peer = node.meet(pipe);
     const Data offered(kMi);
     node.send(offered.data(), offered.size(), peer, 1);
     node.send("", 1, peer, 2);
     node.success();
-    line.send(true);
-    line.await_close();
+    pipe.send(true);
+    pipe.await_close();
   });
   Node node;
-  const fi_addr_t peer = node.meet(victim.line);
+  const fi_addr_t peer = node.meet(victim.pipe);
   poll_until([&] { return node.traffic().received == 2; });
-  victim.line.receive<bool>();
+  victim.pipe.receive<bool>();
 
   Data data(kMi);
   node.send(data.data(), data.size(), peer, 3, context_of(1));
@@ -79,10 +79,10 @@ Test(faults, a_peer_killed_at_any_moment_leaves_no_wrong_byte_and_nothing_pendin
   use_machine("XE_SIM_PROFILE=max FI_XE_VERBS_CONNECT_TIMEOUT=10s");
   constexpr size_t kSizes[] = {8, 200, 5000, 20 * kKi, 100 * kKi, kMi};
   constexpr size_t kInFlight = 2 * std::size(kSizes);
-  const auto play = [&](Line& line, const std::function<void()>& each_round) {
+  const auto play = [&](Pipe& pipe, const std::function<void()>& each_round) {
     const ze_app::Gpu gpu;
     Node node;
-    const fi_addr_t peer = node.meet(line);
+    const fi_addr_t peer = node.meet(pipe);
     std::vector<Data> data;
     std::deque<Buffer> buffers;  // A source and a target for each message of a round.
     for (uint32_t i = 0; i < kInFlight; ++i) {
@@ -122,10 +122,10 @@ Test(faults, a_peer_killed_at_any_moment_leaves_no_wrong_byte_and_nothing_pendin
   std::mt19937 random(1);
   for (int trial = 0; trial < (over_verbs() ? 1 : is_full_run() ? 60 : 6); ++trial) {
     const std::chrono::microseconds delay(random() % 10000);
-    Child survivor([&](Line& /*line*/) {
-      Child victim([&](Line& line) { play(line, [] {}); });
+    Child survivor([&](Pipe& /*pipe*/) {
+      Child victim([&](Pipe& pipe) { play(pipe, [] {}); });
       std::jthread killer;
-      play(victim.line, [&] {
+      play(victim.pipe, [&] {
         if (killer.joinable()) return;
         killer = std::jthread([&] {
           std::this_thread::sleep_for(delay);
@@ -143,14 +143,14 @@ Test(faults, nothing_is_ever_in_dev_shm) {
     size_t count = 0;
     for (std::string line; std::getline(maps, line);) {
       count +=
-          line.find("/dev/shm/") != std::string::npos || line.find("/SYSV") != std::string::npos;
+          pipe.find("/dev/shm/") != std::string::npos || pipe.find("/SYSV") != std::string::npos;
     }
     return count;
   };
   Child peer(echo);
   const size_t criterions = mapped();
   Node node;
-  expect_echo(node, node.meet(peer.line), kMi);
+  expect_echo(node, node.meet(peer.pipe), kMi);
   cr_expect_eq(mapped(), criterions);
 }
 
@@ -160,11 +160,11 @@ Test(faults, a_peer_killed_before_first_contact_fails_the_receive_that_waits_for
   Child successor(echo);
   Node node;
   char byte = 0;
-  node.receive(&byte, 1, node.meet(victim.line), 0, context_of(1));
+  node.receive(&byte, 1, node.meet(victim.pipe), 0, context_of(1));
   victim.kill();
   cr_expect_eq(failures_among(node, 1), 1);
 
-  const fi_addr_t restarted = node.meet(successor.line);
+  const fi_addr_t restarted = node.meet(successor.pipe);
   expect_echo(node, restarted, 100);
 }
 
@@ -187,7 +187,7 @@ Test(faults, a_stopped_peer_is_not_declared_dead) {
   set_variables("FI_XE_VERBS_CONNECT_TIMEOUT=2s");
   Child peer(echo);
   Node node;
-  node.meet(peer.line);
+  node.meet(peer.pipe);
   expect_echo(node, 0, 1);
   peer.stop();
   std::jthread debugger([&] {
@@ -198,14 +198,14 @@ Test(faults, a_stopped_peer_is_not_declared_dead) {
 }
 
 Test(faults, messages_outlive_a_sender_that_closes_at_once) {
-  Child sender([](Line& line) {
+  Child sender([](Pipe& pipe) {
     Node node;
-    const fi_addr_t peer = node.meet(line);
+    const fi_addr_t peer = node.meet(pipe);
     for (int i = 0; i < 20; ++i)
       node.post([&] { return fi_tinject(node.ep.get(), &i, sizeof i, peer, 0); });
   });
   Node node;
-  const fi_addr_t peer = node.meet(sender.line);
+  const fi_addr_t peer = node.meet(sender.pipe);
   if (!over_verbs()) cr_assert(sender.succeeded());
   for (int i = 0, got = -1; i < 20; ++i) {
     node.receive(&got, sizeof got, peer);
@@ -280,8 +280,8 @@ Test(faults, the_process_in_an_address_is_only_a_label) {
   Child peer(echo);
   Node node;
   const Name own = node.name();
-  peer.line.send(own);
-  Name name = peer.line.receive<Name>();
+  peer.pipe.send(own);
+  Name name = peer.pipe.receive<Name>();
   std::copy_n(own.begin() + 4, 4, name.begin() + 4);
   expect_echo(node, node.insert(name), kMi);
 }
@@ -289,15 +289,15 @@ Test(faults, the_process_in_an_address_is_only_a_label) {
 Test(faults, another_user_cannot_attach) {
   if (::geteuid() != 0) cr_skip_test("only root can play another user");
   if (over_verbs()) cr_skip_test("a NIC does not tell users apart");
-  Child other([](Line& line) {
+  Child other([](Pipe& pipe) {
     Node node;
-    const fi_addr_t peer = node.meet(line);
+    const fi_addr_t peer = node.meet(pipe);
     REQUIRE(::setuid(65534) == 0);
     const ssize_t result = fi_tsend(node.ep.get(), "", 1, nullptr, peer, 0, nullptr);
     REQUIRE(result == -FI_EACCES || node.next().err == FI_EACCES);
   });
   Node node;
-  node.meet(other.line);
+  node.meet(other.pipe);
   cr_expect(other.succeeded());
   settle();
   cr_expect_eq(node.traffic().received, 0);

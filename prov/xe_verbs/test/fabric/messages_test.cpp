@@ -68,9 +68,9 @@ Test(messages, arrive_whole_with_checksums) {
 
 Test(messages, cross_processes_with_both_ends_copying) {
   const size_t size = over_verbs() ? kMi + 1 : 5 * kMi + 1;
-  const auto play = [size](Line& line, uint32_t side) {
+  const auto play = [size](Pipe& pipe, uint32_t side) {
     Node node;
-    const fi_addr_t peer = node.meet(line);
+    const fi_addr_t peer = node.meet(pipe);
     for (uint32_t round = 0; round < 8; ++round) {
       const Data sent = pattern(size, 2 * round + side);
       Data got(size);
@@ -81,8 +81,8 @@ Test(messages, cross_processes_with_both_ends_copying) {
       REQUIRE(got == pattern(size, 2 * round + 1 - side));
     }
   };
-  Child child([&](Line& line) { play(line, 0); });
-  play(child.line, 1);
+  Child child([&](Pipe& pipe) { play(pipe, 0); });
+  play(child.pipe, 1);
   cr_expect(child.succeeded());
 }
 

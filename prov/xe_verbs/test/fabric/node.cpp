@@ -79,9 +79,9 @@ fi_addr_t Node::insert(const Name& name) const {
   return number;
 }
 
-fi_addr_t Node::meet(Line& line) const {
-  line.send(name());
-  return insert(line.receive<Name>());
+fi_addr_t Node::meet(Pipe& pipe) const {
+  pipe.send(name());
+  return insert(pipe.receive<Name>());
 }
 
 void Node::poll() {

@@ -67,7 +67,7 @@ struct Node {
   Name name() const;
   fi_addr_t insert(const Name& name) const;
   // Exchanges addresses with another process, and inserts that one's.
-  fi_addr_t meet(Line& line) const;
+  fi_addr_t meet(Pipe& pipe) const;
 
   // Makes the calling thread the one that polls this node. The thread that made it must have ended.
   void move_here();

@@ -77,9 +77,9 @@ Test(overload, a_message_above_4_gib_arrives_whole) {
   if (!is_full_run() || over_verbs())
     cr_skip_test("it takes 9 GiB of memory: scripts/test --full runs it");
   constexpr size_t kWords = (size_t{1} << 29) + 1001;
-  const auto play = [](Line& line, bool sends) {
+  const auto play = [](Pipe& pipe, bool sends) {
     Node node;
-    const fi_addr_t peer = node.meet(line);
+    const fi_addr_t peer = node.meet(pipe);
     std::vector<uint64_t> words(kWords);
     if (sends) {
       for (size_t i = 0; i < kWords; ++i) words[i] = ~i;
@@ -92,7 +92,7 @@ Test(overload, a_message_above_4_gib_arrives_whole) {
     while (right < kWords && words[right] == ~right) ++right;
     REQUIRE(right == kWords && (sends || entry.len == 8 * kWords));
   };
-  Child sender([&](Line& line) { play(line, true); });
-  play(sender.line, false);
+  Child sender([&](Pipe& pipe) { play(pipe, true); });
+  play(sender.pipe, false);
   cr_expect(sender.succeeded());
 }

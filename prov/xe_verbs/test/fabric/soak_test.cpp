@@ -129,7 +129,7 @@ void inject_faults(const std::atomic<uint32_t>& running, uint64_t seed, const Ch
   sim().set("XE_SIM_FAIL", "");
 }
 
-void play(Line& line, uint64_t side, const Child* other) {
+void play(Pipe& pipe, uint64_t side, const Child* other) {
   const uint64_t seed = number_from("XE_SOAK_SEED", 1);
   const uint64_t count =
       number_from("XE_SOAK_MESSAGES", over_verbs() ? 1000 : 20000) / kThreads / 2;
@@ -137,7 +137,7 @@ void play(Line& line, uint64_t side, const Child* other) {
   for (auto& node : nodes) {
     // They are made on another thread, so that each is polled by its own worker alone.
     std::thread([&] { node = std::make_unique<Node>(); }).join();
-    node->meet(line);
+    node->meet(pipe);
   }
   std::atomic<uint32_t> running{kThreads};
   {
@@ -165,15 +165,15 @@ void play(Line& line, uint64_t side, const Child* other) {
       totals.faults.load(), totals.stops.load(), nodes[0]->counted("imports"),
       nodes[0]->counted("registrations"), nodes[0]->counted("staged_bytes"));
   std::fflush(stdout);
-  line.send(true);
-  line.receive<bool>();
+  pipe.send(true);
+  pipe.receive<bool>();
 }
 
 // A driver that pools and recycles keeps descriptors and mappings of its own for that storage.
-void play_and_leak_nothing(Line& line, uint64_t side, const Child* other,
+void play_and_leak_nothing(Pipe& pipe, uint64_t side, const Child* other,
                            bool driver_keeps_storage) {
   const size_t before = open_descriptors();
-  play(line, side, other);
+  play(pipe, side, other);
   // The async thread, the fd server and the NIC keep a few descriptors for the process, and
   // the device keeps the probe buffer that peers test their copies on.
   constexpr size_t kLasting = 12;
@@ -194,8 +194,8 @@ void play_and_leak_nothing(Line& line, uint64_t side, const Child* other,
 void soak(const std::string& profile, bool driver_keeps_storage) {
   use_machine(profile + " FI_XE_VERBS_CACHE_IDLE=200ms FI_XE_VERBS_CACHE_ENTRIES=16" +
               " FI_XE_VERBS_CHUNK_SIZE=128k FI_XE_VERBS_EAGER_CREDIT=48k");
-  Child child([&](Line& line) { play_and_leak_nothing(line, 0, nullptr, driver_keeps_storage); });
-  play_and_leak_nothing(child.line, 1, &child, driver_keeps_storage);
+  Child child([&](Pipe& pipe) { play_and_leak_nothing(pipe, 0, nullptr, driver_keeps_storage); });
+  play_and_leak_nothing(child.pipe, 1, &child, driver_keeps_storage);
   cr_expect(child.succeeded());
 }
 

@@ -155,17 +155,17 @@ Test(copy, without_working_peer_access_it_is_staged_and_counted) {
   needs_simulator("XE_SIM_PEER");
   constexpr size_t kSize = 9 * kMiB;
   for (const char* peer : {"none", "fail", "corrupt"}) {
-    Child child([&](Line& line) {
+    Child child([&](Pipe& pipe) {
       use_machine(std::string("XE_SIM_PEER=") + peer);
       const Buffer from = must(allocate_exportable(*devices()[0], kSize));
       const Buffer to = must(allocate_exportable(*devices()[2], kSize));
       const Data data = pattern(kSize, 4);
       write(*from, data);
       must(copy(*to, *from));
-      line.send(read_dmabuf(*to) == data && read_counter(Counter::staged_bytes) == kSize &&
+      pipe.send(read_dmabuf(*to) == data && read_counter(Counter::staged_bytes) == kSize &&
                 !open_shared(must(share(*from)), kSize, devices()[2]));
     });
-    cr_expect(child.line.receive<bool>(), "%s", peer);
+    cr_expect(child.pipe.receive<bool>(), "%s", peer);
   }
 }
 
@@ -211,7 +211,7 @@ Test(copy, survives_the_failure_of_each_driver_call_in_turn) {
   for (const char* machine : {"XE_SIM_PROFILE=max", "XE_SIM_PROFILE=battlemage XE_SIM_DEVICES=2"}) {
     uint64_t failing = 1;
     for (bool reached = true; reached; ++failing) {
-      Child child([&](Line& line) {
+      Child child([&](Pipe& pipe) {
         use_machine(std::string("XE_SIM_COMPLETION=eager ") + machine);
         const ze_app::Gpu one;
         const ze_app::Gpu other(ze_app::devices().back());
@@ -221,13 +221,13 @@ Test(copy, survives_the_failure_of_each_driver_call_in_turn) {
         sim().reset();
         sim().set("XE_SIM_FAIL", fmt::format("*:{}", failing).c_str());
         const Status faulty = journey(first.get(), second.get(), 1);
-        line.send(counts().calls >= failing);
+        pipe.send(counts().calls >= failing);
         sim().set("XE_SIM_FAIL", "");
         if (!faulty && faulty.error().cause.empty()) throw std::runtime_error("no cause");
         must(journey(first.get(), second.get(), 2));
         must(must(query_pointer(second.get(), 1)).allocation->dmabuf());
       });
-      reached = child.line.receive<bool>();
+      reached = child.pipe.receive<bool>();
       cr_assert(child.succeeded(), "%s, call %lu", machine, failing);
     }
     cr_expect_gt(failing, 60);
@@ -235,7 +235,7 @@ Test(copy, survives_the_failure_of_each_driver_call_in_turn) {
 }
 
 Test(copy, makes_no_driver_call_once_the_process_exits) {
-  Child child([](Line&) {
+  Child child([](Pipe&) {
     use_machine();
     static Buffer buffer;
     static const xe_sim_control* control = nullptr;

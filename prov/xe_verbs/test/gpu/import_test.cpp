@@ -16,20 +16,20 @@ constexpr const char* kOldDriver = "XE_SIM_RELEASE=22.43";
 
 // Shares an allocation of the application's, and frees it when asked. The request says whether to
 // call release_freed.
-void share_then_free(Line& line) {
+void share_then_free(Pipe& pipe) {
   const ze_app::Gpu gpu;
   auto memory = gpu.alloc(kSize);
-  line.send(must(share(must(query_pointer(memory.get(), kSize)))));
-  const bool tells = line.receive<bool>();
+  pipe.send(must(share(must(query_pointer(memory.get(), kSize)))));
+  const bool tells = pipe.receive<bool>();
   const uint8_t* address = memory.get();
   memory.reset();
   if (tells) release_freed(address, 1);
-  line.send(true);
-  line.await_close();
+  pipe.send(true);
+  pipe.await_close();
 }
 
 void import_from(Child& owner) {
-  const auto handle = owner.line.receive<SharedHandle>();
+  const auto handle = owner.pipe.receive<SharedHandle>();
   cr_assert(eventually([&] { return open_shared(handle, kSize, nullptr).has_value(); }));
   cr_assert_eq(counts().live_imports, 1);
 }
@@ -50,23 +50,23 @@ ze_app::Memory import_as_application(const ze_app::Gpu& gpu, int dmabuf) {
 
 // The dma-buf of another process's buffer, which holds the pattern of `seed`.
 UniqueFd foreign_dmabuf(Child& owner, uint32_t seed) {
-  owner.line.send(seed);
-  const auto fd_key = owner.line.receive<FdKey>();
+  owner.pipe.send(seed);
+  const auto fd_key = owner.pipe.receive<FdKey>();
   Result<FdReply> reply = fail(FI_EAGAIN, "");
   eventually([&] { return (reply = fetch_fds(fd_key)).has_value(); });
   return std::move(must(std::move(reply)).descriptors.front());
 }
 
-void export_dmabufs(Line& line) {
+void export_dmabufs(Pipe& pipe) {
   const auto owner = std::make_shared<Cached>();
   std::vector<std::pair<Buffer, std::shared_ptr<FdExport>>> exported;
   for (;;) {
-    const auto seed = line.receive<uint32_t>();
+    const auto seed = pipe.receive<uint32_t>();
     const Buffer buffer = must(allocate_exportable(*devices()[0], kSize));
     write(*buffer, pattern(kSize, seed));
     exported.emplace_back(buffer,
                           must(FdExport::make(owner, {must(buffer->allocation->dmabuf())})));
-    line.send(exported.back().second->fd_key());
+    pipe.send(exported.back().second->fd_key());
   }
 }
 
@@ -132,8 +132,8 @@ Test(import, is_gone_when_the_owner_has_released_what_it_freed) {
   use_machine("FI_XE_VERBS_CACHE_IDLE=10m");
   Child owner(share_then_free);
   import_from(owner);
-  owner.line.send(true);
-  owner.line.receive<bool>();
+  owner.pipe.send(true);
+  owner.pipe.receive<bool>();
   cr_expect_eq(counts().live_imports, 0);
 }
 
@@ -142,25 +142,25 @@ Test(import, goes_by_itself_after_a_free_that_nobody_reports) {
   use_machine("FI_XE_VERBS_CACHE_IDLE=2m");
   Child owner(share_then_free);
   import_from(owner);
-  owner.line.send(false);
+  owner.pipe.send(false);
   cr_expect(eventually([] { return counts().live_imports == 0; }));
 }
 
 Test(import, a_stopped_importer_does_not_hold_up_a_free_for_ever) {
   use_machine("FI_XE_VERBS_CACHE_IDLE=10m");
-  Child importer([](Line& line) {
-    const auto handle = line.receive<SharedHandle>();
-    line.send(eventually([&] { return open_shared(handle, kSize, nullptr).has_value(); }));
-    line.send(eventually([] { return counts().live_imports == 0; }));
+  Child importer([](Pipe& pipe) {
+    const auto handle = pipe.receive<SharedHandle>();
+    pipe.send(eventually([&] { return open_shared(handle, kSize, nullptr).has_value(); }));
+    pipe.send(eventually([] { return counts().live_imports == 0; }));
   });
   const ze_app::Gpu gpu;
   auto memory = gpu.alloc(kSize);
   const uint8_t* address = memory.get();
-  importer.line.send(must(share(must(query_pointer(address, kSize)))));
-  cr_assert(importer.line.receive<bool>());
+  importer.pipe.send(must(share(must(query_pointer(address, kSize)))));
+  cr_assert(importer.pipe.receive<bool>());
   importer.stop();
   memory.reset();
   release_freed(address, 1);
   importer.resume();
-  cr_expect(importer.line.receive<bool>());
+  cr_expect(importer.pipe.receive<bool>());
 }

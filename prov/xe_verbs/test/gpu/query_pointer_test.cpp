@@ -118,13 +118,13 @@ Test(query_pointer, describes_the_devices) {
 
 Test(query_pointer, without_a_gpu_everything_is_host_memory) {
   for (const char* machine : {"XE_SIM_DEVICES=0", "ZE_ENABLE_ALT_DRIVERS=/nonexistent.so"}) {
-    Child child([&](Line& line) {
+    Child child([&](Pipe& pipe) {
       use_machine(machine);
       const Buffer pinned = must(allocate_pinned(100));
-      line.send(!present() && !absence_reason().empty() &&
+      pipe.send(!present() && !absence_reason().empty() &&
                 must(query_pointer(pinned->address, 100)).kind == Kind::host);
     });
-    cr_expect(child.line.receive<bool>(), "%s", machine);
+    cr_expect(child.pipe.receive<bool>(), "%s", machine);
   }
 }
 
@@ -252,7 +252,7 @@ Test(query_pointer, an_alias_stands_for_its_memory_until_it_is_unmapped) {
 
 Test(query_pointer, adopts_a_dmabuf_with_or_without_a_gpu) {
   for (const char* machine : {"XE_SIM_DEVICES=2", "XE_SIM_DEVICES=0"}) {
-    Child child([&](Line& line) {
+    Child child([&](Pipe& pipe) {
       use_machine(machine);
       auto* base = reinterpret_cast<std::byte*>(0xff11'0000'0000'0000);
       UniqueFd fd = must(create_segment("dmabuf", 65536));
@@ -260,10 +260,10 @@ Test(query_pointer, adopts_a_dmabuf_with_or_without_a_gpu) {
       const Span span = must(adopt_dmabuf(fd.get(), base, 5000, 1000));
       fd = UniqueFd();
       write(span, pattern(1000, 3));
-      line.send(refused && span.address == base + 5000 && read_dmabuf(span) == pattern(1000, 3) &&
+      pipe.send(refused && span.address == base + 5000 && read_dmabuf(span) == pattern(1000, 3) &&
                 read(span) == pattern(1000, 3));
     });
-    cr_expect(child.line.receive<bool>(), "%s", machine);
+    cr_expect(child.pipe.receive<bool>(), "%s", machine);
   }
 }
 

@@ -15,24 +15,24 @@ constexpr size_t kSize = 100000;
 
 // For each seed that it is sent, frees what it shared last and shares a new pattern. For the seed
 // zero it answers whether that memory now holds the pattern of zero.
-void share_on_request(Line& line) {
+void share_on_request(Pipe& pipe) {
   Buffer buffer;
   for (;;) {
-    const auto seed = line.receive<uint32_t>();
+    const auto seed = pipe.receive<uint32_t>();
     if (seed == 0) {
-      line.send(read(buffer->part(64, kSize)) == pattern(kSize, 0));
+      pipe.send(read(buffer->part(64, kSize)) == pattern(kSize, 0));
       continue;
     }
     buffer.reset();
     buffer = must(allocate_exportable(*devices()[0], kSize + 64));
     write(buffer->part(64, kSize), pattern(kSize, seed));
-    line.send(must(share(buffer->part(64, kSize))));
+    pipe.send(must(share(buffer->part(64, kSize))));
   }
 }
 
 SharedHandle request(Child& owner, uint32_t seed) {
-  owner.line.send(seed);
-  return owner.line.receive<SharedHandle>();
+  owner.pipe.send(seed);
+  return owner.pipe.receive<SharedHandle>();
 }
 
 template <class Open>
@@ -66,17 +66,17 @@ ParameterizedTest(const size_t* index, share, reused_addresses_never_give_old_by
 
 Test(share, ranges_of_one_allocation_open_at_their_offsets) {
   use_machine();
-  Child owner([](Line& line) {
+  Child owner([](Pipe& pipe) {
     const ze_app::Gpu gpu;
     const auto memory = gpu.alloc(4 * kSize);
     for (uint32_t seed = 1; seed <= 3; ++seed) {
       gpu.upload(memory.get() + seed * kSize, pattern(kSize, seed));
-      line.send(must(share(must(query_pointer(memory.get() + seed * kSize, kSize)))));
+      pipe.send(must(share(must(query_pointer(memory.get() + seed * kSize, kSize)))));
     }
-    line.await_close();
+    pipe.await_close();
   });
   for (uint32_t seed = 1; seed <= 3; ++seed) {
-    cr_expect(read(must(open(owner.line.receive<SharedHandle>()))) == pattern(kSize, seed));
+    cr_expect(read(must(open(owner.pipe.receive<SharedHandle>()))) == pattern(kSize, seed));
   }
   cr_expect_eq(read_counter(Counter::imports), 1);
   cr_expect(owner.succeeded());
@@ -109,8 +109,8 @@ Test(share, each_process_may_see_another_gpu_as_its_first) {
   cr_expect(span.allocation->device() == devices()[0] && read(span) == pattern(kSize, 1));
   cr_expect(must(query_pointer(span.address, kSize)).allocation == span.allocation);
   write(span, pattern(kSize, 0));
-  owner.line.send(uint32_t{0});
-  cr_expect(owner.line.receive<bool>());
+  owner.pipe.send(uint32_t{0});
+  cr_expect(owner.pipe.receive<bool>());
 }
 
 Test(share, bad_peer_copies_are_found_at_first_use) {
@@ -127,15 +127,15 @@ Test(share, bad_peer_copies_are_found_at_first_use) {
     use_machine();
     Child owner(share_on_request);
     const SharedHandle handle = request(owner, 1);
-    Child user([&](Line& line) {
+    Child user([&](Pipe& pipe) {
       use_machine(bad.machine);
       const std::string first = cause_of(open(handle, devices().back()));
       sim().reset();
-      line.send(first.find(bad.phrase) != std::string::npos &&
+      pipe.send(first.find(bad.phrase) != std::string::npos &&
                 cause_of(open_shared(handle, kSize, devices().back())) == first &&
                 counts().calls == 0 && counts().live_imports == 0);
     });
-    cr_expect(user.line.receive<bool>(), "%s", bad.machine);
+    cr_expect(user.pipe.receive<bool>(), "%s", bad.machine);
   }
 }
 
@@ -191,15 +191,15 @@ Test(share, a_damaged_handle_opens_nothing_outside_its_memory) {
 Test(share, another_user_is_refused) {
   if (::geteuid() != 0) cr_skip_test("becoming another user needs root");
   use_machine();
-  Child stranger([](Line& line) {
+  Child other_user([](Pipe& pipe) {
     if (::setuid(65534) != 0) throw std::runtime_error("setuid");
-    const auto handle = line.receive<SharedHandle>();
+    const auto handle = pipe.receive<SharedHandle>();
     const auto opened = patiently([&] { return open_shared_segment(handle, 100); });
-    line.send(opened ? 0 : opened.error().code);
+    pipe.send(opened ? 0 : opened.error().code);
   });
   const SharedSegment segment = must(create_shared_segment(100));
-  stranger.line.send(segment.handle);
-  cr_expect_eq(stranger.line.receive<int>(), FI_EACCES);
+  other_user.pipe.send(segment.handle);
+  cr_expect_eq(other_user.pipe.receive<int>(), FI_EACCES);
 }
 
 Test(share, idle_imports_expire_and_held_ones_do_not) {
@@ -233,15 +233,15 @@ Test(share, a_failed_import_can_be_tried_again) {
 
 Test(share, an_owner_out_of_descriptors_still_answers) {
   use_machine("XE_SIM_DEVICES=0");
-  Child owner([](Line& line) {
+  Child owner([](Pipe& pipe) {
     const SharedSegment segment = must(create_shared_segment(kSize));
     limit_descriptors(open_descriptors() + 4);
     std::vector<UniqueFd> hoard;
     while (hoard.emplace_back(::dup(STDERR_FILENO))) continue;
-    line.send(segment.handle);
-    line.await_close();
+    pipe.send(segment.handle);
+    pipe.await_close();
   });
-  const auto handle = owner.line.receive<SharedHandle>();
+  const auto handle = owner.pipe.receive<SharedHandle>();
   cr_expect(patiently([&] { return open_shared_segment(handle, kSize); }));
 }
 
@@ -261,17 +261,17 @@ Test(share, an_answer_is_never_lost_to_the_close_behind_it) {
 
 Test(share, host_segments_need_no_gpu) {
   use_machine("XE_SIM_DEVICES=0");
-  Child owner([](Line& line) {
+  Child owner([](Pipe& pipe) {
     const SharedSegment segment = must(create_shared_segment(kSize));
-    line.send(segment.handle);
-    line.receive<bool>();
-    line.send(segment.memory->address[kSize - 1]);
+    pipe.send(segment.handle);
+    pipe.receive<bool>();
+    pipe.send(segment.memory->address[kSize - 1]);
   });
-  const auto handle = owner.line.receive<SharedHandle>();
+  const auto handle = owner.pipe.receive<SharedHandle>();
   cr_expect(!patiently([&] { return open_shared_segment(handle, 2 * kSize); }));
   const Buffer memory = must(patiently([&] { return open_shared_segment(handle, kSize); }));
   cr_expect(memory->address[kSize - 1] == std::byte{0});
   memory->address[kSize - 1] = std::byte{42};
-  owner.line.send(true);
-  cr_expect(owner.line.receive<std::byte>() == std::byte{42});
+  owner.pipe.send(true);
+  cr_expect(owner.pipe.receive<std::byte>() == std::byte{42});
 }

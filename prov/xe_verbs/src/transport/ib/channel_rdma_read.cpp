@@ -5,6 +5,8 @@
 
 #include "transport/ib/channel.hpp"
 
+#include "util/staging_reason.hpp"
+
 namespace xe::ib {
 namespace {
 
@@ -68,7 +70,7 @@ transport::ReadStart Channel::read(const wire::RemoteBuffer& from, uint64_t offs
   std::memcpy(static_cast<void*>(&access), from.access.data(), sizeof access);
   if (access.rails == 0 || access.rails > kMaxRails || from.size > transport::kMaxRemoteBuffer ||
       from.address > UINT64_MAX - from.size) {
-    return {ReadStart::bad_source, {FI_EINVAL, "the peer's remote buffer is malformed"}};
+    return {ReadStart::bad_source, make_error(FI_EINVAL, StagingReason::bad_remote_buffer)};
   }
   ZcopyOp new_op;
   new_op.kind = into.on_host() ? ZcopyOp::Kind::read_to_host : ZcopyOp::Kind::read_to_device;

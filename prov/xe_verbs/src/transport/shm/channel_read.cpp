@@ -9,6 +9,7 @@
 #include "transport/shm/channel.hpp"
 #include "util/counters.hpp"
 #include "util/settings.hpp"
+#include "util/staging_reason.hpp"
 
 namespace xe::shm {
 namespace {
@@ -25,7 +26,7 @@ Result<transport::ReadGrant> Channel::grant_read(const gpu::Span& memory) {
   grant.buffer.address = reinterpret_cast<uint64_t>(memory.address);
   grant.buffer.size = memory.size;
   if (memory.on_host()) {
-    if (!settings().cma) return fail(FI_EPERM, "FI_XE_VERBS_CMA is off");
+    if (!settings().cma) return fail(FI_EPERM, StagingReason::cma_off);
     return grant;
   }
   const auto handle = gpu::share(memory);
@@ -54,9 +55,9 @@ ReadStart Channel::read(const wire::RemoteBuffer& from, uint64_t offset, const g
   }
   if (from.on_device) return read_device(from, offset, into, completion);
   if (from.in_segment && !into.on_host()) return read_segment(from, offset, into, completion);
-  if (!settings().cma) return bad_source({FI_EPERM, "FI_XE_VERBS_CMA is off"});
+  if (!settings().cma) return bad_source(make_error(FI_EPERM, StagingReason::cma_off));
   if (!into.on_host())
-    return {ReadStart::bad_destination, {FI_EFAULT, "the source is on the host"}};
+    return {ReadStart::bad_destination, make_error(FI_EFAULT, StagingReason::source_on_host)};
   return read_host(from.address + offset, into, completion);
 }
 
@@ -64,7 +65,7 @@ ReadStart Channel::read(const wire::RemoteBuffer& from, uint64_t offset, const g
 // every read checks this after its copy too.
 Status Channel::check_source() const {
   if (!ended_ && in_.ring.control().producer_state == kOpen) return {};
-  return fail(FI_ECONNRESET, "the connection ended during the transfer");
+  return fail(FI_ECONNRESET, StagingReason::connection_ended);
 }
 
 ReadStart Channel::read_host(uint64_t from, const gpu::Span& into,
@@ -122,7 +123,8 @@ ReadStart Channel::read_segment(const wire::RemoteBuffer& from, uint64_t offset,
   auto segment = gpu::open_pinned_segment({from.access});
   if (!segment && segment.error().code == FI_EAGAIN) return {ReadStart::busy};
   if (!segment) return bad_source(segment.error());
-  if (from.size > (*segment)->size) return bad_source({FI_EINVAL, "the segment is too short"});
+  if (from.size > (*segment)->size)
+    return bad_source(make_error(FI_EINVAL, StagingReason::segment_too_short));
   auto work = gpu::start_copy(into, (*segment)->part(offset, into.size));
   if (!work) return bad_source(work.error());
   device_reads_.push_back({&completion, std::move(*segment), std::move(*work)});
