@@ -1,3 +1,4 @@
+// Builds a CLI11 parser from a Command, and turns its errors into one-line messages.
 #include "support/command_line.hpp"
 
 #include <fmt/core.h>
@@ -27,7 +28,7 @@ void declare(CLI::App& app, const Option& option) {
 }
 
 void declare(CLI::App& app, const Command& command) {
-  app.allow_extras();  // Refused below, in our own words.
+  app.allow_extras();  // interpret() rejects them, with a clearer message.
   for (const Option& option : command.options) declare(app, option);
   for (const Command& sub : command.subcommands) {
     declare(*app.add_subcommand(sub.name, sub.description), sub);

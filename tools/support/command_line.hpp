@@ -1,5 +1,5 @@
-// Describes a tool's command line as data. Only command_line.cpp sees CLI11, which is slow to
-// compile.
+// Describes a tool's command line as data. Only command_line.cpp includes CLI11, which would add
+// several seconds to the compilation of every file that saw it.
 #pragma once
 
 #include <cstdint>
@@ -20,14 +20,15 @@ struct Option {
   std::function<bool(const std::string& text)> read;
 };
 
-// The variable must outlive the parse. Its value on entry is the default.
+// Each of these makes an option that stores its value in `into`, which must outlive the parse. What
+// `into` holds beforehand is the default.
 Option flag(std::string name, bool& into, std::string help);
 Option text(std::string name, std::string& into, std::string placeholder, std::string help);
 Option choice(std::string name, std::string& into, std::vector<std::string> choices,
               std::string help);
-// Reads 4096, 8K or 1MiB.
+// A number between `least` and `most`, written as 4096, 8K or 1MiB.
 Option amount(std::string name, uint64_t& into, uint64_t least, uint64_t most, std::string help);
-// The same, separated by commas.
+// A list of such numbers, separated by commas.
 Option amounts(std::string name, std::vector<uint64_t>& into, uint64_t least, uint64_t most,
                std::string help);
 
@@ -36,7 +37,8 @@ struct Command {
   std::string description;
   std::vector<Option> options{};
   std::vector<Command> subcommands{};  // If there are any, exactly one must be given.
-  // If not empty, the first word that is no option ends the options; this names the rest.
+  // The name of the operands in the help, or empty if the command takes none. The first word that
+  // is not an option ends the options, and it and the rest are the operands.
   std::string operands{};
 };
 
@@ -46,8 +48,8 @@ struct Invocation {
   std::vector<std::string> operands;  // Exactly as given.
 };
 
-// A bad option gets one line on standard error. With `silent`, as in all ranks of a job but one,
-// nothing is printed.
+// Parses the command line, and reports a bad option in one line on standard error. With `silent` it
+// prints nothing, so that only one rank of a job speaks.
 Invocation parse(const Command& command, int argc, char** argv, bool silent = false);
 
 // Prints "tool: cause" on standard error and returns `status`.

@@ -77,7 +77,8 @@ Status use_current_intel_driver() {
   return exists(folder + kCppLibrary) ? preload(folder + kCppLibrary) : Status{};
 }
 
-// Intel's driver keeps what it compiles only if the folder exists. The second name is 22.43's.
+// Intel's driver caches compiled kernels only if the folder exists. Release 22.43 knows the
+// variable by the second name.
 void cache_intel_kernels() {
   const std::string folder = variable_or("XE_SIM_CACHE", user_cache() + "/kernels") + "/intel";
   std::error_code ignored;
@@ -112,7 +113,8 @@ Status use_glue(const Installation& installation) {
 Status use_simulator(const Installation& installation, const std::string& profile) {
   constexpr std::string_view kIntel = "intel-";
   const bool is_intel = profile.starts_with(kIntel);
-  // Preloading is what lets either of them see CPU mappings of device memory.
+  // The simulated driver and the fake kernel must be preloaded to see CPU mappings of device
+  // memory.
   const std::string& preloaded =
       is_intel ? installation.fake_kernel : installation.simulated_driver;
   const std::string& driver = is_intel ? installation.forwarding_driver : preloaded;

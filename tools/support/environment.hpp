@@ -1,4 +1,4 @@
-// Sets the variables that make a program use xe_verbs. What the user has set stays.
+// Sets the environment variables that make a program use xe_verbs, keeping what the user has set.
 #pragma once
 
 #include <string>
@@ -8,15 +8,15 @@
 
 namespace xe::tools {
 
-// Empty if unset.
+// Returns the value of an environment variable, or an empty string if it is unset.
 std::string variable(const char* name);
 void set_variable(const char* name, const std::string& value);
 
 Status use_provider(const Installation& installation);
-// Does nothing in an installation built without an MPI.
+// Preloads the MPI glue. It does nothing in an installation that was built without an MPI.
 Status use_glue(const Installation& installation);
-// A profile of the simulated driver's, or "intel-" and one of the fake kernel's. It replaces the
-// profile of an enclosing xe-run.
+// Replaces the GPUs with a stand-in. `profile` is a profile of the simulated driver, or "intel-"
+// followed by a profile of the fake kernel. It overrides the choice of an enclosing xe-run.
 Status use_simulator(const Installation& installation, const std::string& profile);
 
 }  // namespace xe::tools

@@ -1,5 +1,5 @@
-// Where the rest of xe_verbs lies, going by the running tool's own place, so that an installed
-// tree can be moved. The files need not exist.
+// Finds the installed files relative to the running tool, so that an installed tree can be moved.
+// The paths are only computed: the files need not exist.
 #pragma once
 
 #include <string>
@@ -12,7 +12,7 @@ struct Installation {
   std::string provider;
   std::string glue;
   std::string simulated_driver;
-  // The rig around Intel's driver.
+  // These two let Intel's own driver run without a GPU.
   std::string fake_kernel;
   std::string forwarding_driver;
 };

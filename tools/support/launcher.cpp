@@ -20,8 +20,8 @@ Result<std::optional<uint64_t>> first_number(std::initializer_list<const char*> 
 
 }  // namespace
 
-// Hydra, Open MPI, PALS, Slurm. Slurm's come last, because an mpiexec inside an allocation hands
-// every rank the values of its own daemon.
+// The variables of Hydra, Open MPI, PALS and Slurm, in the order in which they are tried. Slurm's
+// come last, because an mpiexec inside an allocation hands every rank the values of its own daemon.
 
 Result<std::optional<uint64_t>> local_rank() {
   return first_number(

@@ -8,7 +8,8 @@
 
 namespace xe::tools {
 
-// Empty outside a launcher. A variable that holds no number is refused by name.
+// Return the rank within the node and within the job, or nothing outside a launcher. If the
+// launcher's variable holds no number, the error names it.
 Result<std::optional<uint64_t>> local_rank();
 Result<std::optional<uint64_t>> world_rank();
 

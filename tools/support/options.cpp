@@ -1,3 +1,4 @@
+// The kinds of option that command_line.hpp offers, each with the parser of its value.
 #include <fmt/core.h>
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// Tests xe-doctor's drawing of the PCI topology.
 #include "xe-doctor/topology.hpp"
 
 #include <criterion/criterion.h>

@@ -130,7 +130,8 @@ const char* complete_coherence(Options& o) {
   return aligned ? nullptr : "coherence takes sizes that are multiples of 8";
 }
 
-// Fills in the defaults that depend on the command. Returns what cannot go together, or null.
+// Fills in the defaults that depend on the command. Returns a message if some options cannot go
+// together, and null otherwise.
 const char* complete(Options& o, const Benchmark& benchmark) {
   const bool collective = benchmark.run == run_collective;
   const bool demo = benchmark.run == run_demo;
@@ -168,7 +169,8 @@ int run(int argc, char** argv) {
   tools::Command command{kTool, "Measures xe_verbs and its peers; see xe-bench(1)"};
   for (const Benchmark& benchmark : all) command.subcommands.push_back(benchmark.command);
 
-  // Under a launcher only rank 0 refuses, or another's failure could end it before it has spoken.
+  // Under a launcher only rank 0 reports a usage error. If another rank failed too, the launcher
+  // could kill rank 0 before it has printed.
   const bool silent = or_throw(tools::world_rank()).value_or(0) != 0;
   const tools::Invocation given = tools::parse(command, argc, argv, silent);
   if (given.exit_status) return silent ? 0 : *given.exit_status;

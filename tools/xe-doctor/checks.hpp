@@ -9,7 +9,7 @@
 
 namespace xe::doctor {
 
-// With `network` false, what only the NICs need is left out.
+// If `network` is false, the checks that matter only for NICs are left out.
 void check_system(Report& report, bool network);
 void check_gpus(Report& report);
 
@@ -29,7 +29,7 @@ void check_transfers(Report& report, const std::vector<ib::Port>& ports, bool ne
 // The indices in gpu::devices() of the GPUs that xe-run gives to ranks.
 std::vector<size_t> gpus_for_jobs();
 
-// The one of those that is nearest the port. There must be one.
+// Returns the GPU of gpus_for_jobs() that is nearest the port. That list must not be empty.
 size_t nearest_gpu(const ib::Port& port);
 
 }  // namespace xe::doctor

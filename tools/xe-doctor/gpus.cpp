@@ -1,4 +1,4 @@
-// Level Zero and its GPUs.
+// Checks the Level Zero loader, its drivers and their GPUs.
 #include <dlfcn.h>
 #include <unistd.h>
 
@@ -19,8 +19,8 @@
 namespace xe::doctor {
 namespace {
 
-// What stands in for the GPUs, or null. A fake kernel is there even if the driver rejects its
-// cards.
+// Names the test equipment that stands in for the GPUs, or returns null on hardware. The fake
+// kernel counts even if the driver rejects its cards.
 const xe_sim_control* stand_in() {
   for (const gpu::Driver* driver : gpu::drivers()) {
     void* table = nullptr;

@@ -1,4 +1,4 @@
-// Each NIC port, and whether it reaches GPU memory.
+// Checks each NIC port, and whether it can register GPU memory.
 #include <algorithm>
 
 #include "gpu/buffer.hpp"

@@ -1,4 +1,4 @@
-// Whether starting Level Zero lets other processes trace this one.
+// Checks whether starting Level Zero lets other processes trace this one.
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>

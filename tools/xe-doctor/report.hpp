@@ -1,4 +1,4 @@
-// What the doctor finds: printed as it goes, or as one JSON object at the end.
+// Collects xe-doctor's findings, and prints them as they come, or as one JSON object at the end.
 #pragma once
 
 #include <string>
@@ -8,8 +8,8 @@
 
 namespace xe::doctor {
 
-// A warning costs speed or convenience. A failure means that some path is not direct, and a broken
-// one that data did not arrive intact.
+// A warning costs speed or convenience. `failure` means that some path is not direct, and `broken`
+// that data did not arrive intact.
 enum class Verdict { ok, skipped, warning, failure, broken };
 
 class Report {
@@ -21,7 +21,7 @@ class Report {
   void ok(const std::string& check, const std::string& detail);
   void skip(const std::string& check, const std::string& why);
   void add(Verdict verdict, const std::string& check, const topo::Problem& problem);
-  // The problem with this verdict if there is one, else `detail` as ok.
+  // Reports the problem with the given verdict or, if there is no problem, reports `detail` as ok.
   void judge(const std::string& check, const topo::Check& problem, Verdict verdict,
              const std::string& detail);
 

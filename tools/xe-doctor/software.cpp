@@ -1,4 +1,4 @@
-// libfabric, the MPI on PATH and the glue.
+// Checks libfabric, the MPI on PATH and the glue.
 #include <dlfcn.h>
 #include <rdma/fabric.h>
 #include <unistd.h>
@@ -68,7 +68,7 @@ std::string find_on_path(const char* program) {
   return {};
 }
 
-// Not with the glue, which may belong to another MPI.
+// The glue is not preloaded here, because it may have been built for another MPI.
 Outcome ask(std::vector<std::string> command) {
   command.insert(command.begin(), {"-u", "LD_PRELOAD"});
   return run_program(command);

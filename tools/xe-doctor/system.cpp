@@ -1,4 +1,4 @@
-// The kernel, the limits and the settings.
+// Checks the kernel, the resource limits and the FI_XE_VERBS_* variables.
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -14,7 +14,7 @@ const char* state_of(std::optional<bool> option) {
   return !option ? "unknown" : *option ? "on" : "off";
 }
 
-// Whether the options matter is for each NIC's check to say.
+// This only reports the kernel's options. The check of each NIC decides whether they matter.
 void check_kernel(Report& report, bool network) {
   const topo::Kernel kernel = topo::read_kernel();
   report.ok("kernel", fmt::format("Linux {}; CONFIG_PCI_P2PDMA {}, CONFIG_DMABUF_MOVE_NOTIFY {}",
@@ -29,7 +29,8 @@ void check_kernel(Report& report, bool network) {
 }
 
 void check_descriptors(Report& report) {
-  // An export has ours and the driver's, and an import one; the rest is for sockets and files.
+  // An export takes two descriptors, the provider's and the driver's, and an import takes one. The
+  // rest are for sockets and files.
   const uint64_t wanted = 3 * settings().cache_entries + 128;
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);

@@ -1,3 +1,4 @@
+// Draws where the GPUs and NICs lie in the PCI tree.
 #pragma once
 
 #include <string>
@@ -12,7 +13,8 @@ struct Leaf {
   std::string label;
 };
 
-// A tree of NUMA nodes, host bridges and the bridges at which the leaves' routes part.
+// Returns the lines of a tree of NUMA nodes, host bridges, and those bridges at which the routes to
+// the leaves divide.
 std::vector<std::string> draw_topology(const std::vector<Leaf>& leaves);
 
 }  // namespace xe::doctor

@@ -1,4 +1,4 @@
-// Runs a trial on each link, and reads its counters for the way that the bytes went.
+// Runs a trial transfer over each transport, and reads from its counters which path the bytes took.
 #include <set>
 #include <sstream>
 
@@ -85,7 +85,8 @@ void try_link(Report& report, const std::string& link, std::vector<std::string> 
               const std::vector<Route>& routes) {
   std::string ends;
   for (const Route& route : routes) ends += fmt::format(",{},{}", route.from, route.to);
-  // A refusal to stage would read as lost data, and would hide the routes after it.
+  // A transfer that may not stage would fail as if data had been lost, and the later routes would
+  // not be tried.
   if (settings().staging == Staging::never) command.emplace_back("FI_XE_VERBS_STAGING=auto");
   command.insert(command.end(), {"FI_PROVIDER=xe_verbs", "FI_XE_VERBS_STATS=1",
                                  topo::resolve("/proc/self/exe"), "--trial", ends.substr(1)});

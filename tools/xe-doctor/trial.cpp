@@ -109,7 +109,7 @@ class Side {
     return now;
   }
 
-  // That side says why.
+  // The other process prints the cause.
   struct OtherEnded {};
 
  private:

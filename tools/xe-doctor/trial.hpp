@@ -1,5 +1,6 @@
-// Moves and verifies data between two processes, through libfabric and the installed provider. The
-// doctor runs it as a program of its own: settings are read once, and a driver may crash or hang.
+// A trial moves and verifies data between two processes, through libfabric and the installed
+// provider. xe-doctor runs it as a separate program, because the provider reads its settings only
+// once, and because a driver may crash or hang.
 #pragma once
 
 #include <array>
@@ -13,21 +14,23 @@
 
 namespace xe::doctor {
 
-// One for each protocol; the last is too large for the driver's pools.
+// There is one size for each protocol. The last is too large for the driver's pools.
 inline constexpr std::array kTrialSizes{size_t{8}, 4 * kKiB, 100 * kKiB, 3 * kMiB};
 
-// What follows kRouteDone in the line of each route, summed over both processes.
+// For each route the trial prints a line with kRouteDone and then these counters, summed over both
+// processes.
 constexpr const char* kRouteDone = "route verified:";
 inline constexpr std::array kTrialCounters{"staged_bytes", "device_bounce_bytes", "ipc_bytes",
                                            "rdma_bytes",   "cma_bytes",           "stream_bytes"};
-// What follows it is the cause.
+// A failed trial prints this, followed by the cause.
 constexpr const char* kTrialFailed = "trial failed: ";
 
-// `ends` holds each route's sender, then its receiver: 0 is host memory, and n is GPU n - 1. It
-// stops at the first failure. Returns the exit status.
+// Tries each route and returns the exit status, stopping at the first failure. `ends` holds each
+// route's sender and then its receiver: 0 is host memory, and n is GPU n - 1.
 int run_trial(const std::vector<uint64_t>& ends);
 
-// With no word of exporting, so that the driver may compress, pool or split it.
+// Allocates device memory without asking for it to be exportable, so that the driver may compress,
+// pool or split it as it would an application's.
 Result<std::shared_ptr<std::byte>> allocate_as_programs_do(gpu::Device& device, size_t size);
 
 }  // namespace xe::doctor

@@ -19,7 +19,7 @@ namespace {
 
 constexpr const char* kTool = "xe-run";
 
-// As env(1) has them.
+// These are the exit statuses that env(1) uses.
 constexpr int kOwnFailure = 125;
 constexpr int kCannotRun = 126;
 constexpr int kNotFound = 127;
@@ -32,7 +32,7 @@ struct Request {
   bool has_program = false;
 };
 
-// A program keeps standard output to itself.
+// If a program follows, standard output is left to it.
 void show(const Request& request, const std::string& line) {
   std::array<char, HOST_NAME_MAX + 1> host{};
   ::gethostname(host.data(), HOST_NAME_MAX);

@@ -15,7 +15,7 @@ using tools::variable;
 constexpr const char* kMask = "ZE_AFFINITY_MASK";
 constexpr const char* kNics = "FI_XE_VERBS_DEVICE";
 
-// In the mask's order. Like the driver, this passes over entries that name nothing.
+// The result is in the mask's order. Like the driver, this ignores entries that name no tile.
 std::vector<Tile> named_by(const std::string& mask, std::vector<Tile> machine) {
   std::vector<Tile> named;
   std::istringstream entries(mask);

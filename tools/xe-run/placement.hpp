@@ -1,4 +1,4 @@
-// Which tile and NICs each local rank gets.
+// Chooses the GPU tile and the NICs of each local rank.
 #pragma once
 
 #include <cstdint>

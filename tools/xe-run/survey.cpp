@@ -17,7 +17,8 @@
 namespace xe::run {
 namespace {
 
-// By the provider's own ranking. Equally near ones are all named, and it stripes across them.
+// Names the nearest NICs by the provider's own ranking. Equally near ones are all named, since the
+// provider stripes across them.
 std::string nearest_nics(std::vector<ib::Port> ports, const gpu::Device& device) {
   const topo::PciDevice card = topo::pci_device(device.info().pci_address);
   for (ib::Port& port : ports) port.distance = topo::distance(card, port.pci);
@@ -82,7 +83,8 @@ Result<std::vector<Tile>> survey_tiles() {
   const pid_t child = ::fork();
   if (child < 0) return fail_call("fork");
   if (child == 0) {
-    // The closing mark tells a whole answer from a crash, also where SIGCHLD is ignored.
+    // A closing mark distinguishes a whole answer from a crash. The exit status cannot, since
+    // SIGCHLD may be ignored.
     ::dprintf(writer.get(), "%s.", describe_tiles().c_str());
     ::_exit(0);
   }

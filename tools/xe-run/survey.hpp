@@ -1,4 +1,4 @@
-// The machine's GPU tiles, whatever ZE_AFFINITY_MASK says, and the NICs nearest each.
+// Lists all of the machine's GPU tiles, whatever ZE_AFFINITY_MASK says, with the NICs nearest each.
 #pragma once
 
 #include <string>
@@ -16,8 +16,8 @@ struct Tile {
   bool before_xe2 = false;
 };
 
-// Empty without a GPU. The drivers run in a child: Level Zero reads the mask only once, and what
-// it does to a process would outlast exec.
+// Returns no tiles on a machine without a GPU. Level Zero is started in a child process, because it
+// reads the mask only once, and because some of its effects on a process would outlast exec.
 Result<std::vector<Tile>> survey_tiles();
 
 }  // namespace xe::run

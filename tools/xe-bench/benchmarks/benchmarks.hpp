@@ -1,4 +1,4 @@
-// Each returns the exit status.
+// The entry points of xe-bench's commands. Each returns the exit status.
 #pragma once
 
 #include "harness/options.hpp"

@@ -1,5 +1,5 @@
-// Whether a kernel that has read a buffer sees what another rank, a NIC or the CPU then wrote
-// there. Those writers go around the GPU's caches, so only hardware can answer. Nothing is timed.
+// Checks that a kernel which has read a buffer sees what another rank, a NIC or the CPU then wrote
+// there. Those writers bypass the GPU's caches, so only hardware can answer. Nothing is timed.
 #include <mpi.h>
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// allreduce, allgather and bcast over all ranks, called back to back.
+// Times MPI_Allreduce, MPI_Allgather and MPI_Bcast over all ranks, called back to back.
 #include <algorithm>
 #include <cstdlib>
 
@@ -38,7 +38,8 @@ class Collective {
     return input_size(count) * (operation_ == Operation::allgather ? team_.size : 1);
   }
 
-  // What the busiest link carries, as nccl-tests defines it, so that job sizes compare.
+  // The bytes that the busiest link carries, as nccl-tests defines them for its bus bandwidth. This
+  // makes jobs of different sizes comparable.
   double bus_bytes(size_t count) const {
     const double others = (team_.size - 1.0) / team_.size;
     const double factor = operation_ == Operation::allreduce   ? 2 * others

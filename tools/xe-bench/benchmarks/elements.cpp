@@ -12,7 +12,7 @@ namespace {
 
 // The data repeats after this many elements; a prime, so that no block size hides a misplaced one.
 constexpr size_t kPeriod = 65521;
-// Few enough that no sum leaves int8, or the integers that bfloat16 holds exactly.
+// Limits how many ranks add to one element, so that the sum fits in int8 and is exact in bfloat16.
 constexpr int kContributors = 32;
 
 struct Bfloat16 {

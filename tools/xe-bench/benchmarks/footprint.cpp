@@ -1,4 +1,5 @@
-// How much memory one endpoint needs for each peer. Rank 0 is measured; rank 1 holds the peers.
+// Measures how much memory one endpoint needs for each peer. Rank 0 is measured, and rank 1 holds
+// the peers.
 #include <sched.h>
 
 #include <fstream>
@@ -33,7 +34,8 @@ double resident_bytes() {
   return total;
 }
 
-// Nobody can open this many endpoints, so the addresses are made up, and only ours can be.
+// No process can open this many endpoints, so the addresses are made up. That works only for
+// xe_verbs, whose address format is known here.
 double grow_by_unconnected(const Domain& domain, uint64_t peers) {
   Endpoint endpoint(domain);
   std::string name = endpoint.address();

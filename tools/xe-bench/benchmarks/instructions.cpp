@@ -1,6 +1,6 @@
-// callgrind's count for a message: posting the receive, sending, and reading both completions, in
-// windows of 32 between two endpoints of one process. The program runs itself again under
-// callgrind, which collects only inside xe_bench_counted.
+// Counts the instructions of one message with callgrind: posting the receive, sending, and reading
+// both completions. Messages go 32 at a time between two endpoints of one process. The program runs
+// itself again under callgrind, which collects only inside xe_bench_counted.
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>

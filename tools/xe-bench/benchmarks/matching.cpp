@@ -1,5 +1,5 @@
-// What a match costs the receiver while many receives, or many unexpected messages, are waiting.
-// Each round matches one entry for every source and puts as many new ones in their place.
+// Measures what a match costs the receiver while many receives, or many unexpected messages, are
+// waiting. Each round matches one entry for every source, and replaces those with new ones.
 #include <algorithm>
 #include <deque>
 #include <random>
@@ -81,7 +81,8 @@ class Rig {
     fi_addr_t name;  // At the receiver.
   };
 
-  // The senders run only when the receiver is stuck, so that their time is not taken for its.
+  // The senders make progress only when the receiver is stuck, so that their time is not counted as
+  // the receiver's.
   void persist(const auto& done) {
     if (done()) return;
     const Stopwatch watch;

@@ -1,4 +1,5 @@
-// Ping-pong and streaming between two ranks over any port, and the demo, which is a ping-pong.
+// The latency, rate and bandwidth benchmarks between two ranks, over any Port. The demo is here
+// too, since it is a ping-pong.
 #include <algorithm>
 #include <cmath>
 #include <optional>
@@ -10,7 +11,8 @@
 namespace xe::bench {
 namespace {
 
-// A window of large messages is cut to this, to keep a sample short.
+// A window is the number of messages in flight at once. For large messages it is cut to this many
+// bytes, to keep a sample short.
 constexpr size_t kMaxBytesInWindow = 64 * kMiB;
 
 void send_all(Port& port, size_t size, size_t count) {
@@ -37,8 +39,8 @@ void ping_pong(Port& port, int rank, size_t size, uint64_t iterations) {
   wait(port);
 }
 
-// Rank 1 posts a window of receives, then asks for it with an empty message. One more, with no
-// window, tells rank 0 that everything has arrived.
+// Rank 1 posts a window of receives, and then asks for the messages by sending an empty one. A last
+// empty message tells rank 0 that everything has arrived.
 void stream(Port& port, int rank, size_t size, size_t window, uint64_t iterations) {
   for (uint64_t i = 0; i <= iterations; ++i) {
     const size_t count = i < iterations ? window : 0;
@@ -67,8 +69,8 @@ class Exchange {
   Port& port() { return *station_->port; }
   const Memory& memory() const { return station_->memory; }
 
-  // The time and the counts of one message. What arrived is checked, and then new bytes are sent
-  // down the warm path and checked too.
+  // Measures the time and the counters of one message, and verifies what arrived. It then sends and
+  // verifies new bytes, to catch stale data in the caches that the run has filled.
   Timing measure(size_t size) {
     const bool streaming = use_ == PortSetup::stream;
     const size_t window = std::clamp(kMaxBytesInWindow / std::max<size_t>(size, 1), size_t{1},

@@ -1,5 +1,5 @@
-// What it costs two ranks to pass a cache line. Every node-local time follows it, and under a
-// hypervisor it changes from one moment to the next.
+// Measures the time for one cache line to pass between two ranks. Every time measured within a node
+// depends on it, and under a hypervisor it changes from one moment to the next.
 #pragma once
 
 #include <cstdint>
@@ -9,12 +9,13 @@
 
 namespace xe::bench {
 
-// All ranks make it and use it together.
+// Its constructor and its method are collective: all ranks must call them together.
 class LineProbe {
  public:
   LineProbe(const Options& options, Team& team);
 
-  // One way, and the same on both ranks. NaN unless they are two, on two CPUs of one host.
+  // Returns the one-way time, which is the same on both ranks. It is NaN unless the job has two
+  // ranks, on two CPUs of one host.
   double nanoseconds();
 
  private:

@@ -1,4 +1,5 @@
-// The kind of memory that a rank measures with. Plain host memory never starts Level Zero.
+// Allocates, fills and verifies the kind of memory that a rank measures with. For plain host memory
+// it never starts Level Zero.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// Results as a table, row by row, or as one JSON object at the end.
+// Prints results as a table, row by row, or as one JSON object at the end.
 #pragma once
 
 #include <string>
@@ -22,7 +22,7 @@ Cell figure(const std::string& name, double value, int decimals);
 Cell whole(const std::string& name, uint64_t value);
 Cell word(const std::string& name, const std::string& value);
 
-// The kind of memory, the GPU, and whether that is simulated.
+// Adds to `facts` the kind of memory, the GPU's name, and whether that GPU is simulated.
 void describe_memory(Row& facts, const Options& options, const Memory& memory);
 
 class Report {

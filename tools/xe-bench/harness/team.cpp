@@ -97,7 +97,7 @@ int run_rank(const Options& options, Team& team, const Work& work) {
     return 0;
   } catch (const SharedFailure& failure) {
     if (team.rank == 0) tools::complain(kTool, failure.what());
-    team.barrier();  // Or the first to exit would have rank 0 killed before it has spoken.
+    team.barrier();  // Otherwise the launcher could kill rank 0 before it has printed.
     return 1;
   }
 }

@@ -14,7 +14,7 @@ namespace xe::bench {
 
 constexpr const char* kTool = "xe-bench";
 
-// Thrown by every rank at once, so that one of them can say it.
+// A failure that all ranks throw together, so that just one of them can print it.
 struct SharedFailure : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -30,7 +30,7 @@ class Team {
   Team(int rank, int size, int local_rank) : rank(rank), size(size), local_rank(local_rank) {}
   virtual ~Team() = default;
 
-  // Every rank's text, in rank order.
+  // An allgather: returns the text of every rank, in rank order.
   virtual std::vector<std::string> gather(const std::string& mine) = 0;
 
   void barrier() { gather(""); }
@@ -52,7 +52,8 @@ class Team {
   const int local_rank;
 };
 
-// While it lives, a forked pair's gather calls `progress`: the other side may still need ours.
+// While this object lives, the gather of a forked pair calls `progress` as it waits. The other rank
+// may still need this one to make progress before it can reach the gather.
 class WhileWaiting {
  public:
   explicit WhileWaiting(std::function<void()> progress);
@@ -63,11 +64,13 @@ class WhileWaiting {
 
 using Work = std::function<void(Team&)>;
 
-// Both return the exit status. A rank that fails takes the others along.
+// Run `work` on two forked processes, or on the ranks of an MPI job, and return the exit status. If
+// one rank fails, the others are ended too.
 int run_forked_pair(const Options& options, const Work& work);
 int run_mpi_job(const Options& options, const Work& work);
 
-// Pins the rank as asked and does its work. Only what is not a SharedFailure escapes.
+// Pins the rank to the CPU that the options name, and runs `work`. It handles a SharedFailure, and
+// lets other exceptions through.
 int run_rank(const Options& options, Team& team, const Work& work);
 
 }  // namespace xe::bench

@@ -13,16 +13,18 @@
 
 namespace xe::bench {
 
-// The provider's counters, then the simulated driver's. NaN where there is nobody to ask.
+// The values of the provider's counters and of the simulated driver's. A value is NaN if that
+// library is not in use.
 class CounterSnapshot {
  public:
   static CounterSnapshot now(const Memory& memory);
 
   double operator[](std::string_view name) const;
-  // Adds `factor` times the other.
+  // Adds `factor` times each value of `other`.
   CounterSnapshot& add(const CounterSnapshot& other, double factor = 1);
   CounterSnapshot summed_over(Team& team) const;
-  // Those that are known; the few that matter most also show in a table.
+  // Appends the counters that have a value. All go in the JSON, and the most important few in the
+  // table too.
   void append_to(Row& row, bool on_gpu) const;
 
  private:
@@ -41,7 +43,7 @@ class Stopwatch {
 
 double median(std::vector<double> values);
 
-// For one iteration.
+// The result of time_loop, divided down to one iteration.
 struct Timing {
   // Adds the counts, and the cost of a cache line where it is known.
   void append_to(Row& row, bool on_gpu) const;
@@ -51,7 +53,8 @@ struct Timing {
   CounterSnapshot counters;     // All ranks together.
 };
 
-// `loop` runs so many iterations and returns the seconds that count.
+// Takes several samples on all ranks. `loop` runs the given number of iterations, and returns the
+// seconds that it measured.
 Timing time_loop(const Options& options, Team& team, const Memory& memory,
                  const std::function<double(uint64_t iterations)>& loop);
 

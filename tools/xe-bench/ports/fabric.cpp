@@ -19,7 +19,8 @@ void check(ssize_t result, const char* call) {
   if (result != 0) throw_fabric_error(result, call);
 }
 
-// Runs a call that gives an object through its argument, and takes the object.
+// Calls a libfabric function that returns an object through an argument, and takes ownership of
+// that object.
 template <class T>
 Owned<T> opened(const char* call, const auto& open) {
   T* object = nullptr;

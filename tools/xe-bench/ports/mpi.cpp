@@ -1,4 +1,5 @@
-// MPI as a team and as a port. Its default error handler ends the job, so no result is checked.
+// Implements Team and Port over MPI. MPI's default error handler ends the job, so no result is
+// checked.
 #include <dlfcn.h>
 #include <mpi.h>
 

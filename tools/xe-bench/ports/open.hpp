@@ -1,4 +1,4 @@
-// The ports that xe-bench has.
+// Opens each kind of Port that is built into xe-bench.
 #pragma once
 
 #include <memory>
@@ -26,7 +26,8 @@ std::unique_ptr<Port> open_copy_port(const Memory& memory, const PortSetup& setu
 std::unique_ptr<Port> open_mpi_port(const Memory& memory, const PortSetup& setup);
 
 std::string describe_mpi();
-// Throws where MPI would crash on this memory.
+// Throws if the memory is on a GPU and neither the glue nor the MPI supports that, since MPI would
+// crash.
 void check_mpi_takes(const Memory& memory);
 
 }  // namespace xe::bench

@@ -1,5 +1,6 @@
-// One end of a two-party message channel: all that the measuring loops know of a communication
-// library, so that every library is timed by the same code. Failures throw std::runtime_error.
+// A Port adapts one communication library (libfabric, MPI, UCX) to the measuring loops, so that
+// every library is timed by the same code. It is one end of a connection between two ranks.
+// Failures throw std::runtime_error.
 #pragma once
 
 #include <cstddef>
@@ -31,7 +32,8 @@ class Port {
   virtual std::string address() = 0;
   virtual void connect(const std::string& address) = 0;
 
-  // Both start up to `count` tagged messages at the front of their buffer, and return how many.
+  // Post up to `count` tagged sends or receives, all at the start of the buffer, and return how
+  // many were posted.
   virtual size_t send(size_t size, size_t count) = 0;
   virtual size_t receive(size_t size, size_t count) = 0;
 
