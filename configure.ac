@@ -29,6 +29,9 @@ XE_KERNELS
 XE_TESTS
 XE_PACKAGES
 
+# The tests print TAP; see scripts/check.am.
+AC_REQUIRE_AUX_FILE([tap-driver.sh])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 

@@ -16,7 +16,7 @@ ino_t inode_of(int fd) {
 
 // What the application has exported stays open, in a pool and outside one, and also when
 // neighbours come and go.
-void own_descriptor() {
+SCENARIO(own_descriptor) {
   const Gpu gpu;
   for (const size_t size : {kSize, 4 * kMiB}) {
     const auto memory = gpu.alloc(size);
@@ -33,7 +33,7 @@ void own_descriptor() {
 }
 
 // The same for physical memory, which the driver exports without counting a reference.
-void own_physical_descriptor() {
+SCENARIO(own_physical_descriptor) {
   constexpr size_t kPiece = 2 * kMiB;
   const Gpu gpu;
   const ze_app::PhysicalMemory physical(gpu, kPiece);
@@ -63,9 +63,9 @@ void own_physical_descriptor() {
 }
 
 // The receiver's GPU hangs in the copy of a message. The job must abort, and say why. The launcher
-// may drop the last output of a job that aborts, so that goes to the file that the argument names.
-void lost_gpu() {
-  EXPECT(std::freopen(argument.c_str(), "a", stderr) != nullptr);
+// may drop the last output of a job that aborts, so that goes to the file that `errors` names.
+SCENARIO(lost_gpu, "errors") {
+  EXPECT(std::freopen(text_argument("errors").c_str(), "a", stderr) != nullptr);
   std::setbuf(stderr, nullptr);
   const Gpu gpu;
   const auto memory = gpu.alloc(4 * kMiB, ze_app::Kind::exportable);
@@ -76,7 +76,7 @@ void lost_gpu() {
 
 // With FI_XE_VERBS_CACHE_ENTRIES=2. The sender's cache forgets a buffer and offers it anew, and
 // then the receiver's cache drops its older entries.
-void offered_twice() {
+SCENARIO(offered_twice) {
   const Gpu gpu;
   const auto memory = gpu.alloc(kSize);
   std::vector<ze_app::Memory> others;
@@ -94,7 +94,7 @@ void offered_twice() {
 }
 
 // An eviction compresses again what an export had decompressed.
-void evicted() {
+SCENARIO(evicted) {
   constexpr size_t kLarge = 4 * kMiB;
   const Gpu gpu;
   const auto memory = gpu.alloc(kLarge);
@@ -108,7 +108,7 @@ void evicted() {
 }
 
 // A kernel can be given only what the driver knows as USM.
-void host_kind() {
+SCENARIO(host_kind) {
   const Gpu gpu;
   MPI_Info info = MPI_INFO_NULL;
   MPI_Info_create(&info);
@@ -122,14 +122,4 @@ void host_kind() {
 }
 
 }  // namespace
-
-Scenarios driver_scenarios() {
-  return {{"own_descriptor", own_descriptor},
-          {"own_physical_descriptor", own_physical_descriptor},
-          {"lost_gpu", lost_gpu},
-          {"offered_twice", offered_twice},
-          {"evicted", evicted},
-          {"host_kind", host_kind}};
-}
-
 }  // namespace test

@@ -17,8 +17,8 @@ namespace {
 
 constexpr std::string_view kDeviceFile = "/memfd:xe_sim:d";
 
-// The argument is rank 0's size in MiB. Battlemage's driver itself keeps up to 256 for recycling.
-size_t own_size() { return (std::stoul(argument) + size_t{2} * rank_in()) * kMiB; }
+// `mib` is rank 0's size in MiB. Battlemage's driver itself keeps up to 256 for recycling.
+size_t own_size() { return (number_argument("mib") + size_t{2} * rank_in()) * kMiB; }
 
 std::vector<int> all_processes() {
   std::vector<int> processes(ranks_in());
@@ -92,8 +92,11 @@ void expect_memory_back(bool is_virtual) {
   }
 }
 
+SCENARIO(freed, "mib") { expect_memory_back(false); }
+SCENARIO(unmapped, "mib") { expect_memory_back(true); }
+
 // As in a program that links the loader statically, the glue does not see these frees.
-void freed_unseen() {
+SCENARIO(freed_unseen, "mib") {
   const Gpu gpu;
   const auto processes = all_processes();
   const auto free_unseen = reinterpret_cast<decltype(&zeMemFree)>(
@@ -110,7 +113,7 @@ void freed_unseen() {
 }
 
 // The glue's idle scratch makes way for an allocation that would fail.
-void scratch_makes_way() {
+SCENARIO(scratch_makes_way) {
   const Gpu gpu;
   const auto memory = gpu.alloc(4 * kMiB);
   MPI_Datatype type = MPI_DATATYPE_NULL;
@@ -126,12 +129,4 @@ void scratch_makes_way() {
 }
 
 }  // namespace
-
-Scenarios freed_scenarios() {
-  return {{"freed", [] { expect_memory_back(false); }},
-          {"unmapped", [] { expect_memory_back(true); }},
-          {"freed_unseen", freed_unseen},
-          {"scratch_makes_way", scratch_makes_way}};
-}
-
 }  // namespace test

@@ -21,46 +21,39 @@ check_on_mpich() {
   if is_mpich; then check "$@"; else skip "$1" "needs MPICH"; fi
 }
 
-# usage: with NAME=VALUE... COMMAND...    (env, for functions too)
-with() (
-  while [[ $1 == *=* ]]; do
-    export "${1?}"
-    shift
-  done
-  "$@"
-)
+# usage: glued PROFILE ranks=N COMMAND...
+# Runs an MPI job with the glue, on the driver that PROFILE names. Each rank sees all the GPUs.
+glued() {
+  [[ $2 == ranks=* ]] || { echo "expected ranks=N after the profile, not '$2'" && return 2; }
+  mpiexec -n "${2#ranks=}" xe-run --sim="$1" --all-devices "${@:3}"
+}
 
-# usage: glued PROFILE RANKS COMMAND...
-glued() { mpiexec -n "$2" xe-run --sim="$1" --all-devices "${@:3}"; }
-
-# usage: scenario PROFILE RANKS NAME [ARGUMENT]
+# usage: scenario PROFILE ranks=N SCENARIO [NAME=VALUE...]    (one of those in *scenarios.cpp)
 scenario() { glued "$1" "$2" "$programs/scenarios" "${@:3}"; }
+
+# usage: collectives PROFILE ranks=N SCENARIO [NAME=VALUE...]    (one of collective/scenarios.cpp)
+collectives() { glued "$1" "$2" "$programs/collective/collectives" "${@:3}"; }
 
 unstaged() { with FI_XE_VERBS_STAGING=never "$@"; }
 fails() { ! "$@"; }
 
-# usage: prints REGEX COMMAND...
-prints() {
-  "${@:2}" 2>&1 | tee "$XE_SCRATCH/output"
-  grep -qE -- "$1" "$XE_SCRATCH/output"
-}
-
-# usage: differential PROFILE RANKS SEED STEPS MAX_BYTES
-# The reference is the MPI as it comes, on the heap: no glue, no provider.
+# usage: differential PROFILE ranks=N seed=N steps=N max_bytes=N
+# Random MPI calls must give the same results with the glue as in the reference run. That run is of
+# the MPI as it comes, on the heap, with no glue and no provider. A suite makes it only once.
 differential() {
-  local program=$programs/differential/differential rank
+  local program=$programs/differential/differential ranks=${2#ranks=} steps=${4#steps=} rank
   local stock=$XE_SCRATCH/stock-$2-$3-$4-$5 ours=$XE_SCRATCH/ours
   if [[ ! -e $stock ]]; then
     env -u FI_PROVIDER -u FI_PROVIDER_PATH \
-      mpiexec -n "$2" "$program" heap "${@:3}" "$stock"
+      mpiexec -n "$ranks" "$program" memory=heap "${@:3}" record="$stock"
     touch "$stock"
   fi
-  glued "$1" "$2" "$program" mixed "${@:3}" "$ours" || {
+  glued "$1" "$2" "$program" memory=mixed "${@:3}" record="$ours" || {
     tail -n 1 "$ours".*
     return 1
   }
-  for ((rank = 0; rank < $2; rank++)); do
-    [[ $(wc -l <"$ours.$rank") == "$4" ]]
+  for ((rank = 0; rank < ranks; rank++)); do
+    [[ $(wc -l <"$ours.$rank") == "$steps" ]]
     diff "$stock.$rank" "$ours.$rank"
   done
 }

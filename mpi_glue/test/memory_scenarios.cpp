@@ -10,7 +10,7 @@ namespace test {
 namespace {
 
 // All ranks add to rank 0's device memory at once, on their devices.
-void accumulates() {
+SCENARIO(accumulates) {
   constexpr int kCount = 5000;
   constexpr int kRounds = 10;
   const Gpu gpu;
@@ -35,9 +35,9 @@ void accumulates() {
   EXPECT(exposed.read<int>() == std::vector<int>(kCount, total));
 }
 
-// Needs no GPU. The argument is the number of ranks on each node.
-void node() {
-  const int per_node = std::stoi(argument);
+// Needs no GPU.
+SCENARIO(node, "ranks_per_node") {
+  const int per_node = static_cast<int>(number_argument("ranks_per_node"));
   MPI_Comm comm = MPI_COMM_NULL;
   MPI_Comm_split_type(MPI_COMM_WORLD, rank_in() == 0 ? MPI_UNDEFINED : MPI_COMM_TYPE_SHARED, 0,
                       MPI_INFO_NULL, &comm);
@@ -75,7 +75,7 @@ void node() {
   MPI_Comm_free(&comm);
 }
 
-void allocation() {
+SCENARIO(allocation) {
   constexpr int kSize = 100000;
   const Gpu gpu;
   MPI_Info info = MPI_INFO_NULL;
@@ -105,7 +105,7 @@ void allocation() {
 }
 
 // 1.5 on every rank, summed by a route that has no kernels.
-void halves() {
+SCENARIO(halves) {
   const Gpu gpu;
   struct Half {
     const char* getter;
@@ -125,7 +125,7 @@ void halves() {
 }
 
 // A kernel cannot take elements at odd addresses.
-void unaligned() {
+SCENARIO(unaligned) {
   constexpr int kCount = 100;
   const Gpu gpu;
   const auto shifted = [](int value, int shift) {
@@ -144,13 +144,4 @@ void unaligned() {
 }
 
 }  // namespace
-
-Scenarios memory_scenarios() {
-  return {{"accumulates", accumulates},
-          {"node", node},
-          {"allocation", allocation},
-          {"halves", halves},
-          {"unaligned", unaligned}};
-}
-
 }  // namespace test

@@ -9,8 +9,8 @@
 namespace test {
 namespace {
 
-// With "staged" as the argument it is the control, in which all of the data must show.
-void modes() {
+// With staged=yes it is the control, in which all of the data must show.
+SCENARIO(modes, "staged") {
   const Gpu gpu;
   std::vector<char> attached(1 << 20);
   MPI_Buffer_attach(attached.data(), attached.size());
@@ -32,7 +32,7 @@ void modes() {
                                       1, MPI_COMM_WORLD, &requests[1]);
                                  MPI_Waitall(2, requests.data(), MPI_STATUSES_IGNORE);
                                });
-        EXPECT(argument == "staged" && !to_self ? seen >= 2 * uint64_t(size) : seen == 0);
+        EXPECT(flag_argument("staged") && !to_self ? seen >= 2 * uint64_t(size) : seen == 0);
         EXPECT(in.read() == pattern(size, from));
       }
     }
@@ -43,7 +43,7 @@ void modes() {
 }
 
 // A run of sends from one allocation makes no export or import after the first.
-void repeated() {
+SCENARIO(repeated, "sends") {
   constexpr int kSize = 16384;
   const Gpu gpu;
   Memory buffer(gpu, pattern(2 * kSize, rank_in()));
@@ -55,7 +55,7 @@ void repeated() {
   };
   transfer(0);
   ze_app::sim().reset();
-  const int sends = std::stoi(argument);
+  const int sends = static_cast<int>(number_argument("sends"));
   for (int i = 1; i < sends; ++i) transfer(kSize * i / (sends - 1));
   const xe_sim_counts counts = ze_app::counts();
   EXPECT(counts.imports == 0 && counts.exports == 0);
@@ -63,7 +63,7 @@ void repeated() {
 }
 
 // Two devices, two contexts, a thread new to Level Zero, and buffers overwritten at once.
-void contexts() {
+SCENARIO(contexts) {
   int token = rank_in();
   MPI_Sendrecv_replace(&token, 1, MPI_INT, next_rank(), 0, previous_rank(), 0, MPI_COMM_WORLD,
                        MPI_STATUS_IGNORE);
@@ -87,7 +87,7 @@ void contexts() {
 }
 
 // Columns of a grid to both neighbours, by point-to-point and by a neighbourhood collective.
-void halo() {
+SCENARIO(halo) {
   constexpr int kRows = 4096;
   constexpr int kColumns = 6;
   const Gpu gpu;
@@ -142,7 +142,7 @@ void halo() {
 }
 
 // Rank 0 waits in MPI_Recv for a message that rank 1 sends only once rank 0's operations are done.
-void progress() {
+SCENARIO(progress) {
   constexpr int kCount = 50000;
   const Gpu gpu;
   Memory strided(gpu, pattern(2 * kCount, rank_in()));
@@ -167,7 +167,7 @@ void progress() {
 }
 
 // Threads share a communicator and a datatype. Each sends to the next thread, here and on a peer.
-void threads() {
+SCENARIO(threads) {
   constexpr int kThreads = 4;
   constexpr int kCount = 6000;
   MPI_Datatype alternate = MPI_DATATYPE_NULL;
@@ -201,7 +201,7 @@ void threads() {
   std::vector<std::thread> running;
   running.reserve(kThreads);
   for (int i = 0; i < kThreads; ++i) {
-    running.emplace_back([&, i] { run_rank([&] { work(i, comms[i]); }); });
+    running.emplace_back([&, i] { fail_on_exception([&] { work(i, comms[i]); }); });
   }
   for (std::thread& thread : running) thread.join();
   for (MPI_Comm& comm : comms) MPI_Comm_free(&comm);
@@ -209,7 +209,7 @@ void threads() {
 }
 
 // A datatype of addresses that reaches into the heap and the device.
-void addresses() {
+SCENARIO(addresses) {
   const Gpu gpu;
   Memory device(gpu, pattern(20000, rank_in()));
   std::vector<uint8_t> heap = pattern(50, rank_in());
@@ -227,7 +227,7 @@ void addresses() {
 }
 
 // More than 2 GiB of a derived type, through a call whose count is an int.
-void large() {
+SCENARIO(large) {
   constexpr int kPiece = 1 << 20;
   constexpr int kPieces = 2049;
   constexpr size_t kLast = size_t{kPiece} * (kPieces - 1);
@@ -254,7 +254,7 @@ void large() {
 
 // Warm messages of a predefined type skip the glue's plan, unless they may be a rank's own. The
 // ranks are reversed, so that the world's number for this one is another's here.
-void wildcards() {
+SCENARIO(wildcards) {
   constexpr int kSize = 20000;
   const Gpu gpu;
   MPI_Comm comm = MPI_COMM_NULL;
@@ -287,7 +287,7 @@ void wildcards() {
 }
 
 // MPI_Buffer_detach waits for buffered sends only: this one's receive comes after it.
-void freed_send() {
+SCENARIO(freed_send) {
   const Gpu gpu;
   Memory out(gpu, pattern(20000, 1));
   Memory in(gpu, pattern(20000, 2));
@@ -304,7 +304,7 @@ void freed_send() {
 }
 
 // MPICH does cancel a send on a communicator of one rank.
-void cancelled_send() {
+SCENARIO(cancelled_send) {
   const std::array sent{1, 2};
   std::array<MPI_Request, 2> requests{};
   MPI_Issend(&sent[0], 1, MPI_INT, 0, 0, MPI_COMM_SELF, &requests[0]);
@@ -320,7 +320,7 @@ void cancelled_send() {
 }
 
 // MPICH takes the null datatype for an empty message, which must keep its place among the others.
-void null_type() {
+SCENARIO(null_type) {
   const int own = rank_in();
   const int sent = 7;
   int received = 0;
@@ -340,20 +340,4 @@ void null_type() {
 }
 
 }  // namespace
-
-Scenarios message_scenarios() {
-  return {{"modes", modes},
-          {"repeated", repeated},
-          {"contexts", contexts},
-          {"halo", halo},
-          {"progress", progress},
-          {"threads", threads},
-          {"addresses", addresses},
-          {"large", large},
-          {"wildcards", wildcards},
-          {"freed_send", freed_send},
-          {"cancelled_send", cancelled_send},
-          {"null_type", null_type}};
-}
-
 }  // namespace test

@@ -1,4 +1,4 @@
-// What the test programs share: checks, and buffers in any kind of memory.
+// Buffers in any kind of memory, for the glue's test programs.
 #pragma once
 
 #include <mpi.h>
@@ -8,43 +8,12 @@
 #include <string>
 #include <vector>
 
+#include "fabtests/support/mpi_scenario.hpp"
 #include "ze_app.hpp"
 
 namespace test {
 
-#define EXPECT(condition) ::test::expect(condition, #condition, __FILE__, __LINE__)
-
-inline int rank_in(MPI_Comm comm = MPI_COMM_WORLD) {
-  int rank = 0;
-  MPI_Comm_rank(comm, &rank);
-  return rank;
-}
-
-inline int ranks_in(MPI_Comm comm = MPI_COMM_WORLD) {
-  int size = 0;
-  MPI_Comm_size(comm, &size);
-  return size;
-}
-
-inline void expect(bool holds, const char* text, const char* file, int line) {
-  if (!holds)
-    throw std::runtime_error(std::string(file) + ":" + std::to_string(line) + ": " + text);
-}
-
-inline int class_of(int code) {
-  int error_class = 0;
-  MPI_Error_class(code, &error_class);
-  return error_class;
-}
-
-inline std::string text_of(int code) {
-  std::string text(MPI_MAX_ERROR_STRING, '\0');
-  int length = 0;
-  MPI_Error_string(code, text.data(), &length);
-  return text.substr(0, length);
-}
-
-// Without a kind it is on the heap, and needs no GPU.
+// A buffer with given contents. Without a kind it is on the heap, and needs no GPU.
 class Memory {
  public:
   Memory(const ze_app::Gpu* gpu, std::optional<ze_app::Kind> kind,
@@ -86,18 +55,6 @@ template <class T>
 std::vector<uint8_t> bytes_of(const std::vector<T>& values) {
   const auto* first = reinterpret_cast<const uint8_t*>(values.data());
   return {first, first + values.size() * sizeof(T)};
-}
-
-// Runs a test program's body, and ends the job if it throws.
-template <class Body>
-int run_rank(Body body) {
-  try {
-    body();
-    return 0;
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "failed: %s\n", error.what());
-    return MPI_Abort(MPI_COMM_WORLD, 1);
-  }
 }
 
 }  // namespace test

@@ -1,4 +1,4 @@
-// usage: scenarios NAME [ARGUMENT]
+// usage: scenarios SCENARIO [NAME=VALUE...]
 //
 // MPI programs that check their own results and the simulated driver's counts; glue.suite runs
 // them.
@@ -8,10 +8,10 @@ namespace test {
 namespace {
 
 // Prints the outcome of calls on device memory. Host messages must work.
-void refusals() {
+SCENARIO(refusals, "fatal") {
   const Gpu gpu;
   Memory memory(gpu, pattern(40000, 0));
-  if (argument != "fatal") MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+  if (!flag_argument("fatal")) MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   const auto show = [](int code) { std::puts(code == MPI_SUCCESS ? "ok" : text_of(code).c_str()); };
   const auto exchange = [](uint8_t* bytes) {
     return MPI_Sendrecv(bytes, 20000, MPI_BYTE, next_rank(), 0, bytes + 20000, 20000, MPI_BYTE,
@@ -30,7 +30,7 @@ void refusals() {
 #endif
 }
 
-void settings() {
+SCENARIO(settings) {
 #ifdef MPICH
   int supported = -1;
   MPIX_GPU_query_support(MPIX_GPU_SUPPORT_ZE, &supported);
@@ -45,7 +45,7 @@ void settings() {
 
 #if MPI_VERSION >= 4
 // Without MPI_Init.
-void session() {
+SCENARIO(session) {
   MPI_Session session = MPI_SESSION_NULL;
   MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
   MPI_Group group = MPI_GROUP_NULL;
@@ -65,31 +65,16 @@ void session() {
 }
 #endif
 
-void run_scenario(const std::string& name) {
-#if MPI_VERSION >= 4
-  if (name == "session") return session();
-#endif
-  Scenarios scenarios{{"refusals", refusals}, {"settings", settings}};
-  scenarios.merge(message_scenarios());
-  scenarios.merge(memory_scenarios());
-  scenarios.merge(virtual_scenarios());
-  scenarios.merge(freed_scenarios());
-  scenarios.merge(driver_scenarios());
-  const int wanted = name == "threads" ? MPI_THREAD_MULTIPLE : MPI_THREAD_SERIALIZED;
-  int provided = 0;
-  MPI_Init_thread(nullptr, nullptr, wanted, &provided);
-  EXPECT(provided >= wanted);
-  scenarios.at(name)();
-  MPI_Finalize();
-}
-
 }  // namespace
 }  // namespace test
 
 int main(int argc, char** argv) {
-  return test::run_rank([&] {
-    EXPECT(argc >= 2);
-    if (argc > 2) test::argument = argv[2];
-    test::run_scenario(argv[1]);
-  });
+  const test::Scenario& scenario = test::choose_scenario(argc, argv);
+  const std::string name = argv[1];
+  if (name == "session") {
+    test::fail_on_exception(scenario.run);
+  } else {
+    test::run_as_rank(name == "threads" ? MPI_THREAD_MULTIPLE : MPI_THREAD_SERIALIZED,
+                      scenario.run);
+  }
 }

@@ -2,26 +2,16 @@
 #pragma once
 
 #include <functional>
-#include <map>
 
 #include "rank.hpp"
 
 namespace test {
-
-using Scenarios = std::map<std::string, void (*)()>;
-Scenarios message_scenarios();
-Scenarios memory_scenarios();
-Scenarios virtual_scenarios();
-Scenarios freed_scenarios();
-Scenarios driver_scenarios();
 
 using ze_app::Gpu;
 using ze_app::pattern;
 
 constexpr size_t kKiB = 1024;
 constexpr size_t kMiB = 1024 * kKiB;
-
-inline std::string argument;
 
 inline int next_rank() { return (rank_in() + 1) % ranks_in(); }
 inline int previous_rank() { return (rank_in() + ranks_in() - 1) % ranks_in(); }

@@ -157,7 +157,7 @@ void strided(Range& from, Range& to) {
 }
 
 // Ranks take the layouts in different orders, so that the pieces of the two ends do not line up.
-void virtual_memory() {
+SCENARIO(virtual) {
   const Gpu gpu;
   const auto all = layouts();
   for (size_t turn = 0; turn < all.size(); ++turn) {
@@ -172,11 +172,11 @@ void virtual_memory() {
   }
 }
 
-// The argument is the number of pieces. Up to the size of the caches, a warm transfer is free of
+// Sends a range of many pieces. Up to the size of the caches, a warm transfer is free of
 // exports and imports.
-void virtual_pieces() {
+SCENARIO(virtual_pieces, "pieces") {
   const Gpu gpu;
-  const std::vector<Piece> pieces(std::stoul(argument), {64 * kKiB});
+  const std::vector<Piece> pieces(number_argument("pieces"), {64 * kKiB});
   Range range(gpu, pieces);
   const auto transfer = [&] { send_to_rank_one(range.at_offset(0), range.size()); };
   EXPECT(bytes_through_host([] {}, transfer) == 0);
@@ -187,7 +187,7 @@ void virtual_pieces() {
 }
 
 // The same addresses get other physical memory: swapped, new, and at another offset.
-void remapped() {
+SCENARIO(remapped) {
   constexpr size_t kPiece = 2 * kMiB;
   const Gpu gpu;
   std::vector<ze_app::PhysicalMemory> physical;
@@ -217,9 +217,4 @@ void remapped() {
 }
 
 }  // namespace
-
-Scenarios virtual_scenarios() {
-  return {{"virtual", virtual_memory}, {"virtual_pieces", virtual_pieces}, {"remapped", remapped}};
-}
-
 }  // namespace test

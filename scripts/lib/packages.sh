@@ -9,10 +9,10 @@ declare -A packages=(
   [openmpi]="libopenmpi-dev openmpi-bin"
   [bench]="gnuplot-nox jq librdmacm-dev valgrind"
   [guest]="busybox-static iproute2 kmod qemu-system-x86 xz-utils zstd"
-  # intel-opencl-icd holds ocloc. It also installs Intel's GPU driver for Level Zero and OpenCL.
   [tests]="clang-format clang-tidy flake8 mandoc man-db mypy shellcheck
-    ccache debhelper dpkg-dev gfortran hpcc ibverbs-utils intel-opencl-icd patchelf
-    spirv-tools strace"
+    ccache debhelper dpkg-dev gfortran hpcc ibverbs-utils iproute2 patchelf spirv-tools strace"
+  # This is Debian 12's build of Intel's GPU driver, for Level Zero and OpenCL. It also holds ocloc.
+  [intel]="intel-opencl-icd"
 )
 
 # usage: install_packages GROUP...

@@ -1,16 +1,17 @@
 # shellcheck shell=bash
-# Sourced by every *.suite; docs/testing.md describes it.
+# Sourced by every *.suite, whose results it prints as TAP; docs/testing.md describes it.
 #
 #   check NAME COMMAND...   runs a command, or a shell function under errexit and pipefail
 #   skip NAME REASON
 #   from_level normal|full  the checks that follow are skipped in a shorter run
-#   finish                  prints the totals and exits
+#   finish                  prints the TAP plan, without which the suite fails, and exits
 #   external NAME           the path of a cached download (external.sh)
 #
 # A check may take $XE_TIMEOUT seconds (`XE_TIMEOUT=300 check ...`), and `XE_NEEDS=full check ...`
 # gives it a level of its own. One that exits 77 is skipped, with its last line as the reason.
 # A command that fails outside any check fails the suite. $XE_SCRATCH is removed at exit.
 # XE_ONLY=REGEX selects checks by name; XE_VERBOSE=1 shows the output of those that pass too.
+# If $XE_SKIP_REASON is not empty, every check is skipped for that reason.
 
 XE_SOURCE=${XE_SOURCE:-$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)}
 export XE_SOURCE
@@ -27,7 +28,7 @@ export FI_PROVIDER_PATH=$XE_PREFIX/lib/libfabric
 
 XE_SCRATCH=$(mktemp -d)
 export XE_SCRATCH
-suite_passed=0 suite_failed=0 suite_skipped=0
+suite_results=0 suite_failed=0
 suite_job='' suite_watchdog='' suite_level=quick
 
 # Ends whatever the current check left running. Launchers need TERM to take their ranks along.
@@ -39,11 +40,18 @@ suite_stop() {
 }
 trap 'suite_stop; rm -rf "$XE_SCRATCH"' EXIT
 
-suite_command_failed() {
-  suite_failed=$((suite_failed + 1))
-  printf 'FAIL %s: a command outside any check (line %d, status: %d)\n' "$0" "$2" "$1"
+# usage: suite_result ok|'not ok' NAME SUFFIX
+# Prints one TAP result. A # in the name is escaped, since it could start a SKIP or TODO directive.
+suite_result() {
+  suite_results=$((suite_results + 1))
+  [[ $1 == ok ]] || suite_failed=$((suite_failed + 1))
+  printf '%s %d - %s %s\n' "$1" "$suite_results" "${2//'#'/'\#'}" "$3"
 }
-trap 'suite_command_failed $? $LINENO' ERR
+
+# Turns a check's output into TAP comments, so that none of it is taken for a result.
+suite_comment() { tr -d '\0' | cut -b -2000 | awk '{ print "# " $0 }'; }
+
+trap 'suite_result "not ok" "a command outside any check" "(status: $?, line $LINENO)"' ERR
 
 # usage: at_least LEVEL
 # Whether this run is that long. It may choose a size, but must not hide a check from the totals.
@@ -59,6 +67,8 @@ suite_reason_to_skip() {
   local level=${XE_NEEDS:-$suite_level}
   if ! at_least "$level"; then
     if [[ $level == full ]]; then echo "needs --full"; else echo "--quick leaves it out"; fi
+  elif [[ ${XE_SKIP_REASON:-} ]]; then
+    echo "$XE_SKIP_REASON"
   elif [[ $0 =~ \.(guest|pair)\.suite$ && -z ${XE_GUEST_NODES:-} ]]; then
     echo "needs the guest, which --quick does not boot"
   fi
@@ -66,8 +76,7 @@ suite_reason_to_skip() {
 
 skip() {
   [[ $1 =~ ${XE_ONLY:-} ]] || return 0
-  suite_skipped=$((suite_skipped + 1))
-  printf 'SKIP %s: %s\n' "$1" "$2"
+  suite_result ok "$1" "# SKIP $2"
 }
 
 # Locals carry a prefix because the checked function sees them.
@@ -112,22 +121,38 @@ check() {
 
   case $suite_status in
     0)
-      suite_passed=$((suite_passed + 1))
-      printf 'PASS %s (%d s)\n' "$suite_name" $((SECONDS - suite_start))
-      [[ -z ${XE_VERBOSE:-} ]] || sed 's/^/    /' "$suite_log"
+      suite_result ok "$suite_name" "($((SECONDS - suite_start)) s)"
+      [[ -z ${XE_VERBOSE:-} ]] || suite_comment <"$suite_log"
       ;;
     77) skip "$suite_name" "$(tail -n 1 "$suite_log")" ;;
     *)
-      suite_failed=$((suite_failed + 1))
-      printf 'FAIL %s (status: %s)\n' "$suite_name" "$suite_status"
-      tail -n 200 "$suite_log" | awk '{ print "    " $0 }'
+      suite_result 'not ok' "$suite_name" "(status: $suite_status)"
+      tail -n 200 "$suite_log" | suite_comment
       ;;
   esac
 }
 
 finish() {
-  echo "$suite_passed passed, $suite_failed failed, $suite_skipped skipped"
+  echo "1..$suite_results"
   exit $((suite_failed > 0))
+}
+
+# usage: with NAME=VALUE... COMMAND...
+# Runs a command with these environment variables. Unlike env, it can run a shell function.
+with() (
+  while [[ $1 == *=* ]]; do
+    export "${1?}"
+    shift
+  done
+  "$@"
+)
+
+# usage: prints REGEX COMMAND...
+# Inside a check: the command must succeed, and a line of its output or its errors must match the
+# extended regular expression. All that it printed stays in $XE_SCRATCH/output.
+prints() {
+  "${@:2}" 2>&1 | tee "$XE_SCRATCH/output"
+  grep -qE -- "$1" "$XE_SCRATCH/output"
 }
 
 # usage: need VARIABLE NAME

@@ -4,8 +4,8 @@
 # shellcheck source=scripts/lib/suite.sh
 . "$(dirname "${BASH_SOURCE[0]}")/../../scripts/lib/suite.sh"
 
-# usage: prints EXPECTED COMMAND...
-prints() { diff -u <(printf '%s\n' "$1") <("${@:2}" || echo "exit status $?"); }
+# usage: prints_exactly EXPECTED COMMAND...
+prints_exactly() { diff -u <(printf '%s\n' "$1") <("${@:2}" || echo "exit status $?"); }
 
 # usage: refuses STATUS TEXT COMMAND...    It must say one line, which holds TEXT.
 refuses() {

@@ -40,22 +40,6 @@ MPI_Datatype spaced_type(MPI_Datatype type, size_t element) {
 
 }  // namespace
 
-void require(bool condition, const std::string& what) {
-  if (!condition) throw std::runtime_error(what);
-}
-
-int rank_in(MPI_Comm comm) {
-  int rank = 0;
-  MPI_Comm_rank(comm, &rank);
-  return rank;
-}
-
-int size_of(MPI_Comm comm) {
-  int size = 0;
-  MPI_Comm_size(comm, &size);
-  return size;
-}
-
 Buffer::Buffer(Kind kind, const Bytes& contents, size_t shift)
     : plain_(kGuard + shift + contents.size() + kGuard, kUntouched),
       start_(plain_.data()),
@@ -75,9 +59,9 @@ Buffer::Buffer(Kind kind, const Bytes& contents, size_t shift)
 
 Bytes Buffer::read() const {
   const Bytes all = gpu_ != nullptr ? gpu_->download(start_, front_ + size_ + kGuard) : plain_;
-  require(part(all, 0, front_) == Bytes(front_, kUntouched) &&
-              part(all, front_ + size_, kGuard) == Bytes(kGuard, kUntouched),
-          "bytes outside a buffer changed");
+  expect(part(all, 0, front_) == Bytes(front_, kUntouched) &&
+             part(all, front_ + size_, kGuard) == Bytes(kGuard, kUntouched),
+         "bytes outside a buffer changed");
   return part(all, front_, size_);
 }
 
@@ -94,11 +78,11 @@ MPI_Op op_of(reference::Operation operation) {
   return all[static_cast<int>(operation)];
 }
 
-Prepared::Prepared(const Trial& trial) : trial_(trial), counts_(size_of(trial.comm), trial.count) {
+Prepared::Prepared(const Trial& trial) : trial_(trial), counts_(ranks_in(trial.comm), trial.count) {
   using enum Collective;
   const Collective collective = trial.collective;
   const int rank = rank_in(trial.comm);
-  const int ranks = size_of(trial.comm);
+  const int ranks = ranks_in(trial.comm);
   const size_t element = size_of(trial.reduction.type);
   const size_t block = trial.count * element;
   const bool reduces = collective < allgather;
@@ -196,7 +180,7 @@ void Prepared::verify() const {
 
 void run(const Trial& trial) {
   const Prepared prepared(trial);
-  require(prepared.call() == MPI_SUCCESS, "a collective failed");
+  expect(prepared.call() == MPI_SUCCESS, "a collective failed");
   prepared.verify();
 }
 

@@ -1,4 +1,4 @@
-// What the scenarios of the collectives' test program share. Failures throw std::runtime_error.
+// What the scenarios of the collectives' test program share.
 #pragma once
 
 #include <mpi.h>
@@ -7,16 +7,16 @@
 #include <string>
 #include <vector>
 
+#include "fabtests/support/mpi_scenario.hpp"
 #include "reference.hpp"
 #include "ze_app.hpp"
 
 namespace job {
 
 using reference::Bytes;
-
-void require(bool condition, const std::string& what);
-int rank_in(MPI_Comm comm = MPI_COMM_WORLD);
-int size_of(MPI_Comm comm = MPI_COMM_WORLD);
+using test::expect;
+using test::rank_in;
+using test::ranks_in;
 
 // `other_device` is memory of the next GPU, where there is one.
 enum class Kind { host, device, exportable, host_usm, shared_usm, other_device };

@@ -1,4 +1,4 @@
-// usage: collectives SCENARIO [ARGUMENT...], on several ranks under xe-run.
+// usage: collectives SCENARIO [NAME=VALUE...], on several ranks under xe-run.
 // Says what went wrong and aborts, or exits with 0.
 #include <dirent.h>
 #include <fmt/core.h>
@@ -7,7 +7,6 @@
 
 #include <csignal>
 #include <cstring>
-#include <map>
 #include <thread>
 
 #include "job.hpp"
@@ -17,45 +16,39 @@ namespace {
 using namespace job;
 using reference::Operation;
 using reference::Type;
-using Arguments = std::vector<std::string>;
+using test::argument_is;
+using test::number_argument;
+using test::text_argument;
+using test::text_of;
 
 constexpr size_t kMiB = 1 << 20;
-
-Kind kind_named(const std::string& name) { return name == "host" ? Kind::host : Kind::device; }
 
 bool on_one_node() {
   MPI_Comm node = MPI_COMM_NULL;
   MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
-  const bool whole = size_of(node) == size_of();
+  const bool whole = ranks_in(node) == ranks_in();
   MPI_Comm_free(&node);
   return whole;
 }
 
-std::string text_of(int code) {
-  char text[MPI_MAX_ERROR_STRING] = {};
-  int length = 0;
-  MPI_Error_string(code, text, &length);
-  return text;
+void expect_error(int code, const std::string& cause) {
+  expect(code != MPI_SUCCESS, "a collective that cannot succeed did");
+  expect(text_of(code).find(cause) != std::string::npos,
+         fmt::format("the error does not mention '{}': {}", cause, text_of(code)));
 }
 
-void require_error(int code, const std::string& cause) {
-  require(code != MPI_SUCCESS, "a collective that cannot succeed did");
-  require(text_of(code).find(cause) != std::string::npos,
-          fmt::format("the error does not mention '{}': {}", cause, text_of(code)));
-}
-
-// random host|mixed SEED TRIALS MAX_BYTES. Every trial has fresh buffers, often at old addresses.
-void random_trials(const Arguments& arguments) {
-  const bool host_only = arguments.at(0) == "host";
-  std::mt19937_64 shared(std::stoul(arguments.at(1)));
+// Makes random calls. Every trial has fresh buffers, often at old addresses.
+SCENARIO(random, "memory", "seed", "trials", "max_bytes") {
+  const bool host_only = argument_is("memory", "host", "mixed");
+  std::mt19937_64 shared(number_argument("seed"));
   std::mt19937_64 own(shared() + rank_in());
-  const double max_bytes = std::stod(arguments.at(3));
+  const auto max_bytes = static_cast<double>(number_argument("max_bytes"));
   const bool exact = !on_one_node();
   MPI_Comm comms[] = {MPI_COMM_WORLD, MPI_COMM_WORLD, MPI_COMM_NULL, MPI_COMM_NULL};
   MPI_Comm_split(MPI_COMM_WORLD, 0, -rank_in(), &comms[2]);
   MPI_Comm_split(MPI_COMM_WORLD, rank_in() == 1, 0, &comms[3]);
 
-  for (int left = std::stoi(arguments.at(2)); left > 0; left--) {
+  for (uint64_t left = number_argument("trials"); left > 0; left--) {
     Trial trial{.collective = static_cast<Collective>(shared() % kCollectives), .exact = exact};
     do {
       trial.reduction = {static_cast<Operation>(shared() % 10), static_cast<Type>(shared() % 12)};
@@ -66,7 +59,7 @@ void random_trials(const Arguments& arguments) {
     const size_t element = size_of(trial.reduction.type);
     trial.count = static_cast<size_t>(bytes) / element;
     trial.comm = comms[shared() % 4];
-    trial.root = static_cast<int>(shared() % size_of(trial.comm));
+    trial.root = static_cast<int>(shared() % ranks_in(trial.comm));
     trial.in_place = shared() % 3 == 0;
     trial.seed = shared();
 
@@ -84,7 +77,7 @@ void random_trials(const Arguments& arguments) {
 }
 
 // Each must be done by a kernel, and give the reference's bits.
-void every_type(const Arguments&) {
+SCENARIO(every_type) {
   for (int type = 0; type <= static_cast<int>(Type::f64); type++) {
     for (int operation = 0; operation <= static_cast<int>(Operation::bxor); operation++) {
       const reference::Reduction reduction{static_cast<Operation>(operation),
@@ -92,94 +85,94 @@ void every_type(const Arguments&) {
       if (!is_defined(reduction)) continue;
       const uint64_t before = ze_app::counts().kernels;
       run({.count = 2501, .reduction = reduction, .seed = before});
-      require(ze_app::counts().kernels > before, "no kernel ran");
+      expect(ze_app::counts().kernels > before, "no kernel ran");
     }
   }
   const uint64_t before = ze_app::counts().kernels;
   run({.collective = Collective::alltoall, .count = 2501, .send_gaps = true, .receive_gaps = true});
-  require(ze_app::counts().kernels == before + 2, "kernels did not pack and unpack");
+  expect(ze_app::counts().kernels == before + 2, "kernels did not pack and unpack");
 }
 
-// resident BYTES: each collective leaves its data on the devices, and opens no handle when warm.
-void resident(const Arguments& arguments) {
-  const size_t bytes = std::stoul(arguments.at(0));
+// Each collective leaves its data on the devices, and opens no handle when warm.
+SCENARIO(resident, "bytes") {
+  const size_t bytes = number_argument("bytes");
   const bool spans_nodes = !on_one_node();
   // The provider checks peer access with a few bytes of its own at first use.
   run({.count = 1024, .exact = spans_nodes});
   for (int collective = 0; collective < kCollectives; collective++) {
     Trial trial{.collective = static_cast<Collective>(collective),
-                .root = size_of() - 1,
+                .root = ranks_in() - 1,
                 .exact = spans_nodes};
     const bool whole =
         trial.collective <= Collective::reduce || trial.collective == Collective::bcast;
-    trial.count = bytes / sizeof(float) / (whole ? 1 : size_of());
+    trial.count = bytes / sizeof(float) / (whole ? 1 : ranks_in());
     const Prepared prepared(trial);
     for (const bool warm : {false, true}) {
       MPI_Barrier(MPI_COMM_WORLD);
       ze_app::sim().reset();
-      require(prepared.call() == MPI_SUCCESS, "a collective failed");
+      expect(prepared.call() == MPI_SUCCESS, "a collective failed");
       const xe_sim_counts counts = ze_app::counts();
-      require(ze_app::bytes_through_host(counts) == 0,
-              fmt::format("collective {} moved {} bytes through the host", collective,
-                          ze_app::bytes_through_host(counts)));
+      expect(ze_app::bytes_through_host(counts) == 0,
+             fmt::format("collective {} moved {} bytes through the host", collective,
+                         ze_app::bytes_through_host(counts)));
       // Between nodes the others' messages may take any of the provider's bounce buffers.
       if (spans_nodes && trial.collective != Collective::allreduce) continue;
-      require(!warm || (counts.imports == 0 && counts.exports == 0 && counts.allocations == 0),
-              fmt::format("warm collective {} made {} imports, {} exports and {} allocations",
-                          collective, counts.imports, counts.exports, counts.allocations));
+      expect(!warm || (counts.imports == 0 && counts.exports == 0 && counts.allocations == 0),
+             fmt::format("warm collective {} made {} imports, {} exports and {} allocations",
+                         collective, counts.imports, counts.exports, counts.allocations));
     }
     prepared.verify();
   }
 }
 
-// launches ARGUMENTS: at any size past the eager limit a warm reduction is one kernel, with so many
+// At any size past the eager limit a warm reduction is one kernel, with so many
 // arguments, and no copy.
-void launches(const Arguments& arguments) {
-  const uint64_t kernel_arguments = std::stoul(arguments.at(0));
+SCENARIO(launches, "kernel_arguments") {
+  const uint64_t kernel_arguments = number_argument("kernel_arguments");
   for (const Collective collective : {Collective::allreduce, Collective::reduce}) {
     for (const size_t count : {size_t{513}, kMiB / 16, kMiB / 2}) {
       const Prepared prepared({.collective = collective, .count = count});
-      require(prepared.call() == MPI_SUCCESS, "a collective failed");
+      expect(prepared.call() == MPI_SUCCESS, "a collective failed");
       ze_app::sim().reset();
-      require(prepared.call() == MPI_SUCCESS, "a collective failed");
+      expect(prepared.call() == MPI_SUCCESS, "a collective failed");
       const xe_sim_counts counts = ze_app::counts();
       const uint64_t set = ze_app::sim().calls("zeKernelSetArgumentValue");
       // The rest set the group size, launch, and reset the event.
       const uint64_t rest =
           counts.calls - set - counts.queries - ze_app::sim().calls("zeEventQueryStatus");
-      require(counts.kernels == 1 && counts.copies == 0 && counts.queries <= 4 &&
-                  set == kernel_arguments && rest <= 3,
-              fmt::format("{} elements: {} kernels, {} copies, {} queries, {} arguments, {} others",
-                          count, counts.kernels, counts.copies, counts.queries, set, rest));
+      expect(counts.kernels == 1 && counts.copies == 0 && counts.queries <= 4 &&
+                 set == kernel_arguments && rest <= 3,
+             fmt::format("{} elements: {} kernels, {} copies, {} queries, {} arguments, {} others",
+                         count, counts.kernels, counts.copies, counts.queries, set, rest));
       prepared.verify();
     }
   }
 }
 
 // One allreduce of 1 MiB, which the rig must see leave the device and come back.
-void staged(const Arguments&) {
+SCENARIO(staged) {
   const Prepared prepared({.count = kMiB / sizeof(float)});
   ze_app::sim().reset();
-  require(prepared.call() == MPI_SUCCESS, "a collective failed");
-  require(ze_app::bytes_through_host() >= 2 * kMiB, "the data did not go through the host");
+  expect(prepared.call() == MPI_SUCCESS, "a collective failed");
+  expect(ze_app::bytes_through_host() >= 2 * kMiB, "the data did not go through the host");
   prepared.verify();
 }
 
-// refused CAUSE: a device allreduce fails on every rank.
-void refused(const Arguments& arguments) {
-  require_error(Prepared({.count = kMiB}).call(), arguments.at(0));
+// A device allreduce fails on every rank.
+SCENARIO(refused, "cause") {
+  expect_error(Prepared({.count = kMiB}).call(), text_argument("cause"));
 }
 
 // As refused, with only rank 1 on a device; the communicator then still works.
-void refused_by_one(const Arguments& arguments) {
+SCENARIO(refused_by_one, "cause") {
   const Kind kind = rank_in() == 1 ? Kind::device : Kind::host;
-  require_error(Prepared({.count = kMiB, .send_kind = kind, .receive_kind = kind}).call(),
-                arguments.at(0));
+  expect_error(Prepared({.count = kMiB, .send_kind = kind, .receive_kind = kind}).call(),
+               text_argument("cause"));
   run({.count = 100000, .send_kind = Kind::host, .receive_kind = Kind::host});
 }
 
 // Sums that round: all ranks get the same bits, twice.
-void same_bits(const Arguments&) {
+SCENARIO(same_bits) {
   for (const int count : {100, 40001}) {
     Bytes first;
     for (const Kind kind : {Kind::device, rank_in() % 2 == 0 ? Kind::host : Kind::device}) {
@@ -189,32 +182,32 @@ void same_bits(const Arguments&) {
         first = buffer.read();
         PMPI_Bcast(first.data(), count, MPI_FLOAT, 0, MPI_COMM_WORLD);
       }
-      require(buffer.read() == first, "the bits differ between ranks or calls");
+      expect(buffer.read() == first, "the bits differ between ranks or calls");
     }
   }
 }
 
-// back_to_back host|device: a rank that runs ahead must not overwrite what another still reads.
-void back_to_back(const Arguments& arguments) {
-  const Kind kind = kind_named(arguments.at(0));
+// A rank that runs ahead must not overwrite what another still reads.
+SCENARIO(back_to_back, "memory") {
+  const Kind kind = argument_is("memory", "host", "device") ? Kind::host : Kind::device;
   std::vector<Prepared> calls;
   for (uint64_t i = 0; i < 90; i++)
     calls.emplace_back(Trial{
         .collective = i % 30 < 10 ? Collective::bcast : static_cast<Collective>(i % kCollectives),
         .count = i % 4 == 0 ? 3 : 1000 + i,
-        .root = static_cast<int>(i / 5 % size_of()),
+        .root = static_cast<int>(i / 5 % ranks_in()),
         .seed = i * 100,
         .send_kind = kind,
         .receive_kind = kind});
   for (size_t i = 0; i < calls.size(); i++) {
     if (static_cast<int>(i % 7) == rank_in()) usleep(2000);
-    require(calls[i].call() == MPI_SUCCESS, "a collective failed");
+    expect(calls[i].call() == MPI_SUCCESS, "a collective failed");
   }
   for (const Prepared& call : calls) call.verify();
 }
 
 // Rank 1 enters only once rank 0, which is already waiting inside, has taken its message.
-void makes_progress(const Arguments&) {
+SCENARIO(progress) {
   run({.count = 4096});
   const Prepared prepared({.count = 4096});
   Bytes message(kMiB);
@@ -224,14 +217,14 @@ void makes_progress(const Arguments&) {
     usleep(100000);
     MPI_Ssend(message.data(), kMiB, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
   }
-  require(prepared.call() == MPI_SUCCESS, "a collective failed");
+  expect(prepared.call() == MPI_SUCCESS, "a collective failed");
   MPI_Wait(&request, MPI_STATUS_IGNORE);
   prepared.verify();
 }
 
 int open_descriptors() {
   DIR* folder = opendir("/proc/self/fd");
-  require(folder != nullptr, "no /proc");
+  expect(folder != nullptr, "no /proc");
   int count = 0;
   while (readdir(folder) != nullptr) count++;
   closedir(folder);
@@ -239,7 +232,7 @@ int open_descriptors() {
 }
 
 // Freeing a communicator frees its state, and having many does not exhaust anything.
-void lifetimes(const Arguments&) {
+SCENARIO(lifetimes) {
   const auto use_copy = [](Kind kind) {
     MPI_Comm copy = MPI_COMM_NULL;
     MPI_Comm_dup(MPI_COMM_WORLD, &copy);
@@ -251,18 +244,18 @@ void lifetimes(const Arguments&) {
     MPI_Comm copy = use_copy(Kind::device);
     MPI_Comm_free(&copy);
     if (round == 0) allocations = ze_app::counts().live_allocations;
-    require(ze_app::counts().live_allocations == allocations, "device allocations grow");
+    expect(ze_app::counts().live_allocations == allocations, "device allocations grow");
   }
 
   const int descriptors = open_descriptors();
   std::vector<MPI_Comm> copies(150);
   for (MPI_Comm& copy : copies) copy = use_copy(Kind::host);
-  require(open_descriptors() < descriptors + 140, "every communicator holds a descriptor");
+  expect(open_descriptors() < descriptors + 140, "every communicator holds a descriptor");
   for (MPI_Comm& copy : copies) MPI_Comm_free(&copy);
-  require(open_descriptors() < descriptors + 10, "descriptors were not closed");
+  expect(open_descriptors() < descriptors + 10, "descriptors were not closed");
 }
 
-void threads(const Arguments&) {
+SCENARIO(threads) {
   MPI_Comm copies[3];
   for (MPI_Comm& copy : copies) MPI_Comm_dup(MPI_COMM_WORLD, &copy);
   std::vector<Prepared> calls;
@@ -283,11 +276,11 @@ void threads(const Arguments&) {
 }
 
 // Old programs give one address twice in place of MPI_IN_PLACE, often on one rank only.
-void aliased(const Arguments&) {
+SCENARIO(aliased) {
   constexpr int kSize = 5000;
   const auto blocks = [](const auto& value_of) {
     Bytes all;
-    for (int block = 0; block < size_of(); block++) all.insert(all.end(), kSize, value_of(block));
+    for (int block = 0; block < ranks_in(); block++) all.insert(all.end(), kSize, value_of(block));
     return all;
   };
   const int rank = rank_in();
@@ -296,33 +289,33 @@ void aliased(const Arguments&) {
       const Buffer all(kind, blocks([&](int block) { return block == place ? rank + 1 : 0; }));
       MPI_Allgather(all.data() + place * kSize, kSize, MPI_BYTE, all.data(), kSize, MPI_BYTE,
                     MPI_COMM_WORLD);
-      require(all.read() == blocks([](int block) { return block + 1; }), "wrong allgather");
+      expect(all.read() == blocks([](int block) { return block + 1; }), "wrong allgather");
     }
     const Buffer swapped(kind, blocks([&](int block) { return 16 * rank + block; }));
     MPI_Alltoall(swapped.data(), kSize, MPI_BYTE, swapped.data(), kSize, MPI_BYTE, MPI_COMM_WORLD);
-    require(swapped.read() == blocks([&](int block) { return 16 * block + rank; }),
-            "wrong alltoall");
+    expect(swapped.read() == blocks([&](int block) { return 16 * block + rank; }),
+           "wrong alltoall");
     const Buffer sum(kind, Bytes(kSize, 1));
     MPI_Reduce(sum.data(), sum.data(), kSize, MPI_UINT8_T, MPI_SUM, 1, MPI_COMM_WORLD);
-    require(sum.read() == Bytes(kSize, rank == 1 ? size_of() : 1), "wrong reduce");
+    expect(sum.read() == Bytes(kSize, rank == 1 ? ranks_in() : 1), "wrong reduce");
   }
 }
 
-void mismatched(const Arguments&) {
+SCENARIO(mismatched) {
   std::vector<int> data(100);
-  require_error(MPI_Allreduce(MPI_IN_PLACE, data.data(), rank_in() == 1 ? 99 : 100, MPI_INT,
-                              MPI_SUM, MPI_COMM_WORLD),
-                "disagree");
+  expect_error(MPI_Allreduce(MPI_IN_PLACE, data.data(), rank_in() == 1 ? 99 : 100, MPI_INT, MPI_SUM,
+                             MPI_COMM_WORLD),
+               "disagree");
 }
 
 // Rank 1 is killed while it waits for its device, and rank 2's device is late. It must not write to
 // a buffer that rank 0 has been given back. The survivors cannot finalize, so each reports itself.
-void killed(const Arguments&) {
+SCENARIO(killed) {
   const Buffer buffer(Kind::device, reference::values(Type::u32, kMiB, rank_in()));
   const auto call = [&] {
     return MPI_Allreduce(MPI_IN_PLACE, buffer.data(), kMiB, MPI_UNSIGNED, MPI_SUM, MPI_COMM_WORLD);
   };
-  require(call() == MPI_SUCCESS, "a collective failed");
+  expect(call() == MPI_SUCCESS, "a collective failed");
   if (rank_in() != 0) {
     ze_app::sim().set("XE_SIM_COMPLETION", "held");
     std::thread([dies = rank_in() == 1] {
@@ -333,11 +326,11 @@ void killed(const Arguments&) {
       ze_app::sim().drain();
     }).detach();
   }
-  for (int attempt = 0; attempt < 2; attempt++) require_error(call(), "rank 1 (process");
+  for (int attempt = 0; attempt < 2; attempt++) expect_error(call(), "rank 1 (process");
   if (rank_in() == 0) {
     const Bytes returned = buffer.read();
     usleep(1500000);
-    require(buffer.read() == returned, "a peer wrote to the buffer after the call");
+    expect(buffer.read() == returned, "a peer wrote to the buffer after the call");
   }
   fmt::print("survived\n");
   std::fflush(stdout);
@@ -345,7 +338,7 @@ void killed(const Arguments&) {
 }
 
 // A stopped peer is not dead.
-void stopped(const Arguments&) {
+SCENARIO(stopped) {
   int pid = getpid();
   MPI_Bcast(&pid, 1, MPI_INT, 1, MPI_COMM_WORLD);
   std::jthread waker;
@@ -361,7 +354,7 @@ void stopped(const Arguments&) {
 }
 
 // Nor is one whose first thread has ended, though /proc calls it a zombie.
-void first_thread_ends(const Arguments&) {
+SCENARIO(first_thread_ends) {
   const Trial trial{.count = 4, .send_kind = Kind::host, .receive_kind = Kind::host};
   run(trial);
   const auto rest = [trial, late = rank_in() == 1] {
@@ -376,47 +369,22 @@ void first_thread_ends(const Arguments&) {
   syscall(SYS_exit, 0);
 }
 
-// lost COUNT: rank 1's device is lost. Every rank gets an error, and host collectives go on.
-void lost(const Arguments& arguments) {
-  const Prepared prepared({.count = std::stoul(arguments.at(0))});
-  require(prepared.call() == MPI_SUCCESS, "a collective failed");
+// Rank 1's device is lost. Every rank gets an error, and host collectives go on.
+SCENARIO(lost, "count") {
+  const Prepared prepared({.count = number_argument("count")});
+  expect(prepared.call() == MPI_SUCCESS, "a collective failed");
   if (rank_in() == 1) ze_app::sim().set("XE_SIM_LOSE_DEVICE", "0");
-  require_error(prepared.call(), rank_in() == 1 ? "lost" : "rank");
+  expect_error(prepared.call(), rank_in() == 1 ? "lost" : "rank");
   run({.count = 10000, .exact = true, .send_kind = Kind::host, .receive_kind = Kind::host});
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  int provided = 0;
-  const bool threaded = argc > 1 && std::strstr(argv[1], "thread") != nullptr;
-  MPI_Init_thread(&argc, &argv, threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED, &provided);
-  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
-  try {
-    const std::map<std::string, void (*)(const Arguments&)> scenarios{
-        {"random", random_trials},
-        {"every_type", every_type},
-        {"resident", resident},
-        {"launches", launches},
-        {"staged", staged},
-        {"refused", refused},
-        {"refused_by_one", refused_by_one},
-        {"same_bits", same_bits},
-        {"back_to_back", back_to_back},
-        {"progress", makes_progress},
-        {"lifetimes", lifetimes},
-        {"threads", threads},
-        {"aliased", aliased},
-        {"mismatched", mismatched},
-        {"killed", killed},
-        {"stopped", stopped},
-        {"first_thread_ends", first_thread_ends},
-        {"lost", lost}};
-    require(argc > 1, "name a scenario");
-    scenarios.at(argv[1])({argv + 2, argv + argc});
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "rank %d: %s\n", rank_in(), error.what());
-    MPI_Abort(MPI_COMM_WORLD, 1);
-  }
-  return MPI_Finalize();
+  const test::Scenario& scenario = test::choose_scenario(argc, argv);
+  const bool threaded = std::strstr(argv[1], "thread") != nullptr;
+  test::run_as_rank(threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED, [&] {
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    scenario.run();
+  });
 }

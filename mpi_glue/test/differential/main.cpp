@@ -1,6 +1,6 @@
-// usage: differential heap|mixed SEED STEPS MAX_BYTES RECORD
+// usage: differential memory=heap|mixed seed=N steps=N max_bytes=N record=PATH
 //
-// Runs random MPI operations and writes their results to RECORD.<rank>. A run on the heap without
+// Runs random MPI operations and writes their results to PATH.<rank>. A run on the heap without
 // the glue and a run on mixed kinds of memory with it must write the same.
 #include <array>
 #include <memory>
@@ -24,7 +24,10 @@ void yield_while_waiting([[maybe_unused]] bool& finished) {
 #endif
 }
 
-void run_steps(bool mixed, uint64_t seed, int steps, int max_bytes, const std::string& path) {
+void run_steps(bool mixed) {
+  const int steps = static_cast<int>(number_argument("steps"));
+  const int max_bytes = static_cast<int>(number_argument("max_bytes"));
+  const std::string path = text_argument("record");
   std::deque<ze_app::Gpu> gpus;
   if (mixed) {
     for (auto* device : ze_app::devices()) gpus.emplace_back(device);
@@ -38,7 +41,7 @@ void run_steps(bool mixed, uint64_t seed, int steps, int max_bytes, const std::s
                          run_collective,    run_collective,    run_collective,    run_collective,
                          access_window,     access_window,     work_locally,      use_file};
   const Communicators comms;
-  std::mt19937_64 seeds(seed);
+  std::mt19937_64 seeds(number_argument("seed"));
   for (int i = 0; i < steps; ++i) {
     Step step(seeds(), max_bytes, gpus, comms, path + "-file", record.get());
     step.note(i);
@@ -52,14 +55,13 @@ void run_steps(bool mixed, uint64_t seed, int steps, int max_bytes, const std::s
 }  // namespace test
 
 int main(int argc, char** argv) {
-  return test::run_rank([&] {
-    MPI_Init(&argc, &argv);
-    EXPECT(argc == 6);
-    const bool mixed = std::string(argv[1]) == "mixed";
-    bool finished = false;
+  test::parse_arguments({argv + 1, argv + argc},
+                        {"memory", "seed", "steps", "max_bytes", "record"});
+  const bool mixed = test::argument_is("memory", "mixed", "heap");
+  bool finished = false;  // MPI reads it until MPI_Finalize.
+  test::run_as_rank(MPI_THREAD_SINGLE, [&] {
     if (!mixed) test::yield_while_waiting(finished);
-    test::run_steps(mixed, std::stoull(argv[2]), std::stoi(argv[3]), std::stoi(argv[4]), argv[5]);
+    test::run_steps(mixed);
     finished = true;
-    MPI_Finalize();
   });
 }

@@ -1,5 +1,5 @@
-# shellcheck shell=bash
-# What the verbs link's suites share.
+# shellcheck shell=bash disable=SC2034 # The suites use the variable.
+# What the verbs transport's suites share.
 # shellcheck source=scripts/lib/suite.sh
 . "$(dirname "${BASH_SOURCE[0]}")/../../../../scripts/lib/suite.sh"
 
@@ -10,13 +10,9 @@ on_gpu() {
   ZE_ENABLE_ALT_DRIVERS=$XE_PREFIX/lib/xe_verbs/libze_xe_sim.so "$@"
 }
 
-# usage: prints TEXT COMMAND...
-prints() {
-  local output status=0
-  output=$("${@:2}" 2>&1) || status=$?
-  echo "$output"
-  [[ $status == 0 && $output == *"$1"* ]]
-}
+# usage: next_line_is FIRST SECOND
+# After `prints`: a line that matches SECOND directly follows one that matches FIRST.
+next_line_is() { sed -nE "\|$1|{n;p}" "$XE_SCRATCH/output" | grep -E -- "$2"; }
 
 with_two_rails() {
   rdma link add rxe1 type rxe netdev net1
@@ -34,8 +30,4 @@ together() {
   done
   for job in "${jobs[@]}"; do wait "$job" || status=1; done
   return $status
-}
-
-scenario() {
-  "$link" "$@"
 }

@@ -53,15 +53,15 @@ SCENARIO(unknown_endpoints) {
   const auto b = Node::open();
   wire::Address guessed = b->address;
   guessed.token ^= 1;
-  REQUIRE(loss_of(a->contact(guessed)).code == FI_ECONNREFUSED);
+  EXPECT(loss_of(a->contact(guessed)).code == FI_ECONNREFUSED);
   // This is what a restart leaves: another endpoint behind the same QP number.
   wire::Address stale = b->address;
   stale.endpoint ^= 1;
-  REQUIRE(mentions(loss_of(a->contact(stale)), "restarted"));
-  REQUIRE(b->contacts.empty());
+  EXPECT(mentions(loss_of(a->contact(stale)), "restarted"));
+  EXPECT(b->contacts.empty());
   stale.endpoint ^= 2;
   stale.queue_pair = 0;
-  REQUIRE(mentions(a->try_contact(stale).error(), "no RDMA NIC"));
+  EXPECT(mentions(a->try_contact(stale).error(), "no RDMA NIC"));
   const auto c = Node::open();
   send(c->contact(*b), 8);
   until([&] { return b->contact(*c).received == 1; });
@@ -92,7 +92,7 @@ SCENARIO(other_version) {
   wire::Address address = node->address;
   address.endpoint ^= 1;
   address.queue_pair = future.qp_num();
-  REQUIRE(mentions(loss_of(node->contact(address)), "wire version 2"));
+  EXPECT(mentions(loss_of(node->contact(address)), "wire version 2"));
 }
 
 SCENARIO(disconnected) {
@@ -104,10 +104,10 @@ SCENARIO(disconnected) {
   b->polled = false;
   a->contact(*b).fill(8);
   b->contact(*a).channel->disconnect({FI_EPERM, "enough"});
-  REQUIRE(!b->contact(*a).loss && !b->contact(*a).try_send(8));
+  EXPECT(!b->contact(*a).loss && !b->contact(*a).try_send(8));
   b->polled = true;
-  REQUIRE(mentions(loss_of(b->contact(*a)), "enough") && b->contact(*a).received == 1);
-  REQUIRE(loss_of(a->contact(*b)).code == FI_ECONNRESET);
+  EXPECT(mentions(loss_of(b->contact(*a)), "enough") && b->contact(*a).received == 1);
+  EXPECT(loss_of(a->contact(*b)).code == FI_ECONNRESET);
   const auto c = Node::open();
   for (int i = 0; i < 200; ++i) send(c->contact(*b), 8);
   until([&] { return b->contact(*c).received == 200; });
@@ -119,8 +119,8 @@ SCENARIO(silent_peer) {
   server.signal(SIGSTOP);
   const auto node = Node::open();
   Contact& contact = node->contact(server.address);
-  REQUIRE(mentions(loss_of(contact), "FI_XE_VERBS_CONNECT_TIMEOUT"));
-  REQUIRE(contact.lost_with(FI_ETIMEDOUT));
+  EXPECT(mentions(loss_of(contact), "FI_XE_VERBS_CONNECT_TIMEOUT"));
+  EXPECT(contact.lost_with(FI_ETIMEDOUT));
 }
 
 // There are five peers: one connecting, one idle, one with packets in flight, one with reads in
@@ -141,15 +141,15 @@ SCENARIO(killed_peers) {
   for (Outcome& outcome : reads) {
     const auto start = contacts[3]->channel->read(servers[3].remote, 0,
                                                   gpu::host_span(landed.data(), kMiB), outcome);
-    REQUIRE(start.outcome == transport::ReadStart::started);
+    EXPECT(start.outcome == transport::ReadStart::started);
   }
   const auto killed = Clock::now();
   for (size_t i = 0; i < 4; ++i) servers[i].signal(SIGKILL);
-  REQUIRE(loss_of(*contacts[0]).code == FI_ETIMEDOUT);
-  for (size_t i = 1; i < 4; ++i) REQUIRE(mentions(loss_of(*contacts[i]), "has died"));
-  REQUIRE(Clock::now() - killed < kLossLimit);
-  for (const Outcome& outcome : reads) REQUIRE(outcome.status);
-  REQUIRE(mentions(reads.back().status->error(), "has died"));
+  EXPECT(loss_of(*contacts[0]).code == FI_ETIMEDOUT);
+  for (size_t i = 1; i < 4; ++i) EXPECT(mentions(loss_of(*contacts[i]), "has died"));
+  EXPECT(Clock::now() - killed < kLossLimit);
+  for (const Outcome& outcome : reads) EXPECT(outcome.status);
+  EXPECT(mentions(reads.back().status->error(), "has died"));
   send(*contacts[4], 5000);
   servers[4].tell(contacts[4]->sent);
   servers[4].join();
@@ -157,8 +157,8 @@ SCENARIO(killed_peers) {
 
 // Stops so many peers that they use up the send buffers, for longer than it takes to give up a dead
 // peer. None may be lost, and a running peer must still be served.
-SCENARIO(stopped_peers) {
-  std::deque<Server> servers(std::stoul(arguments.at(0)));
+SCENARIO(stopped_peers, "peers", "seconds") {
+  std::deque<Server> servers(number_argument("peers"));
   const auto node = Node::open();
   const auto lively = Node::open();
   for (const Server& server : servers) {
@@ -168,10 +168,10 @@ SCENARIO(stopped_peers) {
   }
   for (int i = 0; i < 100; ++i) send(node->contact(*lively), 300);
   until([&] { return lively->contact(*node).received == 100; });
-  poll_for(std::chrono::seconds(std::stoul(arguments.at(1))));
-  REQUIRE(!node->verbs->drained());
+  poll_for(std::chrono::seconds(number_argument("seconds")));
+  EXPECT(!node->verbs->drained());
   for (Server& server : servers) {
-    REQUIRE(!node->contact(server.address).loss);
+    EXPECT(!node->contact(server.address).loss);
     server.signal(SIGCONT);
     server.tell(node->contact(server.address).sent);
     server.join();
@@ -199,16 +199,18 @@ Status converse() {
       (*b)->contact(**a).channel->grant_read(gpu::host_span(source.data(), source.size()));
   if (!grant) return fail(grant);
   Status status = read(contact, grant->buffer, 0, gpu::host_span(landed.data(), 100));
-  REQUIRE(!status || landed == source);
+  EXPECT(!status || landed == source);
   return status;
 }
 
-// The arguments are how many calls of each verb to try at most, then the verbs.
-SCENARIO(failing_verbs) {
-  const uint64_t most = std::stoul(arguments.at(0));
-  for (const std::string& verb : std::span(arguments).subspan(1)) {
+// For each `verb`, makes its first call fail, then its second, and so on up to `max_calls`.
+SCENARIO(failing_verbs, "max_calls", "verb") {
+  const uint64_t max_calls = number_argument("max_calls");
+  const auto verbs = list_argument("verb");
+  EXPECT(!verbs.empty());
+  for (const std::string& verb : verbs) {
     uint64_t call = 1;
-    for (bool reached = true; reached && call <= most; call += reached ? 1 : 0) {
+    for (bool reached = true; reached && call <= max_calls; call += reached ? 1 : 0) {
       // Each attempt needs its own process, because a process finds and opens its devices only
       // once.
       Child child([&](Child& parent) {
@@ -216,7 +218,7 @@ SCENARIO(failing_verbs) {
         const Status status = converse();
         shim_fail("");
         const bool failed = shim_count("failures") > 0;
-        REQUIRE(status || (failed && !status.error().cause.empty()));
+        EXPECT(status || (failed && !status.error().cause.empty()));
         if (!status) must(converse());
         parent.tell(failed);
       });
@@ -225,32 +227,33 @@ SCENARIO(failing_verbs) {
       child.join();
       reached = child.hear<bool>();
     }
-    REQUIRE(call > 1);
+    EXPECT(call > 1);
   }
 }
 
-// Runs on two guests. The arguments are a file for this side's address, a file with the other
-// side's, and optionally a command that takes the network link down.
-SCENARIO(cut_link) {
+// Runs on two guests. Each writes its address to `own_file`, and reads the other's from
+// `peer_file`. One of them is given `cut`, a command that takes the network link down.
+SCENARIO(cut_link, "own_file", "peer_file", "cut") {
   const auto node = Node::open();
   const auto open = [](const std::string& path, const char* mode) {
     const auto close = [](FILE* file) { std::fclose(file); };
     return std::unique_ptr<FILE, decltype(close)>(std::fopen(path.c_str(), mode));
   };
-  REQUIRE(std::fwrite(&node->address, sizeof node->address, 1, open(arguments.at(0), "w").get()));
+  EXPECT(std::fwrite(&node->address, sizeof node->address, 1,
+                     open(text_argument("own_file"), "w").get()));
   wire::Address peer;
   until([&] {
-    const auto file = open(arguments.at(1), "r");
+    const auto file = open(text_argument("peer_file"), "r");
     return file && std::fread(&peer, sizeof peer, 1, file.get()) == 1;
   });
   Contact& contact = node->contact(peer);
   for (int i = 0; i < 50; ++i) send(contact, 3000);
   until([&] { return contact.received >= 50 && node->verbs->drained(); });
-  if (arguments.size() > 2) {
-    REQUIRE(std::system(arguments[2].c_str()) == 0);
+  for (const std::string& command : list_argument("cut")) {
+    EXPECT(std::system(command.c_str()) == 0);
     contact.fill(3000);
   }
-  REQUIRE(mentions(loss_of(contact), "link is down"));
+  EXPECT(mentions(loss_of(contact), "link is down"));
 }
 
 }  // namespace

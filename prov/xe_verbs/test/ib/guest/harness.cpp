@@ -19,11 +19,6 @@ namespace {
 
 std::vector<Node*> open_nodes;
 
-auto& scenarios() {
-  static std::map<std::string, void (*)(const Arguments&)> known;
-  return known;
-}
-
 template <class Function>
 Function* from_shim(const char* name) {
   void* function = ::dlsym(RTLD_DEFAULT, name);
@@ -31,23 +26,7 @@ Function* from_shim(const char* name) {
   return reinterpret_cast<Function*>(function);
 }
 
-int run_guarded(const std::function<void()>& body) {
-  try {
-    body();
-    return 0;
-  } catch (const std::exception& failure) {
-    std::fprintf(stderr, "%s\n", failure.what());
-    return 1;
-  }
-}
-
 }  // namespace
-
-void require(bool holds, const char* text, const char* file, int line) {
-  if (holds) return;
-  std::fprintf(stderr, "%s:%d: %s does not hold\n", file, line, text);
-  std::_Exit(1);
-}
 
 bool mentions(const Error& error, const char* text) {
   if (error.cause.find(text) != std::string::npos) return true;
@@ -74,16 +53,16 @@ void shim_fail(const std::string& rule) {
 }
 
 void Contact::deliver(const wire::Header& header, Bytes payload) {
-  REQUIRE(!loss);
-  REQUIRE(header.tag == received);
-  REQUIRE(header.data == payload.size());
-  REQUIRE(payload.empty() || std::memcmp(payload.data(), pattern(payload.size(), received).data(),
-                                         payload.size()) == 0);
+  EXPECT(!loss);
+  EXPECT(header.tag == received);
+  EXPECT(header.data == payload.size());
+  EXPECT(payload.empty() || std::memcmp(payload.data(), pattern(payload.size(), received).data(),
+                                        payload.size()) == 0);
   ++received;
 }
 
 void Contact::lost(const Error& why) {
-  REQUIRE(!loss);
+  EXPECT(!loss);
   loss = why;
 }
 
@@ -92,7 +71,7 @@ bool Contact::try_send(size_t size) {
   const size_t body = sent % 3 == 0 ? size / 3 : 0;
   const bool taken = channel->send({.tag = sent, .data = size}, Bytes(bytes).first(body),
                                    Bytes(bytes).subspan(body));
-  REQUIRE(!taken || !loss);
+  EXPECT(!taken || !loss);
   sent += taken ? 1 : 0;
   return taken;
 }
@@ -104,7 +83,7 @@ size_t Contact::fill(size_t size) {
 }
 
 void Outcome::finished(const Status& result) {
-  REQUIRE(!status);
+  EXPECT(!status);
   status = result;
 }
 
@@ -136,7 +115,7 @@ Result<Contact*> Node::try_contact(const wire::Address& peer) {
 
 transport::ChannelHandler& Node::accept(const wire::Address& peer, transport::Channel& channel) {
   const auto [entry, fresh] = contacts.try_emplace(peer.endpoint);
-  REQUIRE(fresh);
+  EXPECT(fresh);
   entry->second.channel = &channel;
   return entry->second;
 }
@@ -179,9 +158,9 @@ Status read(Contact& from, const wire::RemoteBuffer& remote, uint64_t offset,
 Child::Child(const std::function<void(Child&)>& body) {
   std::array<int, 2> down{};
   std::array<int, 2> up{};
-  REQUIRE(::pipe2(down.data(), O_NONBLOCK) == 0 && ::pipe2(up.data(), O_NONBLOCK) == 0);
+  EXPECT(::pipe2(down.data(), O_NONBLOCK) == 0 && ::pipe2(up.data(), O_NONBLOCK) == 0);
   process_ = ::fork();
-  REQUIRE(process_ >= 0);
+  EXPECT(process_ >= 0);
   if (process_ != 0) std::swap(down, up);
   in_ = UniqueFd(down[0]);
   out_ = UniqueFd(up[1]);
@@ -190,7 +169,8 @@ Child::Child(const std::function<void(Child&)>& body) {
   if (process_ != 0) return;
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   open_nodes.clear();
-  std::_Exit(run_guarded([&] { body(*this); }));
+  ::test::fail_on_exception([&] { body(*this); });
+  std::_Exit(0);
 }
 
 Child::~Child() {
@@ -208,20 +188,16 @@ void Child::join() {
   int status = -1;
   until([&] { return ::waitpid(process_, &status, WNOHANG) != 0; });
   process_ = 0;
-  REQUIRE(status == 0);
+  EXPECT(status == 0);
 }
-
-Scenario::Scenario(const char* name, void (*run)(const Arguments&)) { scenarios()[name] = run; }
 
 }  // namespace xe::scenario
 
 int main(int argc, char** argv) {
-  using namespace xe::scenario;
-  return run_guarded([&] {
-    const auto found = scenarios().find(argc > 1 ? argv[1] : "");
-    if (found == scenarios().end()) throw std::runtime_error("usage: link SCENARIO [ARGUMENT...]");
-    ::setenv("XE_SHIM_STATS", "0", 0);  // Any setting makes the shim watch the data path.
-    must(xe::check_settings());
-    found->second({argv + 2, argv + argc});
+  const test::Scenario& scenario = test::choose_scenario(argc, argv);
+  ::setenv("XE_SHIM_STATS", "0", 0);  // Any setting makes the shim watch the data path.
+  test::fail_on_exception([&] {
+    xe::scenario::must(xe::check_settings());
+    scenario.run();
   });
 }

@@ -10,15 +10,16 @@
 #include <vector>
 
 #include "common/unique_fd.hpp"
+#include "fabtests/support/scenario.hpp"
 #include "transport/ib/open.hpp"
 #include "util/async_thread.hpp"
 
 namespace xe::scenario {
 
 using namespace std::chrono_literals;
-
-#define REQUIRE(condition) ::xe::scenario::require(bool(condition), #condition, __FILE__, __LINE__)
-void require(bool holds, const char* text, const char* file, int line);
+using ::test::list_argument;
+using ::test::number_argument;
+using ::test::text_argument;
 
 template <class T>
 T must(Result<T> result) {
@@ -104,7 +105,7 @@ class Child {
 
   template <class T>
   void tell(const T& value) const {
-    REQUIRE(::write(out_.get(), &value, sizeof value) == sizeof value);
+    EXPECT(::write(out_.get(), &value, sizeof value) == sizeof value);
   }
 
   // Polls while it waits.
@@ -120,17 +121,5 @@ class Child {
   UniqueFd in_;
   UniqueFd out_;
 };
-
-using Arguments = std::vector<std::string>;
-
-// Defining one makes it known to main().
-struct Scenario {
-  Scenario(const char* name, void (*run)(const Arguments&));
-};
-
-#define SCENARIO(name)                      \
-  void name(const Arguments&);              \
-  const Scenario name##_known(#name, name); \
-  void name([[maybe_unused]] const Arguments& arguments)
 
 }  // namespace xe::scenario

@@ -25,7 +25,7 @@ SCENARIO(packets) {
   const auto a = Node::open();
   const auto b = Node::open();
   Contact& forth = a->contact(*b);
-  REQUIRE(forth.channel->payload_limit() >= wire::kMinPayloadLimit);
+  EXPECT(forth.channel->payload_limit() >= wire::kMinPayloadLimit);
   send(forth, 0);
   until([&] { return !b->contacts.empty(); });
   Contact& back = b->contact(*a);
@@ -39,9 +39,9 @@ SCENARIO(packets) {
   }
   until([&] { return a->verbs->drained() && b->verbs->drained(); });
   until([&] { return back.received == forth.sent && forth.received == back.sent; });
-  REQUIRE(read_counter(Counter::connections) == 2);
-  REQUIRE(read_counter(Counter::registrations) == 0);
-  REQUIRE(shim_count("remote_write_keys") == 0);
+  EXPECT(read_counter(Counter::connections) == 2);
+  EXPECT(read_counter(Counter::registrations) == 0);
+  EXPECT(shim_count("remote_write_keys") == 0);
 }
 
 SCENARIO(work_requests) {
@@ -51,15 +51,15 @@ SCENARIO(work_requests) {
   Contact& forth = a->contact(*b);
   for (size_t i = 0; i < kPackets; ++i) send(forth, 8);
   until([&] { return b->contact(*a).received == kPackets; });
-  REQUIRE(shim_count("sends") == kPackets);
-  REQUIRE(shim_count("inline_sends") == kPackets);
-  REQUIRE(shim_count("signalled_sends") <= kPackets / 16);
-  REQUIRE(shim_count("ibv_post_srq_recv") <= kPackets / 8);
+  EXPECT(shim_count("sends") == kPackets);
+  EXPECT(shim_count("inline_sends") == kPackets);
+  EXPECT(shim_count("signalled_sends") <= kPackets / 16);
+  EXPECT(shim_count("ibv_post_srq_recv") <= kPackets / 8);
 }
 
 // Every endpoint connects to every endpoint, itself included, at the same time.
-SCENARIO(all_to_all) {
-  const auto nodes = open_many(std::stoul(arguments.at(0)));
+SCENARIO(all_to_all, "endpoints") {
+  const auto nodes = open_many(number_argument("endpoints"));
   for (const auto& from : nodes) {
     for (const auto& to : nodes) from->contact(*to);
   }
@@ -69,7 +69,7 @@ SCENARIO(all_to_all) {
   for (const auto& node : nodes) {
     for (const auto& entry : node->contacts) until([&] { return entry.second.received == 1; });
   }
-  REQUIRE(read_counter(Counter::connections) == nodes.size() * nodes.size());
+  EXPECT(read_counter(Counter::connections) == nodes.size() * nodes.size());
 }
 
 // The peer does not poll. Its async thread completes the handshake, and the packet waits in its CQ.
@@ -80,7 +80,7 @@ SCENARIO(computing_peer) {
   Contact& forth = a->contact(*b);
   send(forth, 8);
   until([&] { return a->verbs->drained(); });
-  REQUIRE(b->contacts.empty());
+  EXPECT(b->contacts.empty());
   b->polled = true;
   until([&] { return b->contact(*a).received == 1; });
 }
@@ -104,27 +104,27 @@ SCENARIO(wakeup) {
     }
   }
   b->wakeup.forget(event.get());
-  REQUIRE(Clock::now() < deadline);
+  EXPECT(Clock::now() < deadline);
 }
 
 // The argument is the number of packets before the DREQ. They may fill the receive queue that it
 // needs.
-SCENARIO(dreq) {
+SCENARIO(dreq, "packets") {
   auto a = Node::open();
   const auto b = Node::open();
   const wire::Address from = a->address;
   b->polled = false;
-  const size_t packets = std::stoul(arguments.at(0));
+  const size_t packets = number_argument("packets");
   for (size_t i = 0; i < packets; ++i) send(a->contact(*b), 100);
   until([&] { return a->verbs->drained(); });
   a.reset();
   b->polled = true;
   Contact& back = b->contact(from);
   until([&] { return back.loss.has_value(); });
-  REQUIRE(back.lost_with(FI_ESHUTDOWN));
-  REQUIRE(back.received == packets);
-  REQUIRE(!back.try_send(8));
-  REQUIRE(b->verbs->drained());
+  EXPECT(back.lost_with(FI_ESHUTDOWN));
+  EXPECT(back.received == packets);
+  EXPECT(!back.try_send(8));
+  EXPECT(b->verbs->drained());
 }
 
 // Closed endpoints leak neither descriptors nor MRs.
@@ -138,26 +138,26 @@ SCENARIO(reopen) {
       send(nodes[0]->contact(*nodes[1]), 8);
     }
     const std::pair now(descriptors(), mrs());
-    REQUIRE(now == first.value_or(now));
+    EXPECT(now == first.value_or(now));
     first = now;
   }
 }
 
 size_t resident_bytes() {
   size_t pages = 0;
-  REQUIRE(std::sscanf(topo::read_text("/proc/self/statm").c_str(), "%*s %zu", &pages) == 1);
+  EXPECT(std::sscanf(topo::read_text("/proc/self/statm").c_str(), "%*s %zu", &pages) == 1);
   return pages * ::getpagesize();
 }
 
 // The driver's queues are mapped into the process, and so are part of what is measured.
-SCENARIO(memory_per_peer) {
-  const size_t peers = std::stoul(arguments.at(0));
+SCENARIO(memory_per_peer, "peers") {
+  const size_t peers = number_argument("peers");
   Child crowd([&](Child& parent) {
     const rlimit descriptors{4 * peers + 64, 4 * peers + 64};
     // A low limit gives the fewest buffers. The kernel does not enforce it on root.
     const rlimit locked{64 * kKiB, 64 * kKiB};
-    REQUIRE(::setrlimit(RLIMIT_NOFILE, &descriptors) == 0);
-    REQUIRE(::setrlimit(RLIMIT_MEMLOCK, &locked) == 0);
+    EXPECT(::setrlimit(RLIMIT_NOFILE, &descriptors) == 0);
+    EXPECT(::setrlimit(RLIMIT_MEMLOCK, &locked) == 0);
     const auto nodes = open_many(peers + 1);
     for (const auto& node : nodes) {
       node->polled = false;
@@ -176,7 +176,7 @@ SCENARIO(memory_per_peer) {
   until([&] { return node->verbs->drained(); });
   const size_t each = (resident_bytes() - before) / peers;
   std::printf("%zu bytes for each of %zu peers\n", each, peers);
-  REQUIRE(each > 4 * kKiB && each <= 32 * kKiB);
+  EXPECT(each > 4 * kKiB && each <= 32 * kKiB);
 }
 
 // Prints what an endpoint would use, or why there can be none.
@@ -194,9 +194,9 @@ SCENARIO(describe) {
   info->nic = ib::describe_nic();
   fi_info* copy = fi_dupinfo(info);
   fi_freeinfo(info);
-  REQUIRE(copy->nic->link_attr->mtu >= 256 && copy->nic->bus_attr != nullptr);
-  REQUIRE(copy->nic->device_attr->name == must(ib::choose_ports()).front().device);
-  REQUIRE(std::strstr(fi_tostr(copy, FI_TYPE_INFO), "network_type: Ethernet") != nullptr);
+  EXPECT(copy->nic->link_attr->mtu >= 256 && copy->nic->bus_attr != nullptr);
+  EXPECT(copy->nic->device_attr->name == must(ib::choose_ports()).front().device);
+  EXPECT(std::strstr(fi_tostr(copy, FI_TYPE_INFO), "network_type: Ethernet") != nullptr);
   fi_freeinfo(copy);
 }
 

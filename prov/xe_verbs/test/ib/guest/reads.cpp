@@ -46,12 +46,12 @@ SCENARIO(host_reads) {
   for (const size_t size : {size_t{1}, size_t{4097}, 128 * kKiB + 1, source.size() - 7}) {
     const std::vector<std::byte> guarded(size + 2, std::byte{0x5a});
     must(pair.move(span_of(guarded).part(1, size), span_of(source), 7));
-    REQUIRE(same(span_of(guarded).part(1, size), span_of(source).part(7, size)));
-    REQUIRE(guarded.front() == std::byte{0x5a} && guarded.back() == std::byte{0x5a});
+    EXPECT(same(span_of(guarded).part(1, size), span_of(source).part(7, size)));
+    EXPECT(guarded.front() == std::byte{0x5a} && guarded.back() == std::byte{0x5a});
     total += size;
   }
-  REQUIRE(read_counter(Counter::rdma_bytes) == total);
-  REQUIRE(read_counter(Counter::device_rdma_bytes) == 0 && shim_count("loopback_reads") == 0);
+  EXPECT(read_counter(Counter::rdma_bytes) == total);
+  EXPECT(read_counter(Counter::device_rdma_bytes) == 0 && shim_count("loopback_reads") == 0);
 
   // Start more reads than a send queue holds, with packets among them.
   constexpr size_t kEach = 100;
@@ -61,19 +61,19 @@ SCENARIO(host_reads) {
   for (size_t i = 0; i < outcomes.size(); ++i) {
     const auto start = pair.to_owner.channel->read(
         grant.buffer, i * kEach, span_of(landed).part(i * kEach, kEach), outcomes[i]);
-    REQUIRE(start.outcome == transport::ReadStart::started);
+    EXPECT(start.outcome == transport::ReadStart::started);
     pair.to_owner.try_send(8);
   }
   until([&] { return outcomes.back().status && pair.to_reader.received == pair.to_owner.sent; });
-  for (const Outcome& outcome : outcomes) REQUIRE(outcome.status && *outcome.status);
-  REQUIRE(same(span_of(landed), span_of(source).part(0, landed.size())));
+  for (const Outcome& outcome : outcomes) EXPECT(outcome.status && *outcome.status);
+  EXPECT(same(span_of(landed), span_of(source).part(0, landed.size())));
 
   static const std::array<std::byte, 64> kConstant{std::byte{1}, std::byte{2}};
   const gpu::Span read_only = gpu::host_span(kConstant.data(), kConstant.size());
   must(pair.move(span_of(landed).part(0, read_only.size), read_only));
-  REQUIRE(same(span_of(landed).part(0, read_only.size), read_only));
-  REQUIRE(!pair.move(read_only, span_of(source)) && !pair.to_owner.loss);
-  REQUIRE(shim_count("remote_write_keys") == 0);
+  EXPECT(same(span_of(landed).part(0, read_only.size), read_only));
+  EXPECT(!pair.move(read_only, span_of(source)) && !pair.to_owner.loss);
+  EXPECT(shim_count("remote_write_keys") == 0);
 }
 
 // The NIC reads the pages that are there now, not those that were registered.
@@ -87,27 +87,27 @@ SCENARIO(remapped) {
   const auto exchange = [&] {
     std::memcpy(source.data(), pattern(kSize, ++seed).data(), kSize);
     must(pair.move(span_of(landed), span_of(source)));
-    REQUIRE(same(span_of(landed), span_of(pattern(kSize, seed))));
+    EXPECT(same(span_of(landed), span_of(pattern(kSize, seed))));
   };
   for (int i = 0; i < 20; ++i) exchange();
-  REQUIRE(read_counter(Counter::registrations) == 2);
+  EXPECT(read_counter(Counter::registrations) == 2);
   for (std::byte* pages : {source.data(), landed.data()}) {
     ::madvise(pages, 4 * kKiB, MADV_DONTNEED);
     exchange();
     ::munmap(pages, kSize);
-    REQUIRE(::mmap(pages, kSize, PROT_READ | PROT_WRITE, kFixed, -1, 0) == pages);
+    EXPECT(::mmap(pages, kSize, PROT_READ | PROT_WRITE, kFixed, -1, 0) == pages);
     exchange();
     const Mapping elsewhere = must(Mapping::anonymous(kSize));
-    REQUIRE(::mremap(pages, kSize, kSize, MREMAP_MAYMOVE | MREMAP_FIXED, elsewhere.data()) !=
-            MAP_FAILED);
-    REQUIRE(::mmap(pages, kSize, PROT_READ | PROT_WRITE, kFixed, -1, 0) == pages);
+    EXPECT(::mremap(pages, kSize, kSize, MREMAP_MAYMOVE | MREMAP_FIXED, elsewhere.data()) !=
+           MAP_FAILED);
+    EXPECT(::mmap(pages, kSize, PROT_READ | PROT_WRITE, kFixed, -1, 0) == pages);
     exchange();
   }
   Child child([&](Child& parent) {
     Pair own;
     std::memset(source.data(), 7, kSize);
     must(own.move(span_of(landed), span_of(source)));
-    REQUIRE(same(span_of(landed), span_of(source)));
+    EXPECT(same(span_of(landed), span_of(source)));
     parent.hear<char>();
   });
   exchange();
@@ -123,7 +123,7 @@ SCENARIO(expiry) {
   const uint64_t before = shim_count("ibv_dereg_mr");
   auto grant = must(pair.to_reader.channel->grant_read(span_of(memory)));
   poll_for(500ms);
-  REQUIRE(shim_count("ibv_dereg_mr") == before);
+  EXPECT(shim_count("ibv_dereg_mr") == before);
   grant = {};
   until([&] { return shim_count("ibv_dereg_mr") == before + 1; });
 }
@@ -134,21 +134,21 @@ SCENARIO(locked_memory) {
   const Pair more;
   const Mapping memory = must(Mapping::anonymous(16 * kMiB));
   const auto refused = pair.to_reader.channel->grant_read(span_of(memory));
-  REQUIRE(!refused && mentions(refused.error(), "ulimit -l"));
+  EXPECT(!refused && mentions(refused.error(), "ulimit -l"));
   // Together far more than the limit: idle registrations must make way.
   for (size_t at = 0; at < memory.size(); at += kMiB) {
     must(pair.to_reader.channel->grant_read(span_of(memory).part(at, kMiB)));
   }
   const auto source = pattern(64 * kKiB, 3);
   must(pair.move(span_of(memory).part(0, source.size()), span_of(source)));
-  REQUIRE(same(span_of(memory).part(0, source.size()), span_of(source)));
+  EXPECT(same(span_of(memory).part(0, source.size()), span_of(source)));
   std::vector<std::unique_ptr<Node>> nodes;
   for (auto node = Node::try_open(); node || !mentions(node.error(), "ulimit -l");
        node = Node::try_open()) {
     nodes.push_back(must(std::move(node)));
   }
   std::printf("%zu endpoints fit\n", nodes.size() + 4);
-  REQUIRE(!nodes.empty());
+  EXPECT(!nodes.empty());
 }
 
 // Run as an ordinary user with 8 MiB of locked memory, on a NIC whose connections lock some.
@@ -168,7 +168,7 @@ SCENARIO(connections_beside_transfers) {
              span_of(memory).part(transfers.size() * kEach, kEach))) {
     transfers.push_back(*grant);
   }
-  REQUIRE(transfers.size() * kEach == memory.size() / 2);
+  EXPECT(transfers.size() * kEach == memory.size() / 2);
   connected(*first, *pair.owner);
 
   // With the other half locked too, both the active and the passive side wait for the grants to
@@ -186,7 +186,7 @@ SCENARIO(connections_beside_transfers) {
   caller.tell(first->address);
   Contact& waiting = second->contact(*pair.owner);
   poll_for(500ms);
-  REQUIRE(!waiting.loss && !waiting.try_send(8) && first->contacts.size() == 1);
+  EXPECT(!waiting.loss && !waiting.try_send(8) && first->contacts.size() == 1);
   transfers.clear();
   connected(*second, *pair.owner);
   until([&] { return first->contacts.size() == 2; });
@@ -200,10 +200,10 @@ SCENARIO(rails) {
   const auto source = pattern(kMiB, 1);
   std::vector<std::byte> landed(source.size());
   must(pair.move(span_of(landed), span_of(source)));
-  REQUIRE(landed == source);
-  REQUIRE(shim_count("read_bytes_1") == source.size() / 2);
+  EXPECT(landed == source);
+  EXPECT(shim_count("read_bytes_1") == source.size() / 2);
   must(pair.move(span_of(landed).part(0, 64 * kKiB), span_of(source)));
-  REQUIRE(shim_count("read_bytes_1") == source.size() / 2);
+  EXPECT(shim_count("read_bytes_1") == source.size() / 2);
 
   // A wrong key breaks the second rail, whose share then comes over the first.
   auto grant = must(pair.to_reader.channel->grant_read(span_of(source)));
@@ -211,7 +211,7 @@ SCENARIO(rails) {
   for (int round = 0; round < 2; ++round) {
     std::fill(landed.begin(), landed.end(), std::byte{});
     must(read(pair.to_owner, grant.buffer, 0, span_of(landed)));
-    REQUIRE(landed == source && shim_count("read_bytes_1") == source.size());
+    EXPECT(landed == source && shim_count("read_bytes_1") == source.size());
   }
 }
 
@@ -225,21 +225,20 @@ SCENARIO(bad_remote_buffers) {
     damage(remote);
     return read(pair.to_owner, remote, 0, span_of(landed)).error();
   };
-  REQUIRE(
+  EXPECT(
       mentions(read_damaged([](auto& remote) { remote.access[0] = std::byte{0}; }), "malformed"));
-  REQUIRE(
+  EXPECT(
       mentions(read_damaged([](auto& remote) { remote.access[0] = std::byte{5}; }), "malformed"));
-  REQUIRE(mentions(read_damaged([](auto& remote) { remote.address = UINT64_MAX; }), "malformed"));
-  REQUIRE(!pair.to_owner.loss);
-  REQUIRE(mentions(read_damaged([](auto& remote) { remote.address += kGiB; }), "remote access"));
+  EXPECT(mentions(read_damaged([](auto& remote) { remote.address = UINT64_MAX; }), "malformed"));
+  EXPECT(!pair.to_owner.loss);
+  EXPECT(mentions(read_damaged([](auto& remote) { remote.address += kGiB; }), "remote access"));
   until([&] { return pair.to_owner.loss && pair.to_reader.loss; });
-  REQUIRE(landed == std::vector<std::byte>(source.size()));
+  EXPECT(landed == std::vector<std::byte>(source.size()));
 }
 
-// The argument is the number of rails.
-SCENARIO(device) {
+SCENARIO(device, "rails") {
   constexpr size_t kSize = 256 * kKiB;
-  const size_t rails = std::stoul(arguments.at(0));
+  const size_t rails = number_argument("rails");
   const ze_app::Gpu gpu;
   const auto source = gpu.alloc(kSize + 100, ze_app::Kind::exportable);
   const auto landed = gpu.alloc(kSize, ze_app::Kind::exportable);
@@ -250,17 +249,17 @@ SCENARIO(device) {
   Pair pair;
   ze_app::sim().reset();
   must(pair.move(into, from));
-  REQUIRE(shim_count("loopback_reads") == rails);
+  EXPECT(shim_count("loopback_reads") == rails);
   for (int i = 0; i < 20; ++i) must(pair.move(into.part(i, 1), from, i));
-  REQUIRE(shim_count("loopback_reads") == rails + 20);
-  REQUIRE(read_counter(Counter::registrations) == 2 * rails);
-  REQUIRE(read_counter(Counter::device_rdma_bytes) == kSize + 20);
+  EXPECT(shim_count("loopback_reads") == rails + 20);
+  EXPECT(read_counter(Counter::registrations) == 2 * rails);
+  EXPECT(read_counter(Counter::device_rdma_bytes) == kSize + 20);
 
   Outcome outcome;
   must(pair.to_reader.channel->send_zcopy({.data = 5000}, from.part(0, 5000), outcome));
   until([&] { return outcome.status && pair.to_owner.received == 1; });
-  REQUIRE(outcome.status && *outcome.status);
-  REQUIRE(gpu.download<std::byte>(landed.get(), kSize) == bytes);
+  EXPECT(outcome.status && *outcome.status);
+  EXPECT(gpu.download<std::byte>(landed.get(), kSize) == bytes);
 
   // A flush that cannot be posted fails its read, and only that.
   shim_fail("ibv_post_send:2");
@@ -275,18 +274,18 @@ SCENARIO(device) {
   until([&] { return shim_count("loopback_reads") > flushes; });
   shim_fail("ibv_poll_cq:1+");
   until([&] { return unflushed.status.has_value(); });
-  REQUIRE(mentions(unflushed.status->error(), "ibv_poll_cq"));
+  EXPECT(mentions(unflushed.status->error(), "ibv_poll_cq"));
   shim_fail("");
 }
 
-// Runs each argument as a command, and then prints whether a new device allocation can be
+// Runs each `after` as a command, and then prints whether a new device allocation can be
 // registered.
-SCENARIO(gate) {
+SCENARIO(gate, "after") {
   const ze_app::Gpu gpu;
   Pair pair;
   std::vector<ze_app::Memory> kept;
-  for (const std::string& command : arguments) {
-    REQUIRE(std::system(command.c_str()) == 0);
+  for (const std::string& command : list_argument("after")) {
+    EXPECT(std::system(command.c_str()) == 0);
     kept.push_back(gpu.alloc(kMiB, ze_app::Kind::exportable));
     const auto grant =
         pair.to_reader.channel->grant_read(must(gpu::query_pointer(kept.back().get(), kMiB)));
@@ -298,7 +297,7 @@ SCENARIO(gate) {
 SCENARIO(foreign_dmabuf) {
   Pair pair;
   const UniqueFd fd(::memfd_create("foreign", 0));
-  REQUIRE(::ftruncate(fd.get(), kMiB) == 0);
+  EXPECT(::ftruncate(fd.get(), kMiB) == 0);
   const auto grant =
       pair.to_reader.channel->grant_read(must(gpu::adopt_dmabuf(fd.get(), nullptr, 0, kMiB)));
   std::printf("%s\n", grant ? "direct" : grant.error().cause.c_str());
