@@ -1,5 +1,5 @@
 // RxOp is the receiving side of one transfer: a message, an RMA write, or the reply to an RMA read
-// or atomic. TxOp is its counterpart at the peer. docs/wire-protocol.md draws the states.
+// or atomic. TxOp is its counterpart at the peer. docs/design/wire-protocol.md draws the states.
 //
 // eager_recv.cpp places a payload that came in one packet, rndv_recv.cpp handles the packets of a
 // rendezvous, rndv_read.cpp reads remote buffers, and rx_op.cpp has dispatch and completion.

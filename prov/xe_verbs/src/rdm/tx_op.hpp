@@ -1,5 +1,5 @@
 // TxOp is the sending side of one transfer: a message, an RMA write, or the reply to an RMA read.
-// RxOp is its counterpart at the peer. docs/wire-protocol.md draws the exchanges and the states.
+// RxOp is its counterpart at the peer. docs/design/wire-protocol.md draws the exchanges and states.
 //
 // eager_send.cpp sends a payload in one packet, rndv_send.cpp runs the rendezvous, and tx_op.cpp
 // has what they share: packet dispatch, failure and completion.

@@ -1,4 +1,5 @@
-// The packet types and bodies of the RDM protocol. docs/wire-protocol.md draws the exchanges.
+// The packet types and bodies of the RDM protocol.
+// docs/design/wire-protocol.md draws the exchanges.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
 // The connection manager's messages. They are named after the InfiniBand CM's but have their own
-// layout, which docs/verbs-link.md gives.
+// layout, which docs/design/verbs-transport.md gives.
 #pragma once
 
 #include <array>

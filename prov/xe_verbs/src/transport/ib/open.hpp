@@ -1,5 +1,5 @@
-// The entry points of the verbs transport, which runs over InfiniBand or RoCE. docs/verbs-link.md
-// describes its design.
+// The entry points of the verbs transport, which runs over InfiniBand or RoCE.
+// docs/design/verbs-transport.md describes its design.
 #pragma once
 
 #include <memory>
