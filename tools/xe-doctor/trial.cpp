@@ -150,7 +150,7 @@ void send_or_receive(Side& side, bool sending, gpu::Device* device, size_t size,
     const auto memory = need(allocate_as_programs_do(*device, size));
     // On the compute engine, as a program's kernels would write it.
     const auto copy = [&](void* to, const void* from) {
-      need(gpu::finish(device->engine().copy(gpu::CommandQueues::compute, to, from, size)));
+      need(gpu::finish(device->queues().copy(gpu::CommandQueues::compute, to, from, size)));
     };
     copy(memory.get(), data.data());
     side.transfer(sending, memory.get(), size);
