@@ -17,6 +17,16 @@ Test(pools, only_battlemage_pools_and_never_exportable_memory) {
   cr_expect_not(share(100, Kind::exportable));
 }
 
+Test(pools, a_debug_key_turns_them_off) {
+  with("NEOReadDebugKeys", "1");
+  with("EnableDeviceUsmAllocationPool", "0");
+  need_battlemage();
+  const Gpu gpu;
+  const auto first = gpu.alloc(100);
+  const auto second = gpu.alloc(100);
+  cr_expect_neq(id_of(gpu, first.get()), id_of(gpu, second.get()));
+}
+
 Test(pools, a_chunk_lies_in_its_pool_where_the_handle_says) {
   without_compression();
   need_battlemage();

@@ -62,13 +62,16 @@ void choose_behaviour(Driver& driver) {
   const Settings& all = settings();
   const auto& devices = driver.devices;
   const bool has_peers = all.peer != Peer::none && devices.front()->card != devices.back()->card;
-  const bool turned_off = environment("NEOReadDebugKeys") == "1" &&
-                          environment("RenderCompressedBuffersEnabled") == "0";
+  const auto turned_off = [](const char* debug_key) {
+    return environment("NEOReadDebugKeys") == "1" && environment(debug_key) == "0";
+  };
   driver.release = all.release.value_or(driver.xe2 ? 2631 : 2540);
-  driver.pools = all.pooling.value_or(driver.xe2 && driver.release >= 2540 && devices.size() == 1);
+  driver.pools = all.pooling.value_or(driver.xe2 && driver.release >= 2540 && devices.size() == 1 &&
+                                      !turned_off("EnableDeviceUsmAllocationPool"));
   driver.recycles = all.recycling.value_or(driver.xe2);
   driver.compresses = all.compression.value_or(driver.xe2 && driver.release >= 2509 &&
-                                               !turned_off && (!has_peers || all.decompression));
+                                               !turned_off("RenderCompressedBuffersEnabled") &&
+                                               (!has_peers || all.decompression));
 }
 
 struct Machine {

@@ -140,6 +140,7 @@ SCENARIO(launches, "kernel_arguments") {
       // The rest set the group size, launch, and reset the event.
       const uint64_t rest =
           counts.calls - set - counts.queries - ze_app::sim().calls("zeEventQueryStatus");
+      MPI_Barrier(MPI_COMM_WORLD);  // A peer's free would make this rank free its import.
       expect(counts.kernels == 1 && counts.copies == 0 && counts.queries <= 4 &&
                  set == kernel_arguments && rest <= 3,
              fmt::format("{} elements: {} kernels, {} copies, {} queries, {} arguments, {} others",
