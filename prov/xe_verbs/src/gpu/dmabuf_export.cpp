@@ -103,8 +103,10 @@ Result<Extent> pool_around(const Driver& driver, const Extent& allocation, uint6
   return Extent{allocation.base - *before, *before + allocation.size + *after};
 }
 
-// This comes before any export, which newer drivers take as the cue to decompress. That would wait
-// for the memory's kernels, and would not last: an eviction brings the compression back unseen.
+// Finds out whether the allocation is compressed by asking the driver to map it to the host, which
+// it refuses for compressed memory. This must come before any export, because newer drivers
+// decompress what they export. That would wait for the GPU kernels that use the memory, and would
+// not last: after an eviction the memory is compressed again, and nothing tells the provider.
 Status check_uncompressed(const Device& device, const void* allocation) {
   if (!device.info().may_compress) return {};
   const Driver& driver = device.driver();

@@ -52,6 +52,8 @@ void drop_imports(uint64_t secret) {
 
 Result<std::shared_ptr<DeviceAllocation>> import_reply(const Handle& handle, const FdReply& reply,
                                                        Device& device) {
+  // share() offers two dma-bufs: the allocation's, and that of the owner's peer-access probe
+  // buffer.
   if (reply.descriptors.size() != 2) return fail(FI_EINVAL, StagingReason::bad_handle);
   auto reachable =
       check_imported_access(device, handle.owner, reply.descriptors[1].get(), reply.probe_slot);

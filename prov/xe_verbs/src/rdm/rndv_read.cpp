@@ -32,8 +32,10 @@ void RxOp::start_reads() {
   }
 }
 
-// Takes one step towards reading the fragment's next bytes: it starts a read, falls back to the
-// next kind of staging, or refuses the fragment. The caller repeats it until it is blocked.
+// Tries to start a Step for the fragment's next bytes. It starts a read, or chooses the next kind
+// of bounce buffer for the next try, or refuses the fragment. All three return Progress::done, and
+// the caller repeats it until the fragment is covered or refused, or the result is
+// Progress::blocked.
 Result<Progress> RxOp::begin_step(Frag& frag) {
   // Steps are limited because each read into mapped virtual memory holds a descriptor and an MR.
   constexpr size_t kMaxOpenSteps = 128;
@@ -45,6 +47,7 @@ Result<Progress> RxOp::begin_step(Frag& frag) {
   gpu::Span destination = gpu::first_mapping(memory_.run_at(offset, SIZE_MAX));
   const std::byte* end = destination.address + destination.size;
   destination.size = std::min(destination.size, frag.size - frag.begun);
+  // The end address identifies the destination segment. A new one starts with no bounce buffer.
   if (end != staging_segment_end_) {
     staging_segment_end_ = end;
     staging_ = RxStaging::none;
@@ -54,8 +57,8 @@ Result<Progress> RxOp::begin_step(Frag& frag) {
     }
   }
 
-  // If the sender staged the data in a shared segment, that segment serves as this side's host
-  // bounce buffer too.
+  // If the sender staged the data in a shared segment (a memfd), the GPU copies straight from that.
+  // This side then takes no bounce buffer, but counts the bytes as if it had one on the host.
   const bool from_segment = frag.buffer->in_segment && peer().is_local() && !destination.on_host();
 
   BounceCredits::Credit credit;

@@ -17,8 +17,9 @@ using wire::Type;
 
 TxOp::SendResult TxOp::send_rts(wire::Header header, Bytes body) {
   const size_t size = memory_.size();
-  // Registration is tried once, however often the RTS has to be retried. If it fails, the RTS names
-  // no buffer and the receiver answers with a CTS.
+  // The grant is asked for once, however often the RTS has to be retried. If it fails, the RTS
+  // names no buffer and the receiver answers with a CTS. The error is dropped, as cut_frag() asks
+  // again.
   if (state_ == State::idle) {
     state_ = State::rts_ready;
     if (memory_.segments().size() == 1 && is_worth_remote_read(size) &&
@@ -125,6 +126,7 @@ Result<transport::ReadGrant> TxOp::grant_read(const gpu::Span& span,
   if (!span.on_host() && settings().staging == Staging::always) {
     return fail(FI_EPERM, StagingReason::forced);
   }
+  // This is the most restrictive mode that still allows a remote buffer in this kind of memory.
   const FragMode worst = span.on_host() ? FragMode::host_buffer : FragMode::any_buffer;
   if (frags_ && frags_->frag_mode > worst) return fail(FI_EPERM, "{}", frags_->reason);
   transport::Channel& channel = *peer().channel();
@@ -156,9 +158,10 @@ Result<Progress> TxOp::cut_frag(Range& range) {
   return Progress::done;
 }
 
-// Starts copying device memory that the peer cannot read into a bounce buffer. If only this
-// allocation cannot be exported, it bounces through an exportable device buffer. If no device
-// memory can reach this peer, it stages through the host.
+// Starts copying device memory that the peer cannot read into a bounce buffer. It tries an
+// exportable device buffer first, which works if only the application's allocation is at fault. If
+// that cannot be allocated or granted, this fragment and all later ones are staged through the
+// host. `reason` is why `span` could not be granted.
 Status TxOp::begin_bounce(Frag& frag, const gpu::Span& span, std::string reason) {
   BouncePool& bounces = peer().ep().domain().bounce_pool();
   gpu::Device* device = span.allocation->device();

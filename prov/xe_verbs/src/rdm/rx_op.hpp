@@ -85,7 +85,8 @@ class RxOp : public Request {
     Bounce bounce;
   };
 
-  // What a read passes through on its way to the application's memory, from best to worst.
+  // What a read passes through on its way to the application's memory, from best to worst. Only
+  // `host_bounce` can count as staging.
   enum class RxStaging { none, device_bounce, host_bounce };
 
   void receive_eager(Bytes payload);

@@ -20,7 +20,7 @@ class TxOp : public Request, private transport::Completion {
     // In these three the peer has been sent nothing, and either protocol may still be chosen.
     idle,
     copy_failed,  // Copying an eager payload to the host failed; `result_` has the error.
-    rts_ready,    // The memory was offered for registration, but the channel refused the RTS.
+    rts_ready,    // The grant has been asked for, but the channel has not taken the RTS.
 
     eager_sent,      // The payload has left, and the peer's FIN is awaited.
     zcopy_wait_fin,  // The transport is reading the payload in place, and a FIN is awaited too.

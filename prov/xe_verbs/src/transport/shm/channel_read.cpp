@@ -20,7 +20,8 @@ ReadStart bad_source(Error why) { return {ReadStart::bad_source, std::move(why)}
 
 }  // namespace
 
-// Host memory needs only its address. Device memory is exported, and the grant carries the handle.
+// Host memory needs only its address. Device memory needs the dma-buf that the pointer query
+// exported, and the grant carries its IPC handle. `mr_ref` then holds the allocation, not an MR.
 Result<transport::ReadGrant> Channel::grant_read(const gpu::Span& memory) {
   transport::ReadGrant grant;
   grant.buffer.address = reinterpret_cast<uint64_t>(memory.address);
@@ -102,8 +103,8 @@ ReadStart Channel::read_host(uint64_t from, const gpu::Span& into,
   return {ReadStart::done};
 }
 
-// Imports the peer's allocation and starts a GPU copy. The channel is busy until the peer's async
-// thread has sent the descriptor.
+// Imports the peer's allocation and starts a GPU copy. It returns `busy` until the peer's async
+// thread has sent the dma-buf's descriptor.
 ReadStart Channel::read_device(const wire::RemoteBuffer& from, uint64_t offset,
                                const gpu::Span& into, transport::Completion& completion) {
   gpu::Device* device = into.on_host() ? nullptr : into.allocation->device();
