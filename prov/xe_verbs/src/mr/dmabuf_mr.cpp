@@ -61,9 +61,7 @@ Result<MrRef> DmabufMrCache::register_allocation(Registrar& nic,
   const Path path{&nic, allocation.device()};
   const std::optional<Status> earlier = known(path);
   if (earlier && !*earlier) return fail(*earlier);
-  if (!earlier) {
-    if (const topo::Check problem = check_nic(nic)) return declined(*problem);
-  }
+  if (const topo::Check problem = check_nic(nic)) return declined(*problem);
   const auto dmabuf = allocation.dmabuf();
   if (!dmabuf) return fail(dmabuf);
 

@@ -143,7 +143,7 @@ Test(faults, nothing_is_ever_in_dev_shm) {
     size_t count = 0;
     for (std::string line; std::getline(maps, line);) {
       count +=
-          pipe.find("/dev/shm/") != std::string::npos || pipe.find("/SYSV") != std::string::npos;
+          line.find("/dev/shm/") != std::string::npos || line.find("/SYSV") != std::string::npos;
     }
     return count;
   };
