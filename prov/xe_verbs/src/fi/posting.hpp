@@ -55,7 +55,7 @@ ssize_t post_single_receive(Endpoint& endpoint, void* buffer, size_t size, void*
                                                  const wire::Header& header, void* context,
                                                  uint64_t flags) {
   const uint64_t kind = FI_SEND | interface_of(header.flags & wire::kTagged);
-  if (!peer.try_send_fast(header, payload, flags | FI_SEND)) return false;
+  if (!peer.try_send_eager(header, payload, flags | FI_SEND)) return false;
   rdm::EpContext& ep = peer.ep();
   ep.count_sent();
   ep.count_eager_bytes(payload.size());

@@ -1,4 +1,4 @@
-// The sending side of the eager protocol, for sends that could not take Peer::try_send_fast: they
+// The sending side of the eager protocol, for sends that could not take Peer::try_send_eager: they
 // are in device memory or in several segments, need a FIN, or had to wait.
 #include "gpu/copy.hpp"
 #include "rdm/tx_op.hpp"

@@ -120,7 +120,7 @@ Status RdmEndpoint::connect(Peer& peer) {
 }
 
 bool RdmEndpoint::progress_slow() {
-  bool worked = ep_.has_pending_peers() && ep_.flush_pending_peers();
+  bool worked = ep_.has_pending_peers() && ep_.progress_pending_peers();
   worked |= ep_.requests().run();
   if (!timer_fired_.load(std::memory_order_relaxed)) return worked;
   on_timer();

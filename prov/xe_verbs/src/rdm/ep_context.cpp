@@ -48,11 +48,11 @@ void EpContext::enable(bool domain_is_locked) {
   fast_path_enabled_ = !domain_is_locked && !domain_.regions().needs_pointer_query();
 }
 
-bool EpContext::flush_pending_peers() {
+bool EpContext::progress_pending_peers() {
   bool sent = false;
   for (size_t i = 0; i < pending_peers_.size();) {
     Peer& peer = *pending_peers_[i];
-    sent |= peer.flush();
+    sent |= peer.progress_pending();
     if (peer.has_pending()) {
       ++i;
       continue;

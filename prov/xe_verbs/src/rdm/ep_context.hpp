@@ -62,7 +62,7 @@ class EpContext {
   void add_pending_peer(Peer& peer) { pending_peers_.push_back(&peer); }
   bool has_pending_peers() const { return !pending_peers_.empty(); }
   // Retries each listed peer and unlists those that empty. Returns whether anything was sent.
-  bool flush_pending_peers();
+  bool progress_pending_peers();
   // Returns how many control packets wait for room in a channel.
   size_t pending_ctrl_count() const;
 

@@ -144,7 +144,7 @@ void Peer::complete_op(Operation& operation, const Status& status) {
   op_context.binding->fail(cqe, with_peer_name(status.error()));
 }
 
-bool Peer::flush() {
+bool Peer::progress_pending() {
   bool sent = false;
   for (; !pending_ctrl_.empty() &&
          try_send(pending_ctrl_.front().header, {}, pending_ctrl_.front().payload);

@@ -97,7 +97,7 @@ class Peer final : public transport::ChannelHandler, public SourceQueues {
   bool can_send_fast(uint64_t flags) const { return !(flags & slow_path_mask_); }
   // The fast path: sends an eager message from host memory straight to the channel. Returns false,
   // having done nothing, if the message needs a request or has to wait.
-  bool try_send_fast(const wire::Header& header, Bytes payload, uint64_t flags) {
+  bool try_send_eager(const wire::Header& header, Bytes payload, uint64_t flags) {
     if (!can_send_fast(flags)) return false;
     // An oversized inject is left to the slow path, which reports the error.
     if (payload.size() > wire::kInjectLimit && (flags & FI_INJECT)) return false;
@@ -131,7 +131,7 @@ class Peer final : public transport::ChannelHandler, public SourceQueues {
   void complete_op(Operation& operation, const Status& status);
 
   // Retries the queued control packets and operations. Returns whether anything was sent.
-  bool flush();
+  bool progress_pending();
   bool has_pending() const { return !pending_ctrl_.empty() || !pending_ops_.empty(); }
   size_t pending_ctrl_count() const { return pending_ctrl_.size(); }
 

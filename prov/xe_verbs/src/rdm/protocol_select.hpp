@@ -1,5 +1,5 @@
 // Protocol selection: whether a payload is sent eagerly or by rendezvous. The inline fast path
-// (Peer::try_send_fast), queued sends (SendOp) and replies to RMA reads (ReadTargetOp) all ask
+// (Peer::try_send_eager), queued sends (SendOp) and replies to RMA reads (ReadTargetOp) all ask
 // here. The functions are pure, so a send that has to wait simply asks again when it is retried.
 #pragma once
 

@@ -48,11 +48,11 @@ Result<Progress> RxOp::begin_step(Frag& frag) {
   const std::byte* end = destination.address + destination.size;
   destination.size = std::min(destination.size, frag.size - frag.begun);
   // The end address identifies the destination segment. A new one starts with no bounce buffer.
-  if (end != staging_segment_end_) {
-    staging_segment_end_ = end;
-    staging_ = RxStaging::none;
+  if (end != bounce_iov_end_) {
+    bounce_iov_end_ = end;
+    bounce_kind_ = BounceKind::none;
     if (!destination.on_host() && settings().staging == Staging::always) {
-      staging_ = RxStaging::host_bounce;
+      bounce_kind_ = BounceKind::host_bounce;
       staging_reason_ = text_of(StagingReason::forced);
     }
   }
@@ -63,16 +63,16 @@ Result<Progress> RxOp::begin_step(Frag& frag) {
 
   BounceCredits::Credit credit;
   Bounce bounce;
-  if (staging_ != RxStaging::none && !from_segment) {
+  if (bounce_kind_ != BounceKind::none && !from_segment) {
     credit = peer().rx_bounce_credits().take(*this);
     if (!credit) return Progress::blocked;
     destination.size = std::min<size_t>(destination.size, settings().chunk_size);
     gpu::Device* device =
-        staging_ == RxStaging::device_bounce ? destination.allocation->device() : nullptr;
+        bounce_kind_ == BounceKind::device_bounce ? destination.allocation->device() : nullptr;
     auto taken = peer().ep().domain().bounce_pool().take(device, destination.size);
     if (!taken && device == nullptr) return fail(taken);
     if (!taken) {
-      staging_ = RxStaging::host_bounce;
+      bounce_kind_ = BounceKind::host_bounce;
       staging_reason_ = taken.error().cause;
       return Progress::done;
     }
@@ -83,7 +83,7 @@ Result<Progress> RxOp::begin_step(Frag& frag) {
   step.credit = std::move(credit);
   step.bounce = std::move(bounce);
   auto begun =
-      begin_read(frag, step, from_segment ? RxStaging::host_bounce : staging_, destination);
+      begin_read(frag, step, from_segment ? BounceKind::host_bounce : bounce_kind_, destination);
   if (step.size == 0) {
     steps_.pop_back();
     --frag.steps;
@@ -93,7 +93,7 @@ Result<Progress> RxOp::begin_step(Frag& frag) {
 
 // Asks the transport for the read, and acts on a refusal. It sets `step.size` only if the read has
 // started, which tells the caller whether to keep the step.
-Result<Progress> RxOp::begin_read(Frag& frag, Step& step, RxStaging staging,
+Result<Progress> RxOp::begin_read(Frag& frag, Step& step, BounceKind kind,
                                   const gpu::Span& destination) {
   const gpu::Span into = step.bounce ? step.bounce.span() : destination;
   const ReadStart start = peer().channel()->read(*frag.buffer, frag.begun, into, step);
@@ -106,7 +106,7 @@ Result<Progress> RxOp::begin_read(Frag& frag, Step& step, RxStaging staging,
       }
       step.size = destination.size;
       frag.begun += destination.size;
-      return account(frag, staging, destination).map([] { return Progress::done; });
+      return admit_bounce(frag, kind, destination).map([] { return Progress::done; });
     case ReadStart::busy:
       schedule();
       return Progress::blocked;
@@ -117,17 +117,17 @@ Result<Progress> RxOp::begin_read(Frag& frag, Step& step, RxStaging staging,
     case ReadStart::bad_destination:
       break;
   }
-  if (staging == RxStaging::host_bounce) {
+  if (kind == BounceKind::host_bounce) {
     frag.refusal = FragMode::stream;
     frag.reason = start.why.cause;
     return Progress::done;
   }
   // Within a node a destination is refused only when the source is host memory, and a device bounce
   // buffer would then be refused too.
-  const bool may_bounce_on_device = staging == RxStaging::none && !destination.on_host() &&
+  const bool may_bounce_on_device = kind == BounceKind::none && !destination.on_host() &&
                                     destination.allocation->device() != nullptr &&
                                     !peer().is_local();
-  staging_ = may_bounce_on_device ? RxStaging::device_bounce : RxStaging::host_bounce;
+  bounce_kind_ = may_bounce_on_device ? BounceKind::device_bounce : BounceKind::host_bounce;
   staging_reason_ = start.why.cause;
   return Progress::done;
 }
@@ -135,9 +135,9 @@ Result<Progress> RxOp::begin_read(Frag& frag, Step& step, RxStaging staging,
 // Counts bytes that pass through a bounce buffer, and fails if they are staged and staging is
 // forbidden. Two cases do not count as staging, because they had no direct path to lose: bytes from
 // the application's host memory on this node, and messages that would fit one packet.
-Status RxOp::account(const Frag& frag, RxStaging staging, const gpu::Span& destination) {
-  if (staging == RxStaging::device_bounce) count(Counter::device_bounce_bytes, destination.size);
-  if (staging != RxStaging::host_bounce || destination.on_host() || wanted_ <= wire::kEagerLimit) {
+Status RxOp::admit_bounce(const Frag& frag, BounceKind kind, const gpu::Span& destination) {
+  if (kind == BounceKind::device_bounce) count(Counter::device_bounce_bytes, destination.size);
+  if (kind != BounceKind::host_bounce || destination.on_host() || wanted_ <= wire::kEagerLimit) {
     return {};
   }
   if (frag.staged && settings().staging != Staging::always && peer().is_local()) {

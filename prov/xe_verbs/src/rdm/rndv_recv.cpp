@@ -49,7 +49,7 @@ bool RxOp::on_frag(const wire::Header& header, Bytes payload) {
   if (frag.size > kMaxStreamedFrag) return false;
   staging_reason_ = text_of(StagingReason::sender_streams);
   const gpu::Span destination{nullptr, frag.size, gpu::Kind::device, nullptr};
-  auto bounce = account(frag, RxStaging::host_bounce, destination).and_then([&] {
+  auto bounce = admit_bounce(frag, BounceKind::host_bounce, destination).and_then([&] {
     return peer().ep().domain().bounce_pool().take(nullptr, frag.size);
   });
   if (bounce) {

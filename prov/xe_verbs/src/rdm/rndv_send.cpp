@@ -127,8 +127,8 @@ Result<transport::ReadGrant> TxOp::grant_read(const gpu::Span& span,
     return fail(FI_EPERM, StagingReason::forced);
   }
   // This is the most restrictive mode that still allows a remote buffer in this kind of memory.
-  const FragMode worst = span.on_host() ? FragMode::host_buffer : FragMode::any_buffer;
-  if (frags_ && frags_->frag_mode > worst) return fail(FI_EPERM, "{}", frags_->reason);
+  const FragMode strictest_mode = span.on_host() ? FragMode::host_buffer : FragMode::any_buffer;
+  if (frags_ && frags_->frag_mode > strictest_mode) return fail(FI_EPERM, "{}", frags_->reason);
   transport::Channel& channel = *peer().channel();
   return segment ? channel.grant_segment_read(span, *segment) : channel.grant_read(span);
 }
@@ -165,9 +165,9 @@ Result<Progress> TxOp::cut_frag(Range& range) {
 Status TxOp::begin_bounce(Frag& frag, const gpu::Span& span, std::string reason) {
   BouncePool& bounces = peer().ep().domain().bounce_pool();
   gpu::Device* device = span.allocation->device();
-  const bool path_is_open = frags_->frag_mode == FragMode::any_buffer && !settings().checksum &&
-                            settings().staging != Staging::always;
-  if (path_is_open && device != nullptr) {
+  const bool may_bounce_on_device = frags_->frag_mode == FragMode::any_buffer &&
+                                    !settings().checksum && settings().staging != Staging::always;
+  if (may_bounce_on_device && device != nullptr) {
     auto bounce = bounces.take(device, span.size);
     auto grant = bounce.and_then([this](const Bounce& taken) { return grant_read(taken.span()); });
     if (grant) {

@@ -87,7 +87,7 @@ class RxOp : public Request {
 
   // What a read passes through on its way to the application's memory, from best to worst. Only
   // `host_bounce` can count as staging.
-  enum class RxStaging { none, device_bounce, host_bounce };
+  enum class BounceKind { none, device_bounce, host_bounce };
 
   void receive_eager(Bytes payload);
 
@@ -99,9 +99,9 @@ class RxOp : public Request {
   bool close_if_done(Frag& frag);
 
   Result<Progress> begin_step(Frag& frag);
-  Result<Progress> begin_read(Frag& frag, Step& step, RxStaging staging,
+  Result<Progress> begin_read(Frag& frag, Step& step, BounceKind kind,
                               const gpu::Span& destination);
-  Status account(const Frag& frag, RxStaging staging, const gpu::Span& destination);
+  Status admit_bounce(const Frag& frag, BounceKind kind, const gpu::Span& destination);
 
   void queue_copy_out(Frag* frag, uint64_t offset, Bounce bounce);
   Result<Progress> advance_step(Step& step);
@@ -116,10 +116,10 @@ class RxOp : public Request {
   bool wants_fin_ack_ = false;  // The RTS had wire::kWantsFinAck.
   uint64_t wanted_ = 0;         // The message's size, or the memory's if that is smaller.
   uint64_t remaining_ = 0;      // How many bytes of a rendezvous are not yet in place.
-  // How the destination segment that ends at `staging_segment_end_` is being filled, and why. Each
-  // segment starts again from RxStaging::none, because it may be another kind of memory.
-  RxStaging staging_ = RxStaging::none;
-  const std::byte* staging_segment_end_ = nullptr;
+  // How the destination segment that ends at `bounce_iov_end_` is being filled, and why. Each
+  // segment starts again from BounceKind::none, because it may be another kind of memory.
+  BounceKind bounce_kind_ = BounceKind::none;
+  const std::byte* bounce_iov_end_ = nullptr;
   std::string staging_reason_;
   Error error_;
   std::list<Frag> frags_;

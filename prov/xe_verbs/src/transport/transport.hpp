@@ -66,7 +66,7 @@ struct ReadGrant {
   wire::RemoteBuffer buffer;
   // Keeps the range readable, by holding its MR or its exported allocation. Keep it until the peer
   // has finished. It is null if the transport needs to hold nothing.
-  std::shared_ptr<void> mr_ref;
+  std::shared_ptr<void> hold;
 };
 
 // The immediate result of Channel::read. The Completion is called only after `started`.

@@ -140,7 +140,7 @@ class FakeEndpoint {
   void lose_peer() { peer_->lost({FI_ECONNRESET, "the test ended the peer"}); }
   // Does what one poll does after the transports.
   void progress() {
-    ep_.flush_pending_peers();
+    ep_.progress_pending_peers();
     ep_.requests().run();
   }
 

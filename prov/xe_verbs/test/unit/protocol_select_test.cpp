@@ -58,7 +58,7 @@ Test(protocol_select, the_fast_path_and_a_request_agree) {
         const bool eager =
             is_eager(Traffic::message, size, kHost, flags, fake.peer().eager_limits());
         cr_expect_eq(
-            fake.peer().try_send_fast({.type = wire::Type::message}, payload, FI_SEND | flags),
+            fake.peer().try_send_eager({.type = wire::Type::message}, payload, FI_SEND | flags),
             eager);
         fake.channel.sent.clear();
         fake.post_send(memory_of(payload), flags);

@@ -58,7 +58,7 @@ Result<transport::ReadGrant> Channel::grant_read(const gpu::Span& memory) {
   }
   std::memcpy(grant.buffer.access.data(), &access, sizeof access);
   grant.buffer.address = mr::nic_address(memory);
-  grant.mr_ref = std::make_shared<decltype(source.mrs)>(std::move(source.mrs));
+  grant.hold = std::make_shared<decltype(source.mrs)>(std::move(source.mrs));
   return grant;
 }
 

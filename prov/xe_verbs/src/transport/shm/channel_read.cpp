@@ -21,7 +21,7 @@ ReadStart bad_source(Error why) { return {ReadStart::bad_source, std::move(why)}
 }  // namespace
 
 // Host memory needs only its address. Device memory needs the dma-buf that the pointer query
-// exported, and the grant carries its IPC handle. `mr_ref` then holds the allocation, not an MR.
+// exported, and the grant carries its IPC handle. `hold` then keeps the allocation, not an MR.
 Result<transport::ReadGrant> Channel::grant_read(const gpu::Span& memory) {
   transport::ReadGrant grant;
   grant.buffer.address = reinterpret_cast<uint64_t>(memory.address);
@@ -34,7 +34,7 @@ Result<transport::ReadGrant> Channel::grant_read(const gpu::Span& memory) {
   if (!handle) return fail(handle);
   grant.buffer.on_device = 1;
   grant.buffer.access = handle->bytes;
-  grant.mr_ref = memory.allocation;
+  grant.hold = memory.allocation;
   return grant;
 }
 
