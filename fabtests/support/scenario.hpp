@@ -49,7 +49,9 @@ inline void expect(bool holds, const std::string& message) {
 }
 
 inline void expect_at(bool holds, const char* condition, const char* file, int line) {
-  if (!holds) fail(std::string(file) + ":" + std::to_string(line) + ": " + condition);
+  if (holds) return;
+  std::string message = file;
+  fail(message.append(":").append(std::to_string(line)).append(": ").append(condition));
 }
 
 // Runs the body, and takes an exception from it for a failure.

@@ -3,7 +3,7 @@
 # shellcheck source=scripts/lib/suite.sh
 . "$(dirname "${BASH_SOURCE[0]}")/../../../../scripts/lib/suite.sh"
 
-link=$XE_BUILD/prov/xe_verbs/test/ib/link
+scenarios=$XE_BUILD/prov/xe_verbs/test/ib/scenarios
 ulimit -l 8192 # It decides how many buffers an endpoint has.
 
 on_gpu() {
