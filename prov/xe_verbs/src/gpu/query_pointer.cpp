@@ -137,6 +137,9 @@ Result<std::shared_ptr<DeviceAllocation>> find_or_export(const Owner& owner, con
   if (!*is_virtual && !allocation->holds(address, size)) return overrun(address, size);
   if (owner.answer.id == Driver::kAnyImport) return import_without_id(owner, *allocation);
 
+  // Importers may lag by one export and no more, which bounds the freed memory that they keep.
+  await_revocations();
+
   // One thread exports; the others then find its result.
   static constinit std::mutex exporting;
   const std::lock_guard lock(exporting);
