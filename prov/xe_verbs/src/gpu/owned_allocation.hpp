@@ -19,6 +19,7 @@ namespace xe::gpu {
 struct FileId {
   dev_t device;
   ino_t inode;
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 sees a zero in the generated body.
   auto operator<=>(const FileId&) const = default;
 };
 

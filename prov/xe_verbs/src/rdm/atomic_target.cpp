@@ -38,9 +38,8 @@ class AtomicTargetOp final : public Request {
     queue_.push(*this);
   }
 
-  ~AtomicTargetOp() override {
-    leave_queue();
-  }  // NOLINT(bugprone-exception-escape): as for Memory.
+  // NOLINTNEXTLINE(bugprone-exception-escape): as for Memory.
+  ~AtomicTargetOp() override { leave_queue(); }
 
   void advance() override {
     if (!queue_.is_first(*this)) return;
