@@ -66,6 +66,8 @@ constexpr bool is_defined(Reduction reduction) {
   return reduction.type < Type::f16 || reduction.operation <= Operation::max;
 }
 
+constexpr bool needs_fp64(Type type) { return type == Type::f64; }
+
 constexpr size_t kMaxInputs = 16;
 
 inline bool is_aligned(const void* address, Type type) {

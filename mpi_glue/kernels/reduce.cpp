@@ -42,7 +42,7 @@ Result<Work*> reduce(const Ops& ops, Device* device, Reduction reduction,
     return fail(FI_EINVAL, "a reduction takes 1 to {} inputs and results, not {} and {}",
                 kMaxInputs, inputs.size(), results.size());
   }
-  if (reduction.type == Type::f64 && ops.device_has_fp64(device) == 0)
+  if (needs_fp64(reduction.type) && ops.device_has_fp64(device) == 0)
     return fail(FI_EOPNOTSUPP, "the device has no fp64");
   if (count == 0) return nullptr;
 
