@@ -154,6 +154,9 @@ struct fi_xe_verbs_process_ops {
    * return no cache on the node keeps the memory allocated, unless its process is stopped. Without
    * the call, the caches notice by themselves a little later. */
   int (*release_freed)(const void* address, size_t size);
+
+  /* Private to libxe_mpi_glue. */
+  const struct fi_xe_verbs_glue_ops* glue;
 };
 
 /* Exported by libxe_verbs-fi.so. */

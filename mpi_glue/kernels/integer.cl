@@ -1,24 +1,25 @@
 // Reductions of integers. Signed ones wrap as unsigned ones do, and order as those do once their
-// top bit is flipped, so one kernel serves each width.
+// top bit is flipped, so one kernel serves each width. `detail` is the value of true in a
+// logical operation, and otherwise tells whether the type is signed.
 #include "reduce.clh"
 
-#define INTEGER_KERNEL(name, T)                                                \
-  static T##8 name##_combine(uint operation, uint is_signed, T##8 a, T##8 b) { \
-    const T##8 flip = (T)((T)is_signed << (8 * sizeof(T) - 1));                \
-    const T##8 zero = 0;                                                       \
-    const T##8 one = 1;                                                        \
-    if (operation == SUM) return a + b;                                        \
-    if (operation == PROD) return a * b;                                       \
-    if (operation == MIN) return (b ^ flip) < (a ^ flip) ? b : a;              \
-    if (operation == MAX) return (b ^ flip) > (a ^ flip) ? b : a;              \
-    if (operation <= LXOR) {                                                   \
-      a = a == zero ? zero : one;                                              \
-      b = b == zero ? zero : one;                                              \
-    }                                                                          \
-    if (operation == LAND || operation == BAND) return a & b;                  \
-    if (operation == LOR || operation == BOR) return a | b;                    \
-    return a ^ b;                                                              \
-  }                                                                            \
+#define INTEGER_KERNEL(name, T)                                             \
+  static T##8 name##_combine(uint operation, uint detail, T##8 a, T##8 b) { \
+    const T##8 flip = (T)((T)detail << (8 * sizeof(T) - 1));                \
+    const T##8 zero = 0;                                                    \
+    const T##8 truth = (T)(char)detail;                                     \
+    if (operation == SUM) return a + b;                                     \
+    if (operation == PROD) return a * b;                                    \
+    if (operation == MIN) return (b ^ flip) < (a ^ flip) ? b : a;           \
+    if (operation == MAX) return (b ^ flip) > (a ^ flip) ? b : a;           \
+    if (operation <= LXOR) {                                                \
+      a = a == zero ? zero : truth;                                         \
+      b = b == zero ? zero : truth;                                         \
+    }                                                                       \
+    if (operation == LAND || operation == BAND) return a & b;               \
+    if (operation == LOR || operation == BOR) return a | b;                 \
+    return a ^ b;                                                           \
+  }                                                                         \
   REDUCTION_KERNEL(name, T, T##8, UNCHANGED, name##_combine, UNCHANGED)
 
 INTEGER_KERNEL(reduce_8, uchar)

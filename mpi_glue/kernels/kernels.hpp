@@ -34,6 +34,8 @@ class Layout {
  public:
   // `runs` are in packing order; `extent` is the distance from one element to the next.
   Layout(const Ops& ops, std::span<const Run> runs, int64_t extent);
+  // The same for `count` runs like `first`, each `stride` after the one before.
+  Layout(const Ops& ops, Run first, uint64_t count, int64_t stride, int64_t extent);
   ~Layout();
 
   // `packed` holds `count` elements with no gaps.
@@ -48,36 +50,75 @@ class Layout {
 
 // ---- Reducing ----
 
-enum class Operation : uint32_t { sum, prod, min, max, land, lor, lxor, band, bor, bxor };
-enum class Type : uint32_t { i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32, f64 };
+// clang-format off
+enum class Operation : uint8_t {
+  sum, prod, min, max, land, lor, lxor, band, bor, bxor,
+  // Equal values give the lower index. If a value is a NaN, the right operand is the result.
+  minloc, maxloc,
+  // A complex product by the usual formula alone, whereas `prod` recovers infinities as C does.
+  limited_range_prod,
+};
+
+enum class Type : uint8_t {
+  i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32, f64,
+  complex_f32, complex_f64,
+  // A value and then its index, with no padding.
+  i16_i32, i32_i32, i64_i32, i64_i64, f32_i32, f32_f32, f64_i32, f64_f64,
+};
+// clang-format on
 
 struct Reduction {
   Operation operation;
   Type type;
+  // What logical operations write for true, extended by its sign. Zero alone is read as false.
+  int8_t truth = 1;
 };
 
 constexpr size_t size_of(Type type) {
-  constexpr uint8_t kSizes[] = {1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8};
-  return kSizes[static_cast<uint32_t>(type)];
+  constexpr uint8_t kSizes[] = {1, 1, 2,  2, 4, 4,  8,  8, 2, 2,  4,
+                                8, 8, 16, 6, 8, 12, 16, 8, 8, 12, 16};
+  return kSizes[static_cast<size_t>(type)];
 }
 
-// Floating types have no logical or bitwise operations.
+// It is the size of the type's smallest field, and so divides size_of(type).
+constexpr size_t alignment_of(Type type) {
+  constexpr uint8_t kAlignments[] = {1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4,
+                                     8, 4, 8, 2, 4, 4, 8, 4, 4, 4, 8};
+  return kAlignments[static_cast<size_t>(type)];
+}
+
+constexpr bool is_complex(Type type) {
+  return type == Type::complex_f32 || type == Type::complex_f64;
+}
+
+constexpr Type part_of(Type complex) {
+  return complex == Type::complex_f32 ? Type::f32 : Type::f64;
+}
+
 constexpr bool is_defined(Reduction reduction) {
-  return reduction.type < Type::f16 || reduction.operation <= Operation::max;
+  using enum Operation;
+  const Operation operation = reduction.operation;
+  if (reduction.type <= Type::u64) return operation <= bxor;
+  if (reduction.type <= Type::f64) return operation <= max;
+  if (is_complex(reduction.type)) return operation <= prod || operation == limited_range_prod;
+  return operation == minloc || operation == maxloc;
 }
 
-constexpr bool needs_fp64(Type type) { return type == Type::f64; }
+constexpr bool needs_fp64(Type type) {
+  return type == Type::f64 || type == Type::complex_f64 || type == Type::f64_i32 ||
+         type == Type::f64_f64;
+}
 
 constexpr size_t kMaxInputs = 16;
 
 inline bool is_aligned(const void* address, Type type) {
-  return reinterpret_cast<uintptr_t>(address) % size_of(type) == 0;
+  return (reinterpret_cast<uintptr_t>(address) & (alignment_of(type) - 1)) == 0;
 }
 
 // Each result[i] = inputs[0][i] op inputs[1][i] op ..., from the left, for 1 to kMaxInputs inputs
 // and results. A result may be one of the inputs. Pointers are aligned to the type. fp16 and
-// bfloat16 accumulate in fp32 and round once, to nearest even. Fails with FI_EOPNOTSUPP for f64 on
-// a device without it.
+// bfloat16 accumulate in fp32 and round once, to nearest even. Fails with FI_EOPNOTSUPP if the
+// type needs fp64 and the device has none.
 Result<Work*> reduce(const Ops& ops, Device* device, Reduction reduction,
                      std::span<const void* const> inputs, std::span<void* const> results,
                      uint64_t count);

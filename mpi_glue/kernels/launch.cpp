@@ -39,15 +39,36 @@ constexpr uint32_t kDouble4[] = {
 constexpr uint32_t kDouble16[] = {
 #include "mpi_glue/kernels/double_16.words"
 };
+constexpr uint32_t kPair2[] = {
+#include "mpi_glue/kernels/pair_2.words"
+};
+constexpr uint32_t kPair4[] = {
+#include "mpi_glue/kernels/pair_4.words"
+};
+constexpr uint32_t kPair16[] = {
+#include "mpi_glue/kernels/pair_16.words"
+};
+constexpr uint32_t kDoublePair2[] = {
+#include "mpi_glue/kernels/double_pair_2.words"
+};
+constexpr uint32_t kDoublePair4[] = {
+#include "mpi_glue/kernels/double_pair_4.words"
+};
+constexpr uint32_t kDoublePair16[] = {
+#include "mpi_glue/kernels/double_pair_16.words"
+};
 
 }  // namespace
 
 Module pack_module() { return kPack; }
 
 Module reduction_module(Family family, size_t variant) {
-  static constexpr Module kModules[][kWidths.size()] = {{kInteger2, kInteger4, kInteger16},
-                                                        {kSingle2, kSingle4, kSingle16},
-                                                        {kDouble2, kDouble4, kDouble16}};
+  static constexpr Module kModules[][kWidths.size()] = {
+      {kInteger2, kInteger4, kInteger16},
+      {kSingle2, kSingle4, kSingle16},
+      {kDouble2, kDouble4, kDouble16},
+      {kPair2, kPair4, kPair16},
+      {kDoublePair2, kDoublePair4, kDoublePair16}};
   return kModules[static_cast<int>(family)][variant];
 }
 

@@ -9,7 +9,7 @@ namespace xe::glue::kernels {
 
 using Module = std::span<const uint32_t>;
 
-enum class Family { integer, single, double_precision };
+enum class Family { integer, single, double_precision, pair, double_pair };
 // How many inputs and results the reduction kernels of each variant take.
 constexpr std::array<size_t, 3> kWidths{2, 4, kMaxInputs};
 

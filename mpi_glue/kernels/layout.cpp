@@ -119,6 +119,10 @@ Layout::Layout(const Ops& ops, std::span<const Run> given, int64_t extent)
     state.run_length = 0;
 }
 
+Layout::Layout(const Ops& ops, Run first, uint64_t count, int64_t stride, int64_t extent)
+    : state_(new State{ops, extent, first.offset, count, first.length, stride, count * first.length,
+                       kWidestUnit | first.length | stride}) {}
+
 Layout::~Layout() {
   for (const auto& [device, address] : state_->uploaded) state_->ops.free(address);
 }

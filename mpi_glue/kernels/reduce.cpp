@@ -11,7 +11,7 @@ constexpr uint64_t kLanes = 8;  // As LANES in reduce.clh.
 
 struct Form {
   uint8_t operation;
-  uint8_t is_signed;
+  int8_t detail;  // See integer.cl.
   uint8_t inputs;
   uint8_t results;
 };
@@ -19,24 +19,29 @@ struct Form {
 struct Kernel {
   Family family;
   const char* name;
-  uint8_t is_signed;
+  int8_t is_signed;
 };
 
 // In the order of Type.
 constexpr Kernel kKernels[] = {
-    {Family::integer, "reduce_8", 1},  {Family::integer, "reduce_8", 0},
-    {Family::integer, "reduce_16", 1}, {Family::integer, "reduce_16", 0},
-    {Family::integer, "reduce_32", 1}, {Family::integer, "reduce_32", 0},
-    {Family::integer, "reduce_64", 1}, {Family::integer, "reduce_64", 0},
-    {Family::single, "reduce_f16", 0}, {Family::single, "reduce_bf16", 0},
-    {Family::single, "reduce_f32", 0}, {Family::double_precision, "reduce_f64", 0}};
+    {Family::integer, "reduce_8", 1},           {Family::integer, "reduce_8", 0},
+    {Family::integer, "reduce_16", 1},          {Family::integer, "reduce_16", 0},
+    {Family::integer, "reduce_32", 1},          {Family::integer, "reduce_32", 0},
+    {Family::integer, "reduce_64", 1},          {Family::integer, "reduce_64", 0},
+    {Family::single, "reduce_f16", 0},          {Family::single, "reduce_bf16", 0},
+    {Family::single, "reduce_f32", 0},          {Family::double_precision, "reduce_f64", 0},
+    {Family::pair, "reduce_complex_f32", 0},    {Family::double_pair, "reduce_complex_f64", 0},
+    {Family::pair, "reduce_i16_i32", 0},        {Family::pair, "reduce_i32_i32", 0},
+    {Family::pair, "reduce_i64_i32", 0},        {Family::pair, "reduce_i64_i64", 0},
+    {Family::pair, "reduce_f32_i32", 0},        {Family::pair, "reduce_f32_f32", 0},
+    {Family::double_pair, "reduce_f64_i32", 0}, {Family::double_pair, "reduce_f64_f64", 0}};
 
 }  // namespace
 
 Result<Work*> reduce(const Ops& ops, Device* device, Reduction reduction,
                      std::span<const void* const> inputs, std::span<void* const> results,
                      uint64_t count) {
-  if (!is_defined(reduction)) return fail(FI_EINVAL, "floating types have no such operation");
+  if (!is_defined(reduction)) return fail(FI_EINVAL, "the type has no such operation");
   const size_t needed = std::max(inputs.size(), results.size());
   if (inputs.empty() || results.empty() || needed > kMaxInputs) {
     return fail(FI_EINVAL, "a reduction takes 1 to {} inputs and results, not {} and {}",
@@ -45,10 +50,16 @@ Result<Work*> reduce(const Ops& ops, Device* device, Reduction reduction,
   if (needs_fp64(reduction.type) && ops.device_has_fp64(device) == 0)
     return fail(FI_EOPNOTSUPP, "the device has no fp64");
   if (count == 0) return nullptr;
+  if (is_complex(reduction.type) && reduction.operation == Operation::sum)
+    return reduce(ops, device, {Operation::sum, part_of(reduction.type)}, inputs, results,
+                  2 * count);
 
   const Kernel& kernel = kKernels[static_cast<uint32_t>(reduction.type)];
   const size_t variant = std::lower_bound(kWidths.begin(), kWidths.end(), needed) - kWidths.begin();
-  const Form form{static_cast<uint8_t>(reduction.operation), kernel.is_signed,
+  const bool is_logical =
+      reduction.operation >= Operation::land && reduction.operation <= Operation::lxor;
+  const Form form{static_cast<uint8_t>(reduction.operation),
+                  is_logical ? reduction.truth : kernel.is_signed,
                   static_cast<uint8_t>(inputs.size()), static_cast<uint8_t>(results.size())};
   std::array<fi_xe_verbs_kernel_arg, 2 + 2 * kMaxInputs> arguments{argument(count), argument(form)};
   size_t used = 2;
@@ -59,8 +70,9 @@ Result<Work*> reduce(const Ops& ops, Device* device, Reduction reduction,
   };
   add(inputs);
   add(results);
+  const uint64_t lanes = reduction.type <= Type::f64 ? kLanes : 1;
   return launch(ops, device, reduction_module(kernel.family, variant), kernel.name,
-                {arguments.data(), used}, std::max(count / kLanes, count % kLanes));
+                {arguments.data(), used}, std::max(count / lanes, count % lanes));
 }
 
 }  // namespace xe::glue::kernels

@@ -124,7 +124,7 @@ SCENARIO(halves) {
   }
 }
 
-// A kernel cannot take elements at odd addresses.
+// A kernel cannot take elements at odd addresses, so they are moved on the device.
 SCENARIO(unaligned) {
   constexpr int kCount = 100;
   const Gpu gpu;
@@ -138,7 +138,8 @@ SCENARIO(unaligned) {
     Memory sum(gpu, shifted(4, sum_shift));
     ze_app::sim().reset();
     MPI_Reduce_local(in.get() + in_shift, sum.get() + sum_shift, kCount, MPI_INT, MPI_SUM);
-    EXPECT(ze_app::counts().kernels == (in_shift == 4 ? 1 : 0));
+    EXPECT(ze_app::counts().kernels == 1);
+    EXPECT(ze_app::bytes_through_host() == 0);
     EXPECT(sum.read() == shifted(7, sum_shift));
   }
 }

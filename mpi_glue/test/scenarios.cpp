@@ -19,7 +19,8 @@ SCENARIO(refusals, "fatal") {
   };
   show(exchange(memory.get()));
   show(MPI_Allreduce(MPI_IN_PLACE, memory.get(), 10000, MPI_INT, MPI_BOR, MPI_COMM_WORLD));
-  show(MPI_Scan(MPI_IN_PLACE, memory.get(), 10000, MPI_INT, MPI_BOR, MPI_COMM_WORLD));
+  show(MPI_Scan(MPI_IN_PLACE, memory.get(), 40000 / sizeof(long double), MPI_LONG_DOUBLE, MPI_MAX,
+                MPI_COMM_WORLD));
   EXPECT(exchange(pattern(40000, 0).data()) == MPI_SUCCESS);
 #ifdef MPICH
   MPI_Win win = MPI_WIN_NULL;

@@ -4,6 +4,7 @@
 # Every checkout of one user shares the cache.
 #
 #   mpich-4.3.2 mpich-5.0.2   MPICH with ch4:ofi, libfabric 2.6 and UCX
+#   mpich-tests               MPICH's own test suite, built for mpich-4.3.2 with Level Zero
 #   debian-openmpi            the installed Open MPI, under its usual command names
 #   impi                      Intel MPI and the IMB programs
 #   ze-loader                 Level Zero loader 1.33

@@ -5,7 +5,7 @@ declare -A packages=(
   [build]="autoconf autoconf-archive automake libtool make g++ pkg-config
     libfabric-dev libfabric-bin libibverbs-dev ibverbs-providers libze-dev libze1
     libboost1.81-dev libcli11-dev libcriterion-dev libexpected-dev libfmt-dev
-    libxxhash-dev nlohmann-json3-dev clang-14 llvm-14 llvm-spirv-14"
+    libxxhash-dev nlohmann-json3-dev python3 clang-14 llvm-14 llvm-spirv-14"
   [openmpi]="libopenmpi-dev openmpi-bin"
   [bench]="gnuplot-nox jq librdmacm-dev valgrind"
   [guest]="busybox-static iproute2 kmod qemu-system-x86 xz-utils zstd"

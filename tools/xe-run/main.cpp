@@ -29,6 +29,7 @@ struct Request {
   bool no_glue = false;
   bool all_devices = false;
   bool map = false;
+  bool progress = false;
   bool has_program = false;
 };
 
@@ -86,6 +87,7 @@ Status prepare(const Request& request, char** argv) {
   if (status && request.profile.starts_with("intel-"))
     status = load_fake_kernel(installation, argv);
   if (status && !request.no_glue) status = tools::use_glue(installation);
+  if (request.progress) tools::set_variable("FI_XE_VERBS_PROGRESS", "on");
   return status ? place(request) : status;
 }
 
@@ -112,7 +114,9 @@ int run(int argc, char** argv) {
                               "Leave every GPU and NIC visible to every rank"),
                   tools::flag("--map", request.map,
                               "Print this rank's tile and NICs; without a program, the node's"),
-                  tools::flag("--no-glue", request.no_glue, "Do not preload the MPI glue")},
+                  tools::flag("--no-glue", request.no_glue, "Do not preload the MPI glue"),
+                  tools::flag("--progress", request.progress,
+                              "Move messages and collectives while the program computes")},
       .operands = "PROGRAM [ARGUMENT...]"};
   tools::Invocation given = tools::parse(command, argc, argv);
   if (given.exit_status) return *given.exit_status;

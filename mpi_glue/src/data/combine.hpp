@@ -1,16 +1,21 @@
 // Applies a predefined operation to packed elements of a predefined type. Failures are thrown.
 #pragma once
 
-#include <rdma/fi_ext_xe_verbs.h>
-
+#include "data/work.hpp"
+#include "kernels/kernels.hpp"
 #include "runtime/library.hpp"
 
 namespace xe::glue {
 
-bool has_kernel(fi_xe_verbs_device* device, MPI_Op op, MPI_Datatype element);
+bool can_compute(Device* device, kernels::Reduction reduction);
+bool has_kernel(Device* device, MPI_Op op, MPI_Datatype element);
 
-// in_out = in op in_out. Both are on `device`, which has a kernel for it, or else on the host.
-void combine(fi_xe_verbs_device* device, MPI_Op op, MPI_Datatype element, const void* in,
-             void* in_out, size_t bytes);
+// Starts result = inputs[0] op inputs[1] op ..., without calling MPI. All lie where the result
+// does: on a device that can compute it, or on the host.
+void start_reduction(Work& work, kernels::Reduction reduction, std::span<const void* const> inputs,
+                     const Span& result);
+
+// in_out = in op in_out, and waits. On the host, MPI does what no kernel can.
+void combine(MPI_Op op, MPI_Datatype element, const Span& in, const Span& in_out);
 
 }  // namespace xe::glue

@@ -1,17 +1,19 @@
 // Temporary memory. Failures are thrown.
 #pragma once
 
-#include <rdma/fi_ext_xe_verbs.h>
-
-#include <cstddef>
 #include <memory>
+
+#include "data/span.hpp"
 
 namespace xe::glue {
 
-using Scratch = std::shared_ptr<std::byte>;
+// The memory lasts as long as any copy of this.
+struct Scratch : Span {
+  std::shared_ptr<void> owner;
+};
 
 // Exportable memory on a device, or the heap's for a null device.
-Scratch scratch_on(fi_xe_verbs_device* device, size_t size);
+Scratch scratch_on(Device* device, size_t size);
 
 // Host memory that a copy engine reaches directly.
 Scratch pinned_scratch(size_t size);

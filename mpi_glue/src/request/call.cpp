@@ -20,6 +20,7 @@ void Call::after(std::function<void(const MPI_Status&)> step) {
 }
 
 int Call::execute(LibraryStep library) {
+  if (done_) return MPI_SUCCESS;
   if (!operation_) return library();
   Operation& operation = *operation_;
   const auto post = [&] {
@@ -31,7 +32,12 @@ int Call::execute(LibraryStep library) {
 
   MPI_Request* handle = std::exchange(*form_.request, &operation.request);
   operation.persistent = form_.persistent;
-  const int code = form_.persistent ? library() : operation.start(post);
+  int code = MPI_SUCCESS;
+  if (!form_.persistent) {
+    code = operation.start(post);
+  } else if (!operation.task) {
+    code = library();
+  }
   if (code == MPI_SUCCESS) *handle = track(operation_);
   return code;
 }
@@ -43,8 +49,7 @@ int Call::execute_blocking(LibraryStep post) {
 
   int code = operation.start(post);
   if (code == MPI_SUCCESS && !operation.outlives_call) {
-    while (post_ && !operation.poll()) {
-    }
+    if (post_) operation.wait();
     code = operation.conclude();
   }
   if (status != MPI_STATUS_IGNORE) {

@@ -15,7 +15,7 @@ struct Form {
 
 inline Form blocking() { return {}; }
 inline Form blocking(MPI_Status*& status) { return {&status, nullptr, false}; }
-inline Form immediate(MPI_Request*& request) { return {nullptr, &request, false}; }
+inline Form nonblocking(MPI_Request*& request) { return {nullptr, &request, false}; }
 inline Form persistent(MPI_Request*& request) { return {nullptr, &request, true}; }
 
 class Call {
@@ -38,6 +38,9 @@ class Call {
   // Posts the operation's requests in place of MPI's own call.
   void post_instead(Operation::Step post) { post_ = std::move(post); }
 
+  // Says that the plan has done all of a blocking call, so that MPI's own is not made.
+  void set_done() { done_ = true; }
+
   int execute(LibraryStep library);
 
  private:
@@ -47,6 +50,7 @@ class Call {
   Form form_;
   std::shared_ptr<Operation> operation_;
   Operation::Step post_;
+  bool done_ = false;
 };
 
 int run(const Site& site, Form form, FunctionRef<void(Call&)> plan, LibraryStep library);

@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "request/tracker.hpp"
+#include "runtime/progress.hpp"
 
-#if MPI_VERSION * 10 + MPI_SUBVERSION >= 41
+#if XE_MPI_4_1
 #define XE_LOOK(call) call
 #else
 #define XE_LOOK(call) MPI_ERR_INTERN
@@ -19,11 +20,21 @@ int report(Mode mode, Operation& operation, MPI_Request& handle, MPI_Status* sta
     operation.status.MPI_ERROR = status->MPI_ERROR;
     *status = operation.status;
   }
+  const int code = operation.error;
   if (mode != Mode::look) {
     operation.active = false;
     if (!operation.persistent) untrack(handle);
   }
-  return operation.error;
+  return code;
+}
+
+void advance_operations() {
+  poll_engine();
+  progress();
+}
+
+bool has_finished(const Tracked& one) {
+  return one.operation->may_be_complete() && one.operation->poll();
 }
 
 // An array of requests, split into the glue's active operations and MPI's view of it, in which the
@@ -50,6 +61,15 @@ class Batch {
   }
 
   MPI_Request* native() { return masked_.empty() ? handles_ : masked_.data(); }
+
+  // Advances MPI's own requests, some of which move only when they are tested. Unless one has
+  // failed this completes none, since the glue's handles among them never complete.
+  int advance_native(int count, MPI_Status* statuses) {
+    int done = 0;
+    return mode_ != Mode::look
+               ? PMPI_Testall(count, handles_, &done, statuses)
+               : XE_LOOK(PMPI_Request_get_status_all(count, handles_, &done, statuses));
+  }
 
   int report_one(const Tracked& one, MPI_Status* status) {
     return report(mode_, *one.operation, handles_[one.index], status);
@@ -80,11 +100,11 @@ class Batch {
 
 int complete_one(Mode mode, MPI_Request* request, int* flag, MPI_Status* status) {
   const bool given = request != nullptr && (mode == Mode::wait || flag != nullptr);
-  const auto operation = given ? operation_of(*request) : nullptr;
+  Operation* operation = given ? operation_of(*request) : nullptr;
   int code = MPI_SUCCESS;
   if (operation && operation->active) {
-    bool done = operation->poll();
-    while (!done && mode == Mode::wait) done = operation->poll();
+    if (mode == Mode::wait) operation->wait();
+    const bool done = operation->poll();
     if (flag != nullptr) *flag = done ? 1 : 0;
     if (done) code = report(mode, *operation, *request, status);
   } else {
@@ -102,9 +122,15 @@ int complete_all(Mode mode, int count, const MPI_Request* requests, int* flag,
                  MPI_Status* statuses) {
   return guarded({"MPI_Waitall", {}}, [&] {
     Batch batch(mode, count, requests, mode == Mode::wait || flag != nullptr);
-    // Each is polled, since a file operation moves only then.
-    for (auto pending = batch.ours; !pending.empty();) {
-      std::erase_if(pending, [](const Tracked& one) { return one.operation->poll(); });
+    // While MPI waits, all of the glue's operations advance except those on files.
+    auto pending = batch.ours;
+    std::erase_if(pending, [&](const Tracked& one) {
+      return (mode == Mode::wait && !one.operation->site.owner.is_file()) || has_finished(one);
+    });
+    while (!pending.empty()) {
+      poll_engine();
+      if (const int code = batch.advance_native(count, statuses); code != MPI_SUCCESS) return code;
+      std::erase_if(pending, has_finished);
       if (!pending.empty() && mode != Mode::wait) {
         *flag = 0;
         return MPI_SUCCESS;
@@ -116,6 +142,7 @@ int complete_all(Mode mode, int count, const MPI_Request* requests, int* flag,
                    : XE_LOOK(PMPI_Request_get_status_all(count, batch.native(), flag, statuses));
     if (mode != Mode::wait && code == MPI_SUCCESS && *flag == 0) return code;
     for (const Tracked& one : batch.ours) {
+      one.operation->wait();
       code = batch.report_among(one, statuses, one.index, count, code);
     }
     return code;
@@ -133,7 +160,7 @@ int complete_any(Mode mode, int count, const MPI_Request* requests, int* index, 
     }
     for (;;) {
       for (const Tracked& one : batch.ours) {
-        if (!one.operation->poll()) continue;
+        if (!has_finished(one)) continue;
         *index = one.index;
         *flag = 1;
         return batch.report_one(one, status);
@@ -144,6 +171,7 @@ int complete_any(Mode mode, int count, const MPI_Request* requests, int* index, 
               : XE_LOOK(PMPI_Request_get_status_any(count, batch.native(), index, flag, status));
       if (code != MPI_SUCCESS || batch.ours.empty()) return code;
       if (*index == MPI_UNDEFINED) *flag = 0;
+      if (*flag == 0) advance_operations();
       if (*flag != 0 || mode != Mode::wait) return code;
     }
   });
@@ -163,17 +191,18 @@ int complete_some(Mode mode, int count, const MPI_Request* requests, int* done, 
       if (batch.ours.empty() || (code != MPI_SUCCESS && code != MPI_ERR_IN_STATUS)) return code;
       if (*done == MPI_UNDEFINED) *done = 0;
       for (const Tracked& one : batch.ours) {
-        if (!one.operation->poll()) continue;
+        if (!has_finished(one)) continue;
         code = batch.report_among(one, statuses, *done, *done, code);
         indices[(*done)++] = one.index;
       }
+      if (*done == 0) advance_operations();
       if (*done != 0 || mode != Mode::wait) return code;
     }
   });
 }
 
 int start(MPI_Request* request) {
-  const auto operation = operation_of(*request);
+  Operation* operation = operation_of(*request);
   if (!operation) return PMPI_Start(request);
   if (operation->active) {
     return raise({"MPI_Start", operation->site.owner},
@@ -192,7 +221,7 @@ int start_all(int count, MPI_Request* requests) {
 }
 
 int cancel(MPI_Request* request) {
-  const auto operation = operation_of(*request);
+  Operation* operation = operation_of(*request);
   if (!operation) return PMPI_Cancel(request);
   const int code = operation->cancel();
   // A cancelled send to this rank must take its data back before a later one is received.
@@ -201,35 +230,21 @@ int cancel(MPI_Request* request) {
 }
 
 int free_request(MPI_Request* request) {
-  const auto operation = operation_of(*request);
+  Operation* operation = operation_of(*request);
   if (!operation) return PMPI_Request_free(request);
-  return guarded(operation->site, [&] {
-    if (operation->active && !operation->poll()) detach(operation);
+  const Site site = operation->site;
+  return guarded(site, [&] {
+    if (operation->active && !operation->poll()) detach(operation->shared_from_this());
     untrack(*request);
     return MPI_SUCCESS;
   });
 }
 
-int partitions_ready(MPI_Request& request, int count, FunctionRef<int(int)> partition,
-                     LibraryStep library) {
-  const auto operation = operation_of(request);
-  if (!operation || !operation->on_partition) return library();
-  return guarded(operation->site, [&] {
-    for (int i = 0; i < count; ++i) operation->on_partition(partition(i));
-    request = operation->request;
-    return library();
-  });
-}
-
-#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
-int partition_arrived(MPI_Request request, int partition, int* flag) {
-  const auto operation = operation_of(request);
-  if (!operation || !operation->on_partition) return PMPI_Parrived(request, partition, flag);
-  return guarded(operation->site, [&] {
-    require(PMPI_Parrived(operation->request, partition, flag));
-    if (*flag != 0 && operation->active) operation->on_partition(partition);
-    return MPI_SUCCESS;
-  });
+#if XE_MPICH_4_3
+int is_complete(MPI_Request request) {
+  Operation* operation = operation_of(request);
+  if (operation == nullptr) return PMPIX_Request_is_complete(request);
+  return !operation->active || has_finished({0, operation}) ? 1 : 0;
 }
 #endif
 

@@ -1,7 +1,6 @@
 // MPI's calls on requests, over any mix of its own requests and the glue's.
 #pragma once
 
-#include "request/function_ref.hpp"
 #include "runtime/library.hpp"
 
 namespace xe::glue {
@@ -21,10 +20,6 @@ int start(MPI_Request* request);
 int start_all(int count, MPI_Request* requests);
 int cancel(MPI_Request* request);
 int free_request(MPI_Request* request);
-
-// `request` becomes MPI's own before `library` runs.
-int partitions_ready(MPI_Request& request, int count, FunctionRef<int(int)> partition,
-                     LibraryStep library);
-int partition_arrived(MPI_Request request, int partition, int* flag);
+int is_complete(MPI_Request request);
 
 }  // namespace xe::glue

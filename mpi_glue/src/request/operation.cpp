@@ -17,7 +17,7 @@ int Operation::start(LibraryStep post) {
   // Once it is posted, other threads may poll it.
   const int code = guarded(site, [&] {
     for (const Step& step : before) step(*this);
-    require(post());
+    task ? task->start() : require(post());
     if (posted) posted(*this);
     return MPI_SUCCESS;
   });
@@ -34,10 +34,16 @@ bool Operation::test(MPI_Request& part, MPI_Status* result) {
   return done != 0 || code != MPI_SUCCESS;
 }
 
+bool Operation::test_task() {
+  if (!task->test()) return false;
+  if (!task->result()) error = raise(site, task->result().error());
+  return true;
+}
+
 bool Operation::poll() {
   const std::lock_guard lock(mutex());
   if (!tested_complete_) {
-    if (!test(request, &status)) return false;
+    if (!(task ? test_task() : test(request, &status))) return false;
     tested_complete_ = true;
     int was_cancelled = 0;
     if (cancelling_) PMPI_Test_cancelled(&status, &was_cancelled);
@@ -45,6 +51,23 @@ bool Operation::poll() {
     conclude();
   }
   return send_request == MPI_REQUEST_NULL || test(send_request, MPI_STATUS_IGNORE);
+}
+
+void Operation::wait() {
+  if (task) task->wait();
+  while (!poll()) {
+  }
+}
+
+bool Operation::may_be_complete() {
+  if (task) return task->is_done();
+#if XE_MPICH_4_3
+  const std::lock_guard lock(mutex());
+  // A file operation moves only when it is tested.
+  return tested_complete_ || site.owner.is_file() || PMPIX_Request_is_complete(request) != 0;
+#else
+  return true;
+#endif
 }
 
 int Operation::conclude() {
@@ -61,7 +84,7 @@ int Operation::conclude() {
 int Operation::cancel() {
   const std::lock_guard lock(mutex());
   // Cancelling may always fail to take effect, and half of an exchange must not.
-  if (tested_complete_ || send_request != MPI_REQUEST_NULL) return MPI_SUCCESS;
+  if (tested_complete_ || task || send_request != MPI_REQUEST_NULL) return MPI_SUCCESS;
   cancelling_ = true;
   return PMPI_Cancel(&request);
 }

@@ -1,7 +1,8 @@
-// An MPI operation with steps of the glue's before and after it.
+// An operation that outlasts its plan: a request of MPI's or a task of the engine's, with steps of
+// the glue's before and after it.
 //
 // The steps are local: those before run when the operation starts, those after when its rank asks
-// whether it is complete. No peer ever waits for either, so MPI's own progress is all it needs.
+// whether it is complete. No peer ever waits for either.
 #pragma once
 
 #include <functional>
@@ -9,8 +10,9 @@
 #include <mutex>
 #include <vector>
 
-#include "request/function_ref.hpp"
+#include "engine/task.hpp"
 #include "runtime/errors.hpp"
+#include "runtime/function_ref.hpp"
 
 namespace xe::glue {
 
@@ -23,10 +25,14 @@ class Operation : public std::enable_shared_from_this<Operation> {
   Operation& operator=(const Operation&) = delete;
   ~Operation();
 
-  // Runs the steps before, then `post`. Returns an MPI error code.
+  // Runs the steps before, and then starts the task or else calls `post`. Returns an MPI error
+  // code.
   int start(LibraryStep post);
   // Tests MPI's requests, and concludes once the first is complete. True when all is done.
   bool poll();
+  void wait();
+  // False only if `poll` would be false too. This is far cheaper, and makes no progress.
+  bool may_be_complete();
   // Runs the steps after, once for each start. Returns the operation's MPI error code.
   int conclude();
   int cancel();
@@ -39,11 +45,11 @@ class Operation : public std::enable_shared_from_this<Operation> {
   std::vector<Step> before;
   Step posted;
   std::vector<Step> after;  // These run whatever the outcome.
-  std::function<void(int)> on_partition;
   std::vector<std::shared_ptr<const void>> kept;
   // Operations that poll each other share one.
   std::shared_ptr<std::recursive_mutex> shared_mutex;
 
+  std::shared_ptr<Task> task;
   MPI_Request request = MPI_REQUEST_NULL;
   MPI_Request send_request = MPI_REQUEST_NULL;  // The other half of a send and receive.
   MPI_Status status{};
@@ -58,6 +64,7 @@ class Operation : public std::enable_shared_from_this<Operation> {
  private:
   std::recursive_mutex& mutex() { return shared_mutex ? *shared_mutex : own_mutex_; }
   bool test(MPI_Request& part, MPI_Status* result);
+  bool test_task();
 
   std::recursive_mutex own_mutex_;
   bool tested_complete_ = false;

@@ -1,7 +1,7 @@
 #include "request/tracker.hpp"
 
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <list>
-#include <unordered_map>
 
 #include "runtime/lifetime.hpp"
 #include "runtime/progress.hpp"
@@ -14,7 +14,7 @@ using Operations = std::list<std::shared_ptr<Operation>>;
 // MPI is never called under the mutex: its file layer calls back into the glue.
 struct Tracker {
   std::mutex mutex;
-  std::unordered_map<MPI_Request, std::shared_ptr<Operation>> by_handle;
+  boost::unordered_flat_map<MPI_Request, std::shared_ptr<Operation>> by_handle;
   Operations detached;
 };
 
@@ -49,26 +49,29 @@ MPI_Request track(std::shared_ptr<Operation> operation) {
 void untrack(MPI_Request& handle) {
   auto& tracker = process_wide<Tracker>();
   std::unique_lock lock(tracker.mutex);
-  const auto entry = tracker.by_handle.extract(handle);
+  const auto freed_unlocked = std::move(tracker.by_handle.at(handle));
+  tracker.by_handle.erase(handle);
   lock.unlock();
   --tracked_count;
   free_idle_request(handle);
 }
 
-std::shared_ptr<Operation> operation_of(MPI_Request handle) {
+Operation* operation_of(MPI_Request handle) {
   auto& tracker = process_wide<Tracker>();
   const std::lock_guard lock(tracker.mutex);
   const auto found = tracker.by_handle.find(handle);
-  return found != tracker.by_handle.end() ? found->second : nullptr;
+  return found != tracker.by_handle.end() ? found->second.get() : nullptr;
 }
 
 std::vector<Tracked> operations_of(std::span<const MPI_Request> handles) {
   std::vector<Tracked> operations;
   auto& tracker = process_wide<Tracker>();
   const std::lock_guard lock(tracker.mutex);
+  operations.reserve(std::min(handles.size(), tracker.by_handle.size()));
   for (size_t i = 0; i < handles.size(); ++i) {
+    if (handles[i] == MPI_REQUEST_NULL) continue;
     const auto found = tracker.by_handle.find(handles[i]);
-    if (found != tracker.by_handle.end()) operations.push_back({int(i), found->second});
+    if (found != tracker.by_handle.end()) operations.push_back({int(i), found->second.get()});
   }
   return operations;
 }
@@ -99,8 +102,7 @@ void drain_detached(FunctionRef<bool(const Operation&)> chosen, Unmatched receiv
       if (receives == Unmatched::keep) return false;
       operation.cancel();
     }
-    while (!operation.poll()) {
-    }
+    operation.wait();
     return true;
   });
 }

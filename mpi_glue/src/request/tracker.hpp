@@ -19,18 +19,22 @@ MPI_Request track(std::shared_ptr<Operation> operation);
 // Frees the handle and nulls it.
 void untrack(MPI_Request& handle);
 
-// Null for a request that is MPI's own.
-std::shared_ptr<Operation> operation_of(MPI_Request handle);
+// Null for a request that is MPI's own. The operation lasts until its handle is untracked.
+Operation* operation_of(MPI_Request handle);
 
 struct Tracked {
   int index;
-  std::shared_ptr<Operation> operation;
+  Operation* operation;
 };
 std::vector<Tracked> operations_of(std::span<const MPI_Request> handles);
 
 // Keeps an operation that the application will not complete, until it is done.
 void detach(std::shared_ptr<Operation> operation);
 void poll_detached();
+inline int then_poll_detached(int code) {
+  poll_detached();
+  return code;
+}
 
 inline constinit std::atomic<size_t> detached_count = 0;
 inline bool any_detached() { return detached_count.load(std::memory_order_relaxed) != 0; }

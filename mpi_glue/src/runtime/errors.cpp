@@ -38,6 +38,8 @@ int class_of(const Error& error) {
       return MPI_ERR_RMA_RANGE;
     case EBADR:
       return MPI_ERR_REQUEST;
+    case FI_EFAULT:
+      return MPI_ERR_BUFFER;
     case EDOM:
       return MPI_ERR_OP;
     default:

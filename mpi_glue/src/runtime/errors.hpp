@@ -32,6 +32,7 @@ class Owner {
   static Owner of_file(MPI_File file) { return {Kind::file, file}; }
 
   bool operator==(const Owner&) const = default;
+  bool is_file() const { return kind_ == Kind::file; }
   void call_handler(int code) const;
 
  private:

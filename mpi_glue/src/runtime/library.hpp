@@ -8,6 +8,24 @@
 
 #include <atomic>
 
+#ifdef OPEN_MPI
+#include <mpi-ext.h>
+#endif
+
+// What this MPI has, for the table of calls.
+#define XE_LARGE_COUNTS (MPI_VERSION >= 4)
+#define XE_MPI_4 (MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5)
+#define XE_MPI_4_1 (MPI_VERSION * 10 + MPI_SUBVERSION >= 41)
+#define XE_MPIX_INIT (OMPI_HAVE_MPI_EXT_PCOLLREQ && !XE_MPI_4)
+#define XE_MPICH_4_3 (MPICH_NUMVERSION >= 40300000)
+#define XE_STREAMS (MPICH_NUMVERSION >= 40100000)
+// MPI 4.0 lacks the const of MPI_Pready_list's array.
+#if XE_MPI_4_1 || MPICH_NUMVERSION >= 40100000
+#define XE_PARTITION_LIST const int*
+#else
+#define XE_PARTITION_LIST int*
+#endif
+
 namespace xe::glue {
 
 #ifdef MPICH
@@ -45,12 +63,10 @@ class LibraryCall<int(Parameters...)> {
   std::atomic<Function> function_ = nullptr;
 };
 
-#define XE_CALL(name, ...) inline constinit LibraryCall<decltype(::P##name)> P##name{"P" #name};
-#include "calls.def"
-#undef XE_CALL
+#include "mpi_glue/generated/library_calls.inc"
 
 // The large-count form of a call where MPI has one. Otherwise no count has more than an int.
-#if MPI_VERSION >= 4
+#if XE_LARGE_COUNTS
 #define XE_LARGE_FORM(name) name##_c
 #else
 #define XE_LARGE_FORM(name) name

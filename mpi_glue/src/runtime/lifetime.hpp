@@ -20,8 +20,8 @@ T& process_wide() {
 unsigned generation();
 void next_generation();
 
-// A T cached on communicators, datatypes or windows, for as long as each lives. Duplicates get
-// none.
+// A T cached on communicators, datatypes or windows, for as long as each lives. A duplicate gets
+// what T::duplicate returns, or else none.
 template <class T, class Handle, auto kCreateKey, auto kGet, auto kSet>
 class Attribute {
  public:
@@ -49,9 +49,17 @@ class Attribute {
     int value = MPI_KEYVAL_INVALID;
   };
 
-  static int copy(Handle /*handle*/, int /*key*/, void* /*state*/, void* /*in*/, void* /*out*/,
-                  int* copied) {
+  static int copy(Handle /*handle*/, int /*key*/, void* /*state*/, [[maybe_unused]] void* in,
+                  [[maybe_unused]] void* out, int* copied) {
     *copied = 0;
+    if constexpr (requires(T & value) { value.duplicate(); }) {
+      const auto made = attempt([&] {
+        return new std::shared_ptr<T>((*static_cast<std::shared_ptr<T>*>(in))->duplicate());
+      });
+      if (!made) return MPI_ERR_NO_MEM;
+      *static_cast<void**>(out) = *made;
+      *copied = 1;
+    }
     return MPI_SUCCESS;
   }
 

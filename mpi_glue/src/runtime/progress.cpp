@@ -28,11 +28,4 @@ void progress() {
 #endif
 }
 
-Status wait_work(fi_xe_verbs_work* work) {
-  if (work == nullptr) return {};
-  int result = 0;
-  while ((result = ops().test(work)) == -FI_EAGAIN) progress();
-  return checked(result);
-}
-
 }  // namespace xe::glue

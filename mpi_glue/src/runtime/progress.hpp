@@ -1,7 +1,6 @@
 // Waiting without holding up MPI.
 #pragma once
 
-#include <rdma/fi_ext_xe_verbs.h>
 #include <sched.h>
 
 #include "runtime/errors.hpp"
@@ -11,9 +10,6 @@ namespace xe::glue {
 
 // One turn of MPI's progress. Every loop that waits for a peer or a device calls this.
 void progress();
-
-// Waits for a copy or kernel; null is one that is done.
-Status wait_work(fi_xe_verbs_work* work);
 
 // Repeats a call of the provider's for as long as a descriptor is on its way.
 template <class Call>

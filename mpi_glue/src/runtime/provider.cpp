@@ -45,7 +45,7 @@ struct Provider {
         return;
       }
       const auto* table = reinterpret_cast<decltype(&fi_xe_verbs_get_process_ops)>(entry)();
-      if (table->size < sizeof *table) {
+      if (table->size < sizeof *table || table->glue->size < sizeof *table->glue) {
         place = fail(FI_ENOENT, "{} is older than the glue", file);
         return;
       }

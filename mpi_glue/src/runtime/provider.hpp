@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "common/error.hpp"
+#include "common/glue_ops.hpp"
 
 namespace xe::glue {
 
@@ -14,6 +15,7 @@ namespace xe::glue {
 // and gpus_present.
 bool provider_loaded();
 const fi_xe_verbs_process_ops& ops();
+inline const fi_xe_verbs_glue_ops& glue_ops() { return *ops().glue; }
 
 // Where the file is, and whether FI_PROVIDER_PATH led there.
 struct ProviderPlace {

@@ -49,6 +49,7 @@ Status need(const char* name, const char* value) {
 }
 
 constinit std::atomic<bool> nolocal = false;
+constinit std::atomic<bool> alias_check = false;
 
 #ifdef MPICH
 
@@ -100,6 +101,8 @@ Status configure_mpi() {
   if (!cvar("CH4_OFI_ENABLE_HMEM") && built_with_level_zero()) {
     setenv("MPIR_CVAR_CH4_OFI_ENABLE_HMEM", "1", 0);
   }
+  const auto aliases = cvar("COLL_ALIAS_CHECK");
+  alias_check = !aliases || !aliases->is({"0"});
   auto local = cvar("NOLOCAL");
   if (!local) local = cvar("NO_LOCAL");
   if (!local) setenv("MPIR_CVAR_NOLOCAL", "1", 0);
@@ -159,6 +162,8 @@ struct Verdict {
 void prepare_settings() { process_wide<Verdict>(); }
 
 bool nodes_hidden() { return nolocal; }
+
+bool aliasing_is_checked() { return alias_check; }
 
 Status direct_path() {
   if (direct_path_confirmed()) return {};

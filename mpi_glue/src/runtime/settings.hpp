@@ -13,6 +13,9 @@ void prepare_settings();
 // Whether MPI believes that every rank is on a node of its own.
 bool nodes_hidden();
 
+// Whether MPI refuses a collective whose send and receive buffers are the same.
+bool aliasing_is_checked();
+
 // Succeeds if MPI hands device pointers to xe_verbs; else names the setting that prevents it.
 Status direct_path();
 

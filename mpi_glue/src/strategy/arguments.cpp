@@ -4,7 +4,6 @@
 #include <array>
 #include <climits>
 #include <cstring>
-#include <numeric>
 
 #include "common/bytes.hpp"
 #include "runtime/provider.hpp"
@@ -25,12 +24,7 @@ void store(void* to, T value) {
   std::memcpy(to, &value, sizeof value);
 }
 
-template <class T>
-const T* kept_array(Call& call, std::vector<T> values) {
-  auto array = std::make_shared<const std::vector<T>>(std::move(values));
-  call.keep(array);
-  return array->data();
-}
+bool is_handle(MPI_Datatype type) { return type != MPI_DATATYPE_NULL && type != MPI_Datatype{}; }
 
 }  // namespace
 
@@ -49,16 +43,6 @@ void Numbers::set(MPI_Count value) const {
   wide_ ? store<int64_t>(single_, value) : store<int>(single_, value);
 }
 
-void Numbers::set(Call& call, const std::vector<MPI_Count>& values) const {
-  if (!is_array()) {
-    set(values.front());
-  } else if (wide_) {
-    store<const void*>(array_, kept_array(call, values));
-  } else {
-    store<const void*>(array_, kept_array(call, std::vector<int>(values.begin(), values.end())));
-  }
-}
-
 ByteCount::ByteCount(Operation& operation, size_t bytes) : count(bytes <= INT_MAX ? bytes : 1) {
   if (bytes <= INT_MAX) return;
   std::array<MPI_Datatype, 2> parts{MPI_DATATYPE_NULL, MPI_BYTE};
@@ -72,7 +56,7 @@ ByteCount::ByteCount(Operation& operation, size_t bytes) : count(bytes <= INT_MA
 }
 
 bool Buffer::plausible() const {
-  if (count[0] < 0 || type == MPI_DATATYPE_NULL || type == MPI_Datatype{}) return false;
+  if (count[0] < 0 || !is_handle(type)) return false;
   return count[0] == 0 || address.get() != nullptr || !is_plain(type);
 }
 
@@ -94,53 +78,55 @@ void Buffer::become_bytes(Call& call, const void* bytes, size_t size) const {
   type = large.type;
 }
 
+Parts joined(const void* address, const Pieces& pieces) {
+  Parts parts;
+  MPI_Datatype last_type = MPI_DATATYPE_NULL;
+  for (const Piece& piece : pieces) {
+    if (piece.is_empty()) continue;
+    if (piece.type == last_type) {
+      Data& last = parts.back();
+      if (offset_by(last.base(), last.count() * last.shape().extent) ==
+          offset_by(address, piece.offset)) {
+        last = last.elements(0, last.count() + piece.count);
+        continue;
+      }
+    }
+    if (Data part = piece.data(address); part.bytes() != 0) {
+      parts.push_back(std::move(part));
+      last_type = piece.type;
+    }
+  }
+  return parts;
+}
+
 bool on_device(const void* address, const Pieces& pieces) {
-  const auto filled = [](const Piece& piece) { return piece.count > 0; };
-  const auto is_on_device = [&](const Piece& piece) {
-    return on_device(offset_by(address, piece.offset), piece.count, piece.type);
-  };
-  const auto first = std::find_if(pieces.begin(), pieces.end(), filled);
-  if (first == pieces.end()) return false;
-  const Piece& last = *std::find_if(pieces.rbegin(), pieces.rend(), filled);
-  // A buffer is one allocation, unless its pieces are given by their addresses.
-  const bool found = address == MPI_BOTTOM
-                         ? std::any_of(first, pieces.end(), is_on_device)
-                         : is_on_device(*first) || (&last != &*first && is_on_device(last));
+  if (!gpus_present() || address == MPI_IN_PLACE) return false;
+  const auto is_on_device = [](const Data& part) { return part.device() != nullptr; };
+  const bool found = std::ranges::any_of(joined(address, pieces), is_on_device);
   if (found) require(direct_path());
   return found;
 }
 
-Pieces Blocks::pieces(size_t n) const {
-  Pieces pieces(n, {0, 0, MPI_BYTE});
-  if (in_place() || counts_.is_null_array() || places_.is_null_array()) return pieces;
-  if (types_ != nullptr ? *types_ == nullptr : *type_ == MPI_DATATYPE_NULL) return pieces;
-  MPI_Count unit = 1;
-  MPI_Count bound = 0;
-  if (types_ == nullptr) require(PMPI_Type_get_extent_x(*type_, &bound, &unit));
+std::optional<Pieces> Blocks::pieces(size_t n) const {
+  Pieces pieces;
+  if (n == 0) return pieces;
+  if (counts_.is_null_array() || places_.is_null_array()) return std::nullopt;
+  if (types_ != nullptr ? *types_ == nullptr : !is_handle(*type_)) return std::nullopt;
+  const int64_t unit = types_ == nullptr ? shape_of(*type_)->extent : 1;
   MPI_Count next = 0;
   for (size_t i = 0; i < n; ++i) {
     const Piece piece{MPI_Aint((has_places() ? places_[i] : next) * unit), counts_[i],
                       types_ != nullptr ? (*types_)[i] : *type_};
-    if (piece.count > 0 && piece.type != MPI_DATATYPE_NULL) pieces[i] = piece;
+    if (piece.count < 0) return std::nullopt;
+    if (piece.count > 0) {
+      if (in_place() || !is_handle(piece.type)) return std::nullopt;
+      if (address.get() == nullptr && piece.offset == 0 && is_plain(piece.type))
+        return std::nullopt;
+    }
+    pieces.push_back(piece.is_empty() ? Piece{0, 0, MPI_BYTE} : piece);
     next += piece.count;
   }
   return pieces;
-}
-
-void Blocks::become_bytes(Call& call, const void* bytes,
-                          const std::vector<MPI_Count>& sizes) const {
-  address.set(bytes);
-  counts_.set(call, sizes);
-  if (has_places()) {
-    std::vector<MPI_Count> places(sizes.size());
-    std::exclusive_scan(sizes.begin(), sizes.end(), places.begin(), MPI_Count{0});
-    places_.set(call, places);
-  }
-  if (types_ != nullptr) {
-    *types_ = kept_array(call, std::vector<MPI_Datatype>(sizes.size(), MPI_BYTE));
-  } else {
-    *type_ = MPI_BYTE;
-  }
 }
 
 }  // namespace xe::glue

@@ -2,6 +2,7 @@
 // hide the difference between a call and its large-count form, and last only as long as the call.
 #pragma once
 
+#include <boost/container/small_vector.hpp>
 #include <concepts>
 #include <vector>
 
@@ -41,8 +42,6 @@ class Numbers {
 
   bool can_hold(size_t value) const;
   void set(MPI_Count value) const;
-  // A single one takes the first. An array lives as long as the call's operation.
-  void set(Call& call, const std::vector<MPI_Count>& values) const;
 
  private:
   const void* elements() const;
@@ -85,9 +84,14 @@ struct Piece {
   MPI_Count count;
   MPI_Datatype type;
 
+  bool is_empty() const { return count == 0; }
   Data data(const void* address) const { return {offset_by(address, offset), count, type}; }
 };
-using Pieces = std::vector<Piece>;
+using Pieces = boost::container::small_vector<Piece, 8>;
+using Parts = boost::container::small_vector<Data, 1>;
+
+// The data of the pieces, in their order. Those that follow one another are one part.
+Parts joined(const void* address, const Pieces& pieces);
 
 // As Buffer::on_device.
 bool on_device(const void* address, const Pieces& pieces);
@@ -104,13 +108,9 @@ class Blocks {
 
   bool in_place() const { return address.get() == MPI_IN_PLACE; }
   bool has_places() const { return places_.is_array(); }
-  const Numbers& counts() const { return counts_; }
 
-  // The first `n`. Those that MPI would refuse are empty.
-  Pieces pieces(size_t n) const;
-
-  // Blocks of these sizes, end to end.
-  void become_bytes(Call& call, const void* bytes, const std::vector<MPI_Count>& sizes) const;
+  // The first `n`, or nothing for arguments that MPI refuses.
+  std::optional<Pieces> pieces(size_t n) const;
 
   Address address;
 
@@ -119,6 +119,15 @@ class Blocks {
   Numbers places_;
   MPI_Datatype* type_ = nullptr;
   const MPI_Datatype** types_ = nullptr;
+};
+
+// A reduction's arguments. `counts` is an array only in MPI_Reduce_scatter.
+struct Reduced {
+  Address input;
+  Address output;
+  Numbers counts;
+  MPI_Datatype& type;
+  MPI_Op& op;
 };
 
 }  // namespace xe::glue

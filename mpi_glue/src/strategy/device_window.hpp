@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "data/data.hpp"
-#include "request/function_ref.hpp"
+#include "runtime/function_ref.hpp"
 
 namespace xe::glue {
 
@@ -40,9 +40,9 @@ class DeviceWindow {
   void perform(Access access);
 
  private:
-  enum class Direction { get, put };
-  void move(const Access& access, std::byte* packed, size_t bytes, Direction direction);
-  void update(const Access& access, fi_xe_verbs_device* device, std::byte* operand, size_t bytes);
+  enum class Move { get, put };
+  void move(const Access& access, const Span& packed, Move direction);
+  void update(const Access& access, const Span& operand);
 
   void* base_;
   int rank_;

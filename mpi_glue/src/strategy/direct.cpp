@@ -22,12 +22,12 @@ bool passes_as_it_is(const Buffer& buffer) {
 // Turns a buffer into plain bytes. Returns their place if that is not the buffer itself.
 std::optional<Packed> make_contiguous(Call& call, const Buffer& buffer) {
   const Data data = buffer.data();
-  if (data.contiguous()) {
+  if (data.is_contiguous()) {
     buffer.become_bytes(call, data.begin(), data.bytes());
     return std::nullopt;
   }
   const Scratch scratch = scratch_on(data.device(), data.bytes());
-  buffer.become_bytes(call, scratch.get(), data.bytes());
+  buffer.become_bytes(call, scratch.address, data.bytes());
   return Packed{data, scratch};
 }
 
@@ -36,7 +36,7 @@ std::optional<Packed> make_contiguous(Call& call, const Buffer& buffer) {
 void send_directly(Call& call, const Buffer& buffer) {
   if (passes_as_it_is(buffer)) return;
   if (auto packed = make_contiguous(call, buffer)) {
-    call.before([packed = *packed] { pack(packed.data, packed.scratch.get()); });
+    call.before([packed = *packed] { pack(packed.data, packed.scratch); });
   }
 }
 
@@ -50,7 +50,7 @@ void receive_as_bytes(Call& call, const Buffer& buffer, Arrival arrival) {
     call.after([packed = *packed, arrival](const MPI_Status& status) {
       MPI_Count bytes = packed.data.bytes();
       if (arrival == Arrival::as_in_status) require(PMPI_Get_elements_x(&status, MPI_BYTE, &bytes));
-      unpack(packed.scratch.get(), bytes, packed.data);
+      unpack(packed.scratch.part({0, size_t(bytes)}), packed.data);
     });
   }
 }

@@ -4,6 +4,8 @@
 #include <charconv>
 
 #include "data/combine.hpp"
+#include "data/reduction.hpp"
+#include "data/scratch.hpp"
 #include "runtime/half_types.hpp"
 #include "runtime/info.hpp"
 #include "runtime/provider.hpp"
@@ -25,12 +27,17 @@ bool involves_device(const Buffer& buffer, const PackedBuffer& packed) {
   return buffer.on_device() || on_device(packed.address.get(), {{0, packed.size, MPI_BYTE}});
 }
 
-// A CPU takes elements at any address, and a kernel does not. The type is a predefined one.
-bool is_aligned(const Buffer& buffer) {
-  return reinterpret_cast<uintptr_t>(buffer.address.get()) % shape_of(buffer.type)->size == 0;
+// The data's packed form on a device, where a kernel can take it. It may be the data itself.
+Scratch operand_on(Device* device, const Data& data, kernels::Type type) {
+  if (data.is_contiguous() && data.device() == device && is_aligned(data.begin(), type)) {
+    return {data.span(), nullptr};
+  }
+  Scratch packed = scratch_on(device, data.bytes());
+  pack(data, packed);
+  return packed;
 }
 
-fi_xe_verbs_device* chosen_device(MPI_Info info) {
+Device* chosen_device(MPI_Info info) {
   const std::string text = info_value(info, "xe_device").value_or("0");
   int index = -1;
   const char* end = text.data() + text.size();
@@ -43,14 +50,22 @@ fi_xe_verbs_device* chosen_device(MPI_Info info) {
 
 }  // namespace
 
-void reduce_local(Call& call, const Buffer& in, const Buffer& in_out, MPI_Op& op) {
-  if (in.on_device() && in_out.on_device() && in.address.get() != in_out.address.get()) {
-    fi_xe_verbs_device* device = device_at(in.address.get());
-    if (device != nullptr && device == device_at(in_out.address.get()) &&
-        has_kernel(device, op, in.type) && is_aligned(in) && is_aligned(in_out)) {
-      combine(device, op, in.type, in.address.get(), offset_by(in_out.address.get(), 0),
-              in.data().bytes());
-      in.count.set(0);
+void reduce_local(Call& call, const Reduced& arguments) {
+  const Buffer in{arguments.input, arguments.counts, arguments.type};
+  const Buffer in_out{arguments.output, arguments.counts, arguments.type};
+  MPI_Op& op = arguments.op;
+  const auto reduction = reduction_of(op, in.type);
+  if (reduction && in.plausible() && in_out.plausible() && in.address.get() != MPI_IN_PLACE &&
+      in_out.address.get() != MPI_IN_PLACE && in.address.get() != in_out.address.get() &&
+      (in.on_device() || in_out.on_device())) {
+    const Data left = in.data();
+    const Data right = in_out.data();
+    Device* device = right.device() != nullptr ? right.device() : left.device();
+    if (can_compute(device, *reduction)) {
+      const Scratch result = operand_on(device, right, reduction->type);
+      combine(op, in.type, operand_on(device, left, reduction->type), result);
+      unpack(result, right);
+      return call.set_done();
     }
   }
   op = host_op(op, in.type);
@@ -65,8 +80,8 @@ void pack_native(Call& call, const Buffer& buffer, const PackedBuffer& packed, A
   require_room(packed, data.bytes());
   buffer.count.set(0);
   call.after([=](auto&) {
-    std::byte* at = offset_by(packed.address.get(), packed.position[0]);
-    access == Access::read ? pack(data, at) : unpack(at, data.bytes(), data);
+    const Span at = span_at(offset_by(packed.address.get(), packed.position[0]), data.bytes());
+    access == Access::read ? pack(data, at) : unpack(at, data);
     packed.position.set(packed.position[0] + data.bytes());
   });
 }

@@ -5,7 +5,7 @@
 
 namespace xe::glue {
 
-void reduce_local(Call& call, const Buffer& in, const Buffer& in_out, MPI_Op& op);
+void reduce_local(Call& call, const Reduced& arguments);
 
 struct PackedBuffer {
   template <class Position>

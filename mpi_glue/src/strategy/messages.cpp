@@ -12,7 +12,7 @@ namespace xe::glue {
 namespace {
 
 // MPICH's own MPI_Isendrecv leaves its status empty, and the replacing forms copy with the CPU.
-void post_both(Operation& operation, const Message& out, const Message& in, MPI_Comm comm) {
+void post_both(Operation& operation, const Addressed& out, const Addressed& in, MPI_Comm comm) {
   require(XE_LARGE_FORM(PMPI_Irecv)(offset_by(in.buffer.address.get(), 0), in.buffer.count[0],
                                     in.buffer.type, in.peer, in.tag, comm, &operation.request));
   const int code =
@@ -47,13 +47,14 @@ void send_buffered(Call& call, const Buffer& buffer, int& peer, int tag, MPI_Com
   if (peer == MPI_PROC_NULL || !buffer.on_device()) return;
   call.before([=, data = buffer.data(), site = call.site()] {
     const Scratch packed = scratch_on(data.device(), data.bytes());
-    pack(data, packed.get());
+    pack(data, packed);
     const auto sending = std::make_shared<Operation>(site);
     sending->buffered = true;
-    sending->kept.push_back(packed);
+    sending->kept.push_back(packed.owner);
     const ByteCount bytes(*sending, data.bytes());
     require(sending->start([&] {
-      return PMPI_Isend(packed.get(), bytes.count, bytes.type, peer, tag, comm, &sending->request);
+      return PMPI_Isend(packed.address, bytes.count, bytes.type, peer, tag, comm,
+                        &sending->request);
     }));
     detach(sending);
   });
@@ -69,6 +70,15 @@ void receive(Call& call, const Buffer& buffer, int peer, int tag, MPI_Comm comm)
   receive_from_self(call, data, tag, comm);
 }
 
+int receive_blocking(const Site& site, const Buffer& buffer, int peer, int tag, MPI_Comm comm,
+                     MPI_Status*& status, LibraryStep library) {
+  if (peer == MPI_ANY_SOURCE && passes_unplanned(buffer.type)) {
+    return receive_from_anyone(site, buffer, comm, status, library);
+  }
+  const auto plan = [&](Call& call) { receive(call, buffer, peer, tag, comm); };
+  return run(site, blocking(status), plan, library);
+}
+
 void receive_matched(Call& call, const Buffer& buffer, const MPI_Message* message) {
   if (message == nullptr || *message == MPI_MESSAGE_NO_PROC || !buffer.plausible_message()) return;
   if (receive_matched_from_self(call, buffer, *message)) return buffer.count.set(0);
@@ -79,7 +89,7 @@ void receive_matched(Call& call, const Buffer& buffer, const MPI_Message* messag
   receive_directly(call, buffer, Arrival::as_in_status);
 }
 
-void send_and_receive(Call& call, const Message& out, const Message& in, MPI_Comm comm) {
+void send_and_receive(Call& call, const Addressed& out, const Addressed& in, MPI_Comm comm) {
   send(call, out.buffer, out.peer, out.tag, comm);
   receive(call, in.buffer, in.peer, in.tag, comm);
   if (call.has_steps() && !call.is_blocking()) {
@@ -87,14 +97,14 @@ void send_and_receive(Call& call, const Message& out, const Message& in, MPI_Com
   }
 }
 
-void send_and_replace(Call& call, const Message& out, int source, int tag, MPI_Comm comm) {
+void send_and_replace(Call& call, const Addressed& out, int source, int tag, MPI_Comm comm) {
   const Buffer& buffer = out.buffer;
   if (!buffer.plausible_message() || comm == MPI_COMM_NULL) return;
   if (!buffer.on_device() && !is_self(out.peer, comm) && !may_be_self(source, comm)) return;
 
   const Data data = buffer.message();
   const Scratch packed = scratch_on(data.device(), data.bytes());
-  call.before([=] { pack(data, packed.get()); });
+  call.before([=] { pack(data, packed); });
 
   struct Parameters {
     const void* address;
@@ -102,10 +112,11 @@ void send_and_replace(Call& call, const Message& out, int source, int tag, MPI_C
     MPI_Datatype type;
   };
   const ByteCount bytes(call.operation(), data.bytes());
-  const auto own = std::make_shared<Parameters>(Parameters{packed.get(), bytes.count, bytes.type});
+  const auto own =
+      std::make_shared<Parameters>(Parameters{packed.address, bytes.count, bytes.type});
   call.keep(own);
-  const Message copy{{own->address, own->count, own->type}, out.peer, out.tag};
-  const Message in{buffer, source, tag};
+  const Addressed copy{{own->address, own->count, own->type}, out.peer, out.tag};
+  const Addressed in{buffer, source, tag};
   send_and_receive(call, copy, in, comm);
   call.post_instead([=](Operation& operation) { post_both(operation, copy, in, comm); });
 }
@@ -113,11 +124,11 @@ void send_and_replace(Call& call, const Message& out, int source, int tag, MPI_C
 void attach_buffer(Call& call, Address buffer, MPI_Count size) {
   if (!on_device(buffer.get(), size, MPI_BYTE)) return;
   const StandIns::Entry entry{scratch_on(nullptr, size), buffer.get()};
-  buffer.set(entry.memory.get());
+  buffer.set(entry.memory.address);
   call.after([entry](auto&) {
     auto& stand_ins = process_wide<StandIns>();
     const std::lock_guard lock(stand_ins.mutex);
-    stand_ins.entries[entry.memory.get()] = entry;
+    stand_ins.entries[entry.memory.address] = entry;
   });
 }
 

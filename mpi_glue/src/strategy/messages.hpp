@@ -11,7 +11,7 @@ namespace xe::glue {
 // Whether earlier calls have shown that MPI can take a message of this type in any kind of memory,
 // and have left nothing to poll.
 inline bool passes_unplanned(MPI_Datatype type) {
-  return known_to_be_plain(type) && direct_path_confirmed() && !any_detached();
+  return known_plain_shape(type) != nullptr && direct_path_confirmed() && !any_detached();
 }
 
 // False for the commonest message, to or from another rank, for which a plan would change nothing.
@@ -22,16 +22,19 @@ inline bool needs_plan(MPI_Datatype type, int peer, MPI_Comm comm) {
 void send(Call& call, const Buffer& buffer, int peer, int tag, MPI_Comm comm);
 void send_buffered(Call& call, const Buffer& buffer, int& peer, int tag, MPI_Comm comm);
 void receive(Call& call, const Buffer& buffer, int peer, int tag, MPI_Comm comm);
+int receive_blocking(const Site& site, const Buffer& buffer, int peer, int tag, MPI_Comm comm,
+                     MPI_Status*& status, LibraryStep library);
 void receive_matched(Call& call, const Buffer& buffer, const MPI_Message* message);
 
-struct Message {
+// One half of a call that sends and receives.
+struct Addressed {
   Buffer buffer;
   int peer;
   int tag;
 };
 
-void send_and_receive(Call& call, const Message& out, const Message& in, MPI_Comm comm);
-void send_and_replace(Call& call, const Message& out, int source, int tag, MPI_Comm comm);
+void send_and_receive(Call& call, const Addressed& out, const Addressed& in, MPI_Comm comm);
+void send_and_replace(Call& call, const Addressed& out, int source, int tag, MPI_Comm comm);
 
 // MPI fills an attached buffer with the CPU, so a host one stands in for device memory.
 void attach_buffer(Call& call, Address buffer, MPI_Count size);

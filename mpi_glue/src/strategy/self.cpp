@@ -77,7 +77,7 @@ struct Matched {
 
 void deliver(const Parcel& parcel, const Data& data, MPI_Status& status) {
   const size_t bytes = std::min(parcel.bytes, data.bytes());
-  unpack(parcel.packed.get(), bytes, data);
+  unpack(parcel.packed.part({0, bytes}), data);
   require(PMPI_Status_set_elements_x(&status, MPI_BYTE, bytes));
   if (bytes < parcel.bytes) {
     refuse(FI_ETRUNC, "message truncated: {} bytes were sent to a buffer of {}", parcel.bytes,
@@ -105,7 +105,7 @@ void send_to_self(Call& call, const Buffer& buffer, int tag, MPI_Comm comm) {
   call.before([=] {
     const auto parcel = std::make_shared<const Parcel>(
         Parcel{tag, data.bytes(), scratch_on(on_device ? data.device() : nullptr, data.bytes())});
-    pack(data, parcel->packed.get());
+    pack(data, parcel->packed);
     *sent = parcel;
     const std::lock_guard lock(mailbox->mutex);
     mailbox->parcels.push_back(parcel);
@@ -144,7 +144,7 @@ void receive_from_self(Call& call, const Data& data, int tag, MPI_Comm comm) {
   });
 }
 
-int receive_from_anyone(const char* name, const Buffer& buffer, MPI_Comm comm, MPI_Status*& status,
+int receive_from_anyone(const Site& site, const Buffer& buffer, MPI_Comm comm, MPI_Status*& status,
                         LibraryStep library) {
   MPI_Status own{};
   MPI_Status* const result = status != MPI_STATUS_IGNORE ? status : &own;
@@ -152,7 +152,7 @@ int receive_from_anyone(const char* name, const Buffer& buffer, MPI_Comm comm, M
   const int code = library();
   status = given;
   if (code != MPI_SUCCESS || !may_be_own_rank(result->MPI_SOURCE, comm)) return code;
-  return guarded({name, Owner::of_comm(comm)}, [&] {
+  return guarded(site, [&] {
     if (!is_self(result->MPI_SOURCE, comm)) return MPI_SUCCESS;
     const auto mailbox = mailbox_of(comm);
     const std::lock_guard lock(mailbox->mutex);

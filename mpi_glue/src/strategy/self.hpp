@@ -19,7 +19,7 @@ void receive_from_self(Call& call, const Data& data, int tag, MPI_Comm comm);
 
 // A whole blocking receive of a plain type from any source. It needs no plan, since MPI takes the
 // buffer as it is and the mailbox matters only afterwards. `status` is the call's own parameter.
-int receive_from_anyone(const char* name, const Buffer& buffer, MPI_Comm comm, MPI_Status*& status,
+int receive_from_anyone(const Site& site, const Buffer& buffer, MPI_Comm comm, MPI_Status*& status,
                         LibraryStep library);
 
 // Corrects the probed size. Any of the pointers may be null.

@@ -8,6 +8,7 @@
 #include "runtime/nodes.hpp"
 #include "runtime/progress.hpp"
 #include "runtime/provider.hpp"
+#include "runtime/settings.hpp"
 
 namespace xe::glue {
 namespace {
@@ -68,7 +69,8 @@ void* map_segment(size_t size, MPI_Comm comm, Hold& segment) {
 int split_by_type(MPI_Comm comm, int kind, int key, MPI_Info info, MPI_Comm* part) {
   return guarded({"MPI_Comm_split_type", Owner::of_comm(comm)}, [&] {
     // Ranks that pass MPI_UNDEFINED have to learn what the others want.
-    if (comm == MPI_COMM_NULL || is_inter(comm) || !on_any_rank(asks_for_node(kind, info), comm)) {
+    if (!nodes_hidden() || comm == MPI_COMM_NULL || is_inter(comm) ||
+        !on_any_rank(asks_for_node(kind, info), comm)) {
       return PMPI_Comm_split_type(comm, kind, key, info, part);
     }
     const int node = require(nodes_of(comm))->of_rank[rank_in(comm)];

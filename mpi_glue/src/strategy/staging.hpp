@@ -11,7 +11,8 @@ enum class Access { read, write, both };
 
 constexpr const char* kReductionOnCpu = "a reduction that MPI runs on the CPU";
 
-// Counts the bytes, or throws under FI_XE_VERBS_STAGING=never. What fits an eager packet is free.
+// Counts the bytes, or throws under FI_XE_VERBS_STAGING=never. What would fit an eager packet
+// is counted as eager instead, and is never refused.
 void admit_staging(size_t bytes, const char* reason);
 
 // These do nothing for host memory. `reason` is a fixed phrase.
@@ -23,9 +24,6 @@ void stage_packed(Call& call, const Buffer& buffer, Access access, const char* r
 
 // Shared USM too: it migrates on a page fault, which a system call does not cause.
 void stage_for_file(Call& call, const Buffer& buffer, Access access);
-
-// Each partition is copied when it is ready, or has arrived.
-void partitioned(Call& call, const Buffer& partition, int partitions, Access access);
 
 void refuse_device(Call& call, const void* address, MPI_Count count, MPI_Datatype type);
 

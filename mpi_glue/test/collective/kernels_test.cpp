@@ -15,7 +15,10 @@ namespace {
 using namespace xe::glue::kernels;
 using reference::Bytes;
 
-void use_simulator() { setenv("ZE_ENABLE_ALT_DRIVERS", XE_SIM_DRIVER_PATH, 1); }
+// kernels.suite also runs the reductions on Intel's driver, which xe-run has then chosen.
+void use_simulator() {
+  if (getenv("XE_SIM_INTEL") == nullptr) setenv("ZE_ENABLE_ALT_DRIVERS", XE_SIM_DRIVER_PATH, 1);
+}
 
 const Ops& process_ops() { return *fi_xe_verbs_get_process_ops(); }
 
@@ -44,23 +47,54 @@ std::vector<const void*> starts(const uint8_t* first, const std::vector<Bytes>& 
   return pointers;
 }
 
-// Returns the result, having checked that host and device agree on every byte.
-Bytes reduce_on_both(const ze_app::Gpu& gpu, Reduction reduction,
-                     const std::vector<Bytes>& inputs) {
+// The sign and payload of a NaN that arithmetic makes are the processor's choice.
+template <class T>
+void unify_nans(Bytes& bytes) {
+  for (size_t i = 0; i < bytes.size() / sizeof(T); i++)
+    if (std::isnan(reference::read<T>(bytes, i))) reference::write<T>(bytes, i, NAN);
+}
+
+Bytes comparable(Type type, Bytes bytes) {
+  if (type == Type::complex_f32) unify_nans<float>(bytes);
+  if (type == Type::complex_f64) unify_nans<double>(bytes);
+  return bytes;
+}
+
+// Returns the result, having checked that host and device agree on every byte. The device's data
+// starts `shift` bytes into an allocation.
+Bytes reduce_on_both(const ze_app::Gpu& gpu, Reduction reduction, const std::vector<Bytes>& inputs,
+                     size_t shift = 0) {
   const size_t size = inputs[0].size();
   const size_t last = (inputs.size() - 1) * size;
   const size_t count = size / size_of(reduction.type);
   Bytes host = joined_with_guard(inputs);
-  const auto memory = gpu.alloc(host.size());
-  gpu.upload(memory.get(), host);
-  void* const result = memory.get() + last;
-  finish(reduce(process_ops(), device_of(gpu), reduction, starts(memory.get(), inputs),
-                {&result, 1}, count));
+  const auto memory = gpu.alloc(shift + host.size());
+  uint8_t* const first = memory.get() + shift;
+  gpu.upload(first, host);
+  void* const result = first + last;
+  finish(
+      reduce(process_ops(), device_of(gpu), reduction, starts(first, inputs), {&result, 1}, count));
   reduce_on_host(reduction, starts(host.data(), inputs), &host[last], count);
-  cr_assert(gpu.download(memory.get(), host.size()) == host, "operation %d, type %d",
-            static_cast<int>(reduction.operation), static_cast<int>(reduction.type));
+  host = comparable(reduction.type, host);
+  cr_assert(comparable(reduction.type, gpu.download(first, host.size())) == host,
+            "operation %d, type %d", static_cast<int>(reduction.operation),
+            static_cast<int>(reduction.type));
   cr_assert_eq(std::count(host.end() - kGuard, host.end(), 0x5a), kGuard);
   return {host.begin() + last, host.end() - kGuard};
+}
+
+// Two inputs whose four fields take every combination of awkward values.
+template <class T>
+std::vector<Bytes> awkward_pairs() {
+  const T huge = std::numeric_limits<T>::max();
+  const T values[] = {0, -T{0}, 1, -2, huge, -huge, INFINITY, -INFINITY, NAN};
+  constexpr size_t kBase = std::size(values);
+  constexpr size_t kCount = kBase * kBase * kBase * kBase;
+  std::vector<Bytes> inputs(2, Bytes(kCount * 2 * sizeof(T)));
+  for (size_t i = 0; i < kCount; i++)
+    for (size_t field = 0, digits = i; field < 4; field++, digits /= kBase)
+      reference::write(inputs[field / 2], 2 * i + field % 2, values[digits % kBase]);
+  return inputs;
 }
 
 std::vector<Run> random_runs(std::mt19937& random, int64_t unit) {
@@ -80,11 +114,12 @@ TestSuite(kernels, .init = use_simulator);
 Test(kernels, every_operation_on_every_type_matches_the_reference) {
   const ze_app::Gpu gpu;
   uint64_t seed = 0;
-  for (int type = 0; type <= static_cast<int>(Type::f64); type++) {
-    for (int operation = 0; operation <= static_cast<int>(Operation::bxor); operation++) {
+  for (int type = 0; type <= static_cast<int>(Type::f64_f64); type++) {
+    for (int operation = 0; operation <= static_cast<int>(Operation::limited_range_prod);
+         operation++) {
       const Reduction reduction{static_cast<Operation>(operation), static_cast<Type>(type)};
       if (!is_defined(reduction)) continue;
-      for (const auto& [input_count, count] : {std::pair{2, 1029}, {3, 5}, {16, 77}}) {
+      for (const auto& [input_count, count] : {std::pair{2, 1029}, {3, 5}, {1, 9}, {16, 77}}) {
         std::vector<Bytes> inputs(input_count);
         for (Bytes& input : inputs) input = reference::values(reduction.type, count, seed++);
         cr_assert(reduce_on_both(gpu, reduction, inputs) == reference::reduce(reduction, inputs),
@@ -94,28 +129,84 @@ Test(kernels, every_operation_on_every_type_matches_the_reference) {
   }
 }
 
+Test(kernels, infinities_nans_and_signed_zeros_in_pairs_match_the_reference) {
+  const ze_app::Gpu gpu;
+  for (const Type type : {Type::complex_f32, Type::complex_f64, Type::f32_f32, Type::f64_f64}) {
+    const auto inputs = needs_fp64(type) ? awkward_pairs<double>() : awkward_pairs<float>();
+    for (const Operation operation :
+         {Operation::sum, Operation::prod, Operation::limited_range_prod, Operation::minloc,
+          Operation::maxloc}) {
+      if (!is_defined({operation, type})) continue;
+      cr_assert(reduce_on_both(gpu, {operation, type}, inputs) ==
+                    comparable(type, reference::reduce({operation, type}, inputs)),
+                "operation %d, type %d", static_cast<int>(operation), static_cast<int>(type));
+    }
+  }
+}
+
+// The simulator faults on an access that is less aligned than the kernel says.
+Test(kernels, pairs_need_only_the_alignment_of_their_smaller_field) {
+  const ze_app::Gpu gpu;
+  alignas(16) const char base[32] = {};
+  for (const auto& [type, alignment] : {std::pair{Type::complex_f32, 4},
+                                        {Type::complex_f64, 8},
+                                        {Type::i16_i32, 2},
+                                        {Type::i32_i32, 4},
+                                        {Type::i64_i32, 4},
+                                        {Type::i64_i64, 8},
+                                        {Type::f32_i32, 4},
+                                        {Type::f32_f32, 4},
+                                        {Type::f64_i32, 4},
+                                        {Type::f64_f64, 8}}) {
+    cr_assert(is_aligned(base + alignment, type) && is_aligned(base + size_of(type), type));
+    cr_assert(!is_aligned(base + alignment / 2, type));
+    const std::vector inputs{reference::values(type, 33, 1), reference::values(type, 33, 2)};
+    for (const Operation operation : {Operation::sum, Operation::prod, Operation::maxloc}) {
+      if (!is_defined({operation, type})) continue;
+      cr_assert(reduce_on_both(gpu, {operation, type}, inputs, alignment) ==
+                reference::reduce({operation, type}, inputs));
+    }
+  }
+}
+
+Test(kernels, logical_operations_write_the_given_truth) {
+  const ze_app::Gpu gpu;
+  for (const Type type : {Type::i8, Type::i16, Type::i32, Type::i64}) {
+    std::vector<Bytes> inputs(3);
+    for (size_t i = 0; i < inputs.size(); i++) inputs[i] = reference::values(type, 301, i);
+    for (const Operation operation : {Operation::land, Operation::lor, Operation::lxor}) {
+      Bytes wanted = reference::reduce({operation, type}, inputs);
+      for (size_t at = 0; at < wanted.size(); at += size_of(type))
+        if (wanted[at] == 1) std::fill_n(&wanted[at], size_of(type), 0xff);
+      cr_assert(reduce_on_both(gpu, {operation, type, -1}, inputs) == wanted);
+    }
+  }
+}
+
 Test(kernels, any_number_of_inputs_reach_any_number_of_results) {
   const ze_app::Gpu gpu;
-  const Reduction sum{Operation::sum, Type::i32};
-  constexpr size_t kCount = 21;
-  constexpr size_t kSize = kCount * sizeof(int32_t);
-  const auto operands = gpu.alloc(kMaxInputs * kSize + kGuard);
-  const auto room = gpu.alloc(kMaxInputs * kSize);
-  std::vector<Bytes> inputs;
-  while (inputs.size() < kMaxInputs) {
-    inputs.push_back(reference::values(sum.type, kCount, inputs.size()));
-    gpu.upload(operands.get(), joined_with_guard(inputs));
-    const Bytes result = reference::reduce(sum, inputs);
-    Bytes wanted(kMaxInputs * kSize);
-    gpu.upload(room.get(), wanted);
-    std::vector<void*> results;
-    for (size_t at = 0; at < wanted.size(); at += kSize) {
-      results.push_back(room.get() + at);
-      std::copy(result.begin(), result.end(), &wanted[at]);
-      finish(reduce(process_ops(), device_of(gpu), sum, starts(operands.get(), inputs), results,
-                    kCount));
-      cr_assert(gpu.download(room.get(), wanted.size()) == wanted, "%zu inputs, %zu results",
-                inputs.size(), results.size());
+  constexpr size_t kSize = 21 * 12;
+  for (const Reduction reduction :
+       {Reduction{Operation::sum, Type::i32}, {Operation::minloc, Type::i64_i32}}) {
+    const size_t count = kSize / size_of(reduction.type);
+    const auto operands = gpu.alloc(kMaxInputs * kSize + kGuard);
+    const auto room = gpu.alloc(kMaxInputs * kSize);
+    std::vector<Bytes> inputs;
+    while (inputs.size() < kMaxInputs) {
+      inputs.push_back(reference::values(reduction.type, count, inputs.size()));
+      gpu.upload(operands.get(), joined_with_guard(inputs));
+      const Bytes result = reference::reduce(reduction, inputs);
+      Bytes wanted(kMaxInputs * kSize);
+      gpu.upload(room.get(), wanted);
+      std::vector<void*> results;
+      for (size_t at = 0; at < wanted.size(); at += kSize) {
+        results.push_back(room.get() + at);
+        std::copy(result.begin(), result.end(), &wanted[at]);
+        finish(reduce(process_ops(), device_of(gpu), reduction, starts(operands.get(), inputs),
+                      results, count));
+        cr_assert(gpu.download(room.get(), wanted.size()) == wanted, "%zu inputs, %zu results",
+                  inputs.size(), results.size());
+      }
     }
   }
 }
@@ -161,6 +252,11 @@ Test(kernels, undefined_reductions_are_refused) {
   const auto one = std::span(results).first(1);
   const Reduction sum{Operation::sum, Type::f32};
   cr_assert(!reduce(process_ops(), nullptr, {Operation::band, Type::f32}, all.first(2), one, 1));
+  for (const Reduction reduction : {Reduction{Operation::minloc, Type::i32},
+                                    {Operation::max, Type::complex_f32},
+                                    {Operation::sum, Type::f32_i32},
+                                    {Operation::limited_range_prod, Type::f32}})
+    cr_assert(!reduce(process_ops(), nullptr, reduction, all.first(2), one, 1));
   cr_assert(!reduce(process_ops(), nullptr, sum, all, one, 1));
   cr_assert(!reduce(process_ops(), nullptr, sum, all.first(2), results, 1));
   cr_assert(!reduce(process_ops(), nullptr, sum, all.first(2), {}, 1));

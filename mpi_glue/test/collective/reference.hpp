@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cmath>
+#include <complex>
 #include <cstring>
 #include <random>
 #include <vector>
@@ -94,8 +95,52 @@ inline Bytes fold_halves(Reduction reduction, const std::vector<Bytes>& inputs) 
   return result;
 }
 
+template <class First, class Second>
+struct [[gnu::packed]] Pair {
+  First first;
+  Second second;
+};
+
+// Calls `body` with a Pair of the fields of a complex or value-and-index type.
+template <class Body>
+Bytes with_pair(Type type, Body body) {
+  if (type == Type::i16_i32) return body(Pair<int16_t, int32_t>{});
+  if (type == Type::i32_i32) return body(Pair<int32_t, int32_t>{});
+  if (type == Type::i64_i32) return body(Pair<int64_t, int32_t>{});
+  if (type == Type::i64_i64) return body(Pair<int64_t, int64_t>{});
+  if (type == Type::f32_i32) return body(Pair<float, int32_t>{});
+  if (type == Type::f64_i32) return body(Pair<double, int32_t>{});
+  if (type == Type::f32_f32 || type == Type::complex_f32) return body(Pair<float, float>{});
+  return body(Pair<double, double>{});
+}
+
+template <class T>
+Pair<T, T> combine_complex(Operation operation, std::complex<T> a, std::complex<T> b) {
+  // The compiler's own product follows Annex G of C.
+  const std::complex<T> result = operation == Operation::sum ? a + b : a * b;
+  if (operation != Operation::limited_range_prod) return {result.real(), result.imag()};
+  // Volatile terms cannot be fused.
+  const volatile T terms[] = {a.real() * b.real(), a.imag() * b.imag(), a.real() * b.imag(),
+                              a.imag() * b.real()};
+  return {terms[0] - terms[1], terms[2] + terms[3]};
+}
+
+template <class First, class Second>
+Pair<First, Second> combine(Operation operation, Pair<First, Second> a, Pair<First, Second> b) {
+  if constexpr (std::is_floating_point_v<Second>) {
+    if (operation != Operation::minloc && operation != Operation::maxloc)
+      return combine_complex<Second>(operation, {a.first, a.second}, {b.first, b.second});
+  }
+  if (a.first == b.first) return {b.first, a.second < b.second ? a.second : b.second};
+  if (operation == Operation::minloc) return a.first < b.first ? a : b;
+  return a.first > b.first ? a : b;
+}
+
 // From the left.
 inline Bytes reduce(Reduction reduction, const std::vector<Bytes>& inputs) {
+  if (reduction.type > Type::f64)
+    return with_pair(reduction.type,
+                     [&](auto pair) { return fold<decltype(pair)>(reduction.operation, inputs); });
   if (reduction.type == Type::f16 || reduction.type == Type::bf16)
     return fold_halves(reduction, inputs);
   constexpr Bytes (*kFolds[])(Operation, const std::vector<Bytes>&) = {
@@ -104,10 +149,28 @@ inline Bytes reduce(Reduction reduction, const std::vector<Bytes>& inputs) {
   return kFolds[static_cast<int>(reduction.type)](reduction.operation, inputs);
 }
 
+// Values are so few that they often tie. They and the indices have both signs and fill their
+// fields.
+template <class First, class Second>
+Bytes located_values(Pair<First, Second> pair, size_t count, std::mt19937_64& random) {
+  Bytes bytes(count * sizeof pair);
+  for (size_t i = 0; i < count; i++) {
+    const auto step = static_cast<int>(random() % 5) - 2;
+    pair.first = static_cast<First>(step * (std::numeric_limits<First>::max() / 3));
+    pair.second = static_cast<Second>(static_cast<int64_t>(random()));
+    write(bytes, i, pair);
+  }
+  return bytes;
+}
+
 // Integers have any bits, and are often zero. Floating values round when added, so that a change of
 // order shows; unless `exact`, which makes them small whole numbers.
 inline Bytes values(Type type, size_t count, uint64_t seed, bool exact = false) {
+  if (type == Type::complex_f32) return values(Type::f32, 2 * count, seed, exact);
+  if (type == Type::complex_f64) return values(Type::f64, 2 * count, seed, exact);
   std::mt19937_64 random(seed);
+  if (type > Type::f64)
+    return with_pair(type, [&](auto pair) { return located_values(pair, count, random); });
   const size_t size = size_of(type);
   Bytes bytes(count * size);
   for (size_t i = 0; i < count; i++) {

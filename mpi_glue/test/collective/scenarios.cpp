@@ -43,7 +43,7 @@ SCENARIO(random, "memory", "seed", "trials", "max_bytes") {
   std::mt19937_64 shared(number_argument("seed"));
   std::mt19937_64 own(shared() + rank_in());
   const auto max_bytes = static_cast<double>(number_argument("max_bytes"));
-  const bool exact = !on_one_node();
+  const bool exact = !on_one_node() || ranks_in() > int{xe::glue::kernels::kMaxInputs};
   MPI_Comm comms[] = {MPI_COMM_WORLD, MPI_COMM_WORLD, MPI_COMM_NULL, MPI_COMM_NULL};
   MPI_Comm_split(MPI_COMM_WORLD, 0, -rank_in(), &comms[2]);
   MPI_Comm_split(MPI_COMM_WORLD, rank_in() == 1, 0, &comms[3]);
@@ -150,12 +150,13 @@ SCENARIO(launches, "kernel_arguments") {
   }
 }
 
-// One allreduce of 1 MiB, which the rig must see leave the device and come back.
-SCENARIO(staged) {
+// One allreduce of 1 MiB, of which the rig must see this many bytes leave the device or come back.
+SCENARIO(staged, "at_least") {
   const Prepared prepared({.count = kMiB / sizeof(float)});
   ze_app::sim().reset();
   expect(prepared.call() == MPI_SUCCESS, "a collective failed");
-  expect(ze_app::bytes_through_host() >= 2 * kMiB, "the data did not go through the host");
+  expect(ze_app::bytes_through_host() >= number_argument("at_least"),
+         "the data did not go through the host");
   prepared.verify();
 }
 
@@ -250,10 +251,9 @@ SCENARIO(lifetimes) {
 
   const int descriptors = open_descriptors();
   std::vector<MPI_Comm> copies(150);
-  for (MPI_Comm& copy : copies) copy = use_copy(Kind::host);
-  expect(open_descriptors() < descriptors + 140, "every communicator holds a descriptor");
+  for (MPI_Comm& copy : copies) copy = use_copy(Kind::device);
+  expect(open_descriptors() < descriptors + 10, "communicators hold descriptors");
   for (MPI_Comm& copy : copies) MPI_Comm_free(&copy);
-  expect(open_descriptors() < descriptors + 10, "descriptors were not closed");
 }
 
 SCENARIO(threads) {
@@ -276,7 +276,8 @@ SCENARIO(threads) {
   for (MPI_Comm& copy : copies) MPI_Comm_free(&copy);
 }
 
-// Old programs give one address twice in place of MPI_IN_PLACE, often on one rank only.
+// Old programs give one address twice in place of MPI_IN_PLACE, often on one rank only. That works
+// wherever MPI does not check for it.
 SCENARIO(aliased) {
   constexpr int kSize = 5000;
   const auto blocks = [](const auto& value_of) {
@@ -299,6 +300,18 @@ SCENARIO(aliased) {
     const Buffer sum(kind, Bytes(kSize, 1));
     MPI_Reduce(sum.data(), sum.data(), kSize, MPI_UINT8_T, MPI_SUM, 1, MPI_COMM_WORLD);
     expect(sum.read() == Bytes(kSize, rank == 1 ? ranks_in() : 1), "wrong reduce");
+  }
+}
+
+// MPICH refuses such a call before it communicates, so the root may make it alone.
+SCENARIO(aliased_at_root) {
+  for (const Kind kind : {Kind::host, Kind::device}) {
+    const Buffer both(kind, Bytes(8, 1));
+    if (rank_in() == 0) {
+      const int code = MPI_Reduce(both.data(), both.data(), 2, MPI_INT, MPI_SUM, 0, MPI_COMM_WORLD);
+      expect(test::class_of(code) == MPI_ERR_BUFFER, text_of(code));
+    }
+    run({.collective = Collective::reduce, .count = 2, .send_kind = kind, .receive_kind = kind});
   }
 }
 
@@ -327,7 +340,7 @@ SCENARIO(killed) {
       ze_app::sim().drain();
     }).detach();
   }
-  for (int attempt = 0; attempt < 2; attempt++) expect_error(call(), "rank 1 (process");
+  for (int attempt = 0; attempt < 2; attempt++) expect_error(call(), "rank 1 failed");
   if (rank_in() == 0) {
     const Bytes returned = buffer.read();
     usleep(1500000);

@@ -30,6 +30,7 @@ template <class Entry>
                                            fi_addr_t* sources) {
   auto& queue = static_cast<CompletionQueue&>(*handle);
   Domain& domain = *queue.domain;
+  bool yields = false;
   {
     const Domain::Lock lock(domain);
     // Entries that are already queued are returned without polling. Every so often it polls anyway,
@@ -39,9 +40,12 @@ template <class Entry>
       domain.progress();
     }
     const ssize_t result = take_entries<Entry>(queue.cq, buffer, count, sources);
-    if (result != -FI_EAGAIN || !domain.should_yield()) return result;
+    if (result != -FI_EAGAIN) return result;
+    yields = domain.should_yield();
   }
-  ::sched_yield();
+  const auto hook = idle_hook.load(std::memory_order_relaxed);
+  if (hook != nullptr && hook()) return -FI_EAGAIN;
+  if (yields) ::sched_yield();
   return -FI_EAGAIN;
 }
 

@@ -25,6 +25,9 @@ struct CompletionQueue : fid_cq, RefCounted {
   std::array<char, wire::kMaxCause> last_cause{};
 };
 
+// See set_idle_hook in common/glue_ops.hpp.
+inline constinit std::atomic<bool (*)()> idle_hook = nullptr;
+
 int open_completion_queue(fid_domain* domain, fi_cq_attr* attr, fid_cq** out, void* context);
 
 }  // namespace xe::fi

@@ -131,11 +131,13 @@ bool Domain::wait_until(WaitObject& wait, int timeout, const std::function<bool(
 
 int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** out, void* context) {
   if (info == nullptr || info->domain_attr == nullptr) return -FI_EINVAL;
-  auto domain = std::make_unique<Domain>(static_cast<Fabric&>(*fabric), *info->domain_attr,
-                                         NameFormat(info->addr_format));
+  fi_domain_attr attr = *info->domain_attr;
+  if (settings().progress) attr.data_progress = FI_PROGRESS_AUTO;
+  auto domain =
+      std::make_unique<Domain>(static_cast<Fabric&>(*fabric), attr, NameFormat(info->addr_format));
   domain->ops = &domain_ops;
   domain->mr = &registration_ops;
-  if (info->domain_attr->data_progress == FI_PROGRESS_AUTO) {
+  if (attr.data_progress == FI_PROGRESS_AUTO) {
     if (const auto started = domain->start_progress_thread(); !started)
       return log_and_return(started.error());
   }

@@ -98,10 +98,7 @@ int enable(Endpoint& endpoint) {
   if (endpoint.queues.empty() && endpoint.counters.empty()) {
     return log_and_return(fail(FI_ENOCQ, "the endpoint has no completion queue or counter"));
   }
-  endpoint.domain->add_endpoint(endpoint.rdm);
-  endpoint.enabled = true;
-  endpoint.rdm.ep().enable(endpoint.domain->is_locked());
-  endpoint.domain->resources().wakeup().notify();
+  endpoint.enable();
   return 0;
 }
 
@@ -211,6 +208,13 @@ constinit fi_ops_collective collective_ops{sizeof(fi_ops_collective),
                                            kUnsupported};
 
 }  // namespace
+
+void Endpoint::enable() {
+  domain->add_endpoint(rdm);
+  enabled = true;
+  rdm.ep().enable(domain->is_locked());
+  domain->resources().wakeup().notify();
+}
 
 int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** out, void* context) {
   if (info == nullptr || info->tx_attr == nullptr || info->rx_attr == nullptr) return -FI_EINVAL;

@@ -32,6 +32,9 @@ struct Endpoint : fid_ep {
   Endpoint(Domain& owner, rdm::EpOptions options)
       : domain(owner), rdm(owner.resources(), options) {}
 
+  // Has the domain poll it from now on. The caller holds the lock.
+  void enable();
+
   Ref<Domain> domain;
   Flags transmit;
   Flags receive;

@@ -14,47 +14,6 @@ using rdm::Peer;
 using Gathered = std::array<std::byte, gpu::kMaxMappedRead>;
 static_assert(sizeof(Gathered) >= wire::kInjectLimit);
 
-// Sends a message or an RMA write from memory of any kind. A small message still gets a chance at
-// the fast path; anything else becomes a SendOp.
-Status send_memory(Peer& peer, Memory&& memory, const wire::Header& header,
-                   std::optional<wire::Target> target, void* context, uint64_t flags) {
-  const size_t size = memory.size();
-  if (target && target->size < size) {
-    return fail(FI_EINVAL, "a write of {} bytes does not fit its target of {}", size, target->size);
-  }
-
-  // A small payload that is on a device or in several segments is gathered here.
-  Gathered gathered;
-  const bool is_contiguous = memory.on_host() && memory.segments().size() == 1;
-  const std::byte* contiguous = is_contiguous ? memory.segments()[0].address : nullptr;
-  if (flags & FI_INJECT) {
-    if (size > wire::kInjectLimit) {
-      return fail(FI_EMSGSIZE, "an inject of {} bytes is past the limit of {}", size,
-                  wire::kInjectLimit);
-    }
-    if (!is_contiguous) {
-      if (const auto copied = memory.gather_now(gathered.data()); !copied) return fail(copied);
-      contiguous = gathered.data();
-      memory = Memory(gpu::host_span(contiguous, size));
-    }
-  } else if (!target && !is_contiguous && size <= gathered.size() &&
-             peer.can_send_fast(flags | FI_SEND) && memory.gather(gathered.data())) {
-    contiguous = gathered.data();
-  }
-  if (!target && contiguous && try_send_fast(peer, {contiguous, size}, header, context, flags)) {
-    return {};
-  }
-
-  const rdm::CompletionBindings& bindings = peer.ep().bindings();
-  rdm::OpContext op_context{&bindings.send, context,
-                            FI_SEND | interface_of(header.flags & wire::kTagged), flags};
-  if (target) {
-    target->size = size;
-    op_context = {&bindings.write, context, FI_RMA | FI_WRITE, flags};
-  }
-  return rdm::start_send(peer, op_context, header, target, std::move(memory));
-}
-
 // Tries the fast path for a buffer whose kind has been queried. A small device buffer is read
 // through its CPU mapping.
 bool try_send_queried(Peer& peer, const gpu::Span& span, const SingleSend& send, uint64_t flags) {
@@ -62,7 +21,9 @@ bool try_send_queried(Peer& peer, const gpu::Span& span, const SingleSend& send,
   Gathered gathered;
   if (!span.on_host() && !rdm::read_by_cpu(gathered.data(), span)) return false;
   const Bytes payload(span.on_host() ? span.address : gathered.data(), span.size);
-  return try_send_fast(peer, payload, send.header, send.context, flags);
+  if (!try_send_fast(peer, payload, send.header, send.context, flags)) return false;
+  if (!span.on_host()) count(Counter::device_eager_bytes, span.size);
+  return true;
 }
 
 // Ends a successful post. It wakes any thread that sleeps in the domain, since that thread may be
@@ -124,6 +85,47 @@ Status receive(Endpoint& endpoint, Buffers buffers, fi_addr_t source, rdm::Selec
 }
 
 }  // namespace
+
+Status send_memory(Peer& peer, Memory&& memory, const wire::Header& header,
+                   std::optional<wire::Target> target, void* context, uint64_t flags) {
+  const size_t size = memory.size();
+  if (target && target->size < size) {
+    return fail(FI_EINVAL, "a write of {} bytes does not fit its target of {}", size, target->size);
+  }
+
+  // A small payload that is on a device or in several segments is gathered here.
+  Gathered gathered;
+  const bool is_contiguous = memory.on_host() && memory.segments().size() == 1;
+  const std::byte* contiguous = is_contiguous ? memory.segments()[0].address : nullptr;
+  if (flags & FI_INJECT) {
+    if (size > wire::kInjectLimit) {
+      return fail(FI_EMSGSIZE, "an inject of {} bytes is past the limit of {}", size,
+                  wire::kInjectLimit);
+    }
+    if (!is_contiguous) {
+      if (const auto copied = memory.gather_now(gathered.data()); !copied) return fail(copied);
+      memory.count_eager();
+      contiguous = gathered.data();
+      memory = Memory(gpu::host_span(contiguous, size));
+    }
+  } else if (!target && !is_contiguous && size <= gathered.size() &&
+             peer.can_send_fast(flags | FI_SEND) && memory.gather(gathered.data())) {
+    contiguous = gathered.data();
+  }
+  if (!target && contiguous && try_send_fast(peer, {contiguous, size}, header, context, flags)) {
+    memory.count_eager();
+    return {};
+  }
+
+  const rdm::CompletionBindings& bindings = peer.ep().bindings();
+  rdm::OpContext op_context{&bindings.send, context,
+                            FI_SEND | interface_of(header.flags & wire::kTagged), flags};
+  if (target) {
+    target->size = size;
+    op_context = {&bindings.write, context, FI_RMA | FI_WRITE, flags};
+  }
+  return rdm::start_send(peer, op_context, header, target, std::move(memory));
+}
 
 Result<Peer*> ready_peer(Endpoint& endpoint, fi_addr_t number) {
   if (!endpoint.enabled) return fail(FI_EOPBADSTATE, "the endpoint is not enabled");

@@ -31,6 +31,11 @@ inline uint64_t interface_of(bool tagged) { return tagged ? FI_TAGGED : FI_MSG; 
 // holds the lock.
 Result<rdm::Peer*> ready_peer(Endpoint& endpoint, fi_addr_t number);
 
+// Sends a message or an RMA write from memory of any kind. A small message still gets a chance at
+// the fast path; anything else becomes a SendOp. The caller holds the lock.
+Status send_memory(rdm::Peer& peer, rdm::Memory&& memory, const wire::Header& header,
+                   std::optional<wire::Target> target, void* context, uint64_t flags);
+
 // Turns the result of posting into the call's return value. On FI_EAGAIN it makes progress, so that
 // a retry can succeed. The caller holds the lock.
 ssize_t finish_post(Endpoint& endpoint, const Status& posted);

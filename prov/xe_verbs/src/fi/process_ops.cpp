@@ -3,11 +3,12 @@
 #include <rdma/fi_ext_xe_verbs.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <mutex>
 
 #include "common/bytes.hpp"
+#include "fi/glue_ops.hpp"
+#include "fi/last_error.hpp"
 #include "gpu/buffer.hpp"
 #include "gpu/copy.hpp"
 #include "gpu/device.hpp"
@@ -35,27 +36,6 @@ static_assert(static_cast<int>(gpu::Kind::host_usm) == FI_XE_VERBS_HOST_USM &&
               static_cast<int>(gpu::Kind::shared_usm) == FI_XE_VERBS_SHARED_USM &&
               static_cast<int>(gpu::Kind::device) == FI_XE_VERBS_DEVICE);
 
-// This is an array and not a string, so that it stays usable while the thread's destructors run.
-constinit thread_local std::array<char, 1024> last_cause{};
-
-int remember(int code, std::string_view cause) {
-  last_cause[cause.copy(last_cause.data(), last_cause.size() - 1)] = '\0';
-  return -code;
-}
-
-// Runs one operation, keeps the cause of a failure for last_error, and returns its number. It
-// prints nothing, because the caller decides what a failure means.
-template <class Body>
-int run(const Body& body) noexcept {
-  try {
-    const Status status = body();
-    return status ? 0 : remember(status.error().code, status.error().cause);
-  } catch (...) {
-    const int code = -report_exception();
-    return remember(code, fi_strerror(code));
-  }
-}
-
 gpu::Device* inside(fi_xe_verbs_device* device) { return reinterpret_cast<gpu::Device*>(device); }
 fi_xe_verbs_device* outside(gpu::Device* device) {
   return reinterpret_cast<fi_xe_verbs_device*>(device);
@@ -79,7 +59,7 @@ Status give(Result<std::unique_ptr<gpu::Work>> started, fi_xe_verbs_work** work)
 }
 
 int read_counter(const char* name, uint64_t* value) {
-  return run([&]() -> Status {
+  return run_op([&]() -> Status {
     const auto counter = counter_named(name);
     if (!counter) return fail(FI_ENOENT, "there is no counter named {}", name);
     *value = xe::read_counter(*counter);
@@ -88,7 +68,7 @@ int read_counter(const char* name, uint64_t* value) {
 }
 
 int admit_staging(uint64_t bytes, const char* reason) {
-  return run([&] { return xe::admit_staging(bytes, reason); });
+  return run_op([&] { return xe::admit_staging(bytes, reason); });
 }
 
 uint64_t node_id() {
@@ -112,7 +92,7 @@ fi_xe_verbs_device* device_of_handle(void* handle) {
 }
 
 int classify(const void* address, fi_xe_verbs_pointer* pointer) {
-  return run([&]() -> Status {
+  return run_op([&]() -> Status {
     const auto found = gpu::classify(address);
     if (!found) return fail(found);
     *pointer = {static_cast<fi_xe_verbs_kind>(found->kind), outside(found->device)};
@@ -139,7 +119,7 @@ Status keep(const Result<gpu::Buffer>& buffer, void** address) {
 }
 
 int allocate(fi_xe_verbs_device* device, size_t size, void** address) {
-  return run([&] {
+  return run_op([&] {
     size = std::max<size_t>(size, 1);
     return keep(device != nullptr ? gpu::allocate_exportable(*inside(device), size)
                                   : gpu::allocate_pinned(size),
@@ -148,7 +128,7 @@ int allocate(fi_xe_verbs_device* device, size_t size, void** address) {
 }
 
 int allocate_host_usm(fi_xe_verbs_device* device, size_t size, void** address) {
-  return run([&]() -> Status {
+  return run_op([&]() -> Status {
     if (device == nullptr) return fail(FI_EINVAL, "host USM needs a device whose kernels use it");
     return keep(gpu::allocate_host_usm(inside(device)->driver(), std::max<size_t>(size, 1)),
                 address);
@@ -156,7 +136,7 @@ int allocate_host_usm(fi_xe_verbs_device* device, size_t size, void** address) {
 }
 
 int free(void* address) {
-  return run([&]() -> Status {
+  return run_op([&]() -> Status {
     std::unique_lock lock(allocations().mutex);
     auto freed = allocations().buffers.extract(address);
     lock.unlock();
@@ -168,14 +148,14 @@ int free(void* address) {
 }
 
 int release_freed(const void* address, size_t size) {
-  return run([&] {
+  return run_op([&] {
     gpu::release_freed(address, size);
     return Status();
   });
 }
 
 int map(const void* address, size_t size, void** alias, fi_xe_verbs_hold** hold) {
-  return run([&]() -> Status {
+  return run_op([&]() -> Status {
     auto memory = gpu::query_pointer(address, std::max<size_t>(size, 1));
     if (!memory) return fail(memory);
     const auto mapped = gpu::map_alias(*memory);
@@ -186,7 +166,7 @@ int map(const void* address, size_t size, void** alias, fi_xe_verbs_hold** hold)
 }
 
 int share(const void* address, size_t size, fi_xe_verbs_handle* handle, fi_xe_verbs_hold** hold) {
-  return run([&]() -> Status {
+  return run_op([&]() -> Status {
     auto memory = gpu::query_pointer(address, std::max<size_t>(size, 1));
     if (!memory) return fail(memory);
     const auto shared = gpu::share(*memory);
@@ -198,7 +178,7 @@ int share(const void* address, size_t size, fi_xe_verbs_handle* handle, fi_xe_ve
 
 int open(const fi_xe_verbs_handle* handle, size_t size, fi_xe_verbs_device* device, void** address,
          fi_xe_verbs_hold** hold) {
-  return run([&]() -> Status {
+  return run_op([&]() -> Status {
     auto memory = gpu::open_shared(inside(handle), size, inside(device));
     if (!memory) return fail(memory);
     *address = memory->address;
@@ -208,7 +188,7 @@ int open(const fi_xe_verbs_handle* handle, size_t size, fi_xe_verbs_device* devi
 
 int create_segment(size_t size, void** address, fi_xe_verbs_handle* handle,
                    fi_xe_verbs_hold** hold) {
-  return run([&]() -> Status {
+  return run_op([&]() -> Status {
     auto segment = gpu::create_shared_segment(std::max<size_t>(size, 1));
     if (!segment) return fail(segment);
     std::memcpy(handle->bytes, segment->handle.bytes.data(), sizeof handle->bytes);
@@ -219,7 +199,7 @@ int create_segment(size_t size, void** address, fi_xe_verbs_handle* handle,
 
 int open_segment(const fi_xe_verbs_handle* handle, size_t size, void** address,
                  fi_xe_verbs_hold** hold) {
-  return run([&]() -> Status {
+  return run_op([&]() -> Status {
     auto memory = gpu::open_shared_segment(inside(handle), std::max<size_t>(size, 1));
     if (!memory) return fail(memory);
     *address = (*memory)->address;
@@ -238,7 +218,7 @@ bool copy_at_once(const gpu::Span& to, const gpu::Span& from) {
 }
 
 int copy(void* to, const void* from, size_t size, fi_xe_verbs_work** work) {
-  return run([&]() -> Status {
+  return run_op([&]() -> Status {
     *work = nullptr;
     const auto target = gpu::query_pointer(to, size);
     if (!target) return fail(target);
@@ -250,7 +230,7 @@ int copy(void* to, const void* from, size_t size, fi_xe_verbs_work** work) {
 }
 
 int launch(fi_xe_verbs_device* device, const fi_xe_verbs_launch* launch, fi_xe_verbs_work** work) {
-  return run([&]() -> Status {
+  return run_op([&]() -> Status {
     *work = nullptr;
     if (device == nullptr || launch->spirv == nullptr || launch->kernel == nullptr ||
         launch->group_size == 0 || launch->group_count == 0) {
@@ -264,7 +244,7 @@ int test(fi_xe_verbs_work* work) {
   if (work == nullptr) return 0;
   std::unique_ptr<gpu::Work> owned(reinterpret_cast<gpu::Work*>(work));
   bool running = false;
-  const int result = run([&] { return owned->done().map([&](bool done) { running = !done; }); });
+  const int result = run_op([&] { return owned->done().map([&](bool done) { running = !done; }); });
   if (!running) return result;
   [[maybe_unused]] const gpu::Work* still_the_callers = owned.release();
   return -FI_EAGAIN;
@@ -296,6 +276,7 @@ constexpr fi_xe_verbs_process_ops kProcessOps{
     .test = test,
     .allocate_host_usm = allocate_host_usm,
     .release_freed = release_freed,
+    .glue = &kGlueOps,
 };
 
 }  // namespace

@@ -244,6 +244,22 @@ Result<Pointer> classify(const void* address) {
   return Pointer{owner->kind(), *device};
 }
 
+Result<size_t> size_in_allocation(const void* address, size_t limit) {
+  if (const auto behind = DeviceAllocation::behind_alias(address, 1)) {
+    return std::min(limit, behind->allocation->extent().remaining(behind->address));
+  }
+  const auto owner = find_owner(address);
+  if (!owner) return fail(owner);
+  if (owner->on_host()) return fail(FI_EINVAL, "{} is not device memory", address);
+  const auto allocation = owner->driver->allocation_at(address);
+  if (!allocation) return fail(allocation);
+  const Extent range{static_cast<std::byte*>(const_cast<void*>(address)), limit};
+  const bool whole = allocation->holds(address, limit) ||
+                     (is_virtual_mapping(*owner->driver, *allocation).value_or(false) &&
+                      join_mappings(*owner->driver, range));
+  return whole ? limit : allocation->remaining(range.base);
+}
+
 Result<Span> adopt_dmabuf(int fd, const void* base, uint64_t offset, size_t size) {
   const auto length = dmabuf_size(fd);
   if (!length) return fail(length);

@@ -37,6 +37,10 @@ struct Pointer {
 // Classifies a pointer as query_pointer does, but exports and caches nothing.
 Result<Pointer> classify(const void* address);
 
+// Returns how many of the `limit` bytes at a device address lie in its allocation. Adjacent
+// mappings of virtual memory count as one if they hold all of those bytes. It exports nothing.
+Result<size_t> size_in_allocation(const void* address, size_t limit);
+
 // Makes a Span for device memory that the application describes by a dma-buf (FI_MR_DMABUF). `base`
 // is the address of the buffer's first byte, which Level Zero need not know. The descriptor stays
 // the caller's.

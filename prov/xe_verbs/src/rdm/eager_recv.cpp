@@ -8,6 +8,7 @@ namespace xe::rdm {
 // that the CPU cannot store is first saved in a host bounce buffer.
 void RxOp::receive_eager(Bytes payload) {
   state_ = State::copying_eager;
+  memory_.count_eager(payload.size());
   if (!memory_.part(0, payload.size()).scatter(payload.data())) {
     auto bounce = peer().ep().domain().bounce_pool().take(nullptr, payload.size());
     if (!bounce) return abort(bounce.error());

@@ -52,6 +52,7 @@ TxOp::SendResult TxOp::send_eager(const wire::Header& header, Bytes body, bool a
   if (!peer().try_send(header, body, payload)) return SendResult::try_again;
   state_ = State::eager_sent;
   peer().ep().count_eager_bytes(payload.size());
+  memory_.count_eager();
   eager_copy_.reset();
   if (!awaits_fin) complete({});
   return SendResult::sent;

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "gpu/copy.hpp"
+#include "util/counters.hpp"
 #include "wire/header.hpp"
 
 namespace xe::rdm {
@@ -64,6 +65,14 @@ Status Memory::gather_now(std::byte* to) const {
     to += segment.size;
   }
   return {};
+}
+
+void Memory::count_device_part(size_t limit) const {
+  for (const gpu::Span& segment : segments()) {
+    const size_t size = std::min(limit, segment.size);
+    if (!segment.on_host()) count(Counter::device_eager_bytes, size);
+    limit -= size;
+  }
 }
 
 }  // namespace xe::rdm

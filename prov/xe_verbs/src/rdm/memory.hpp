@@ -57,7 +57,15 @@ class Memory {
   // buffer may be reused as soon as they return.
   Status gather_now(std::byte* to) const;
 
+  // Counts the device memory among the first `limit` bytes, which an eager packet has carried
+  // through the host.
+  void count_eager(size_t limit = kMaxMessage) const {
+    if (!on_host_) count_device_part(limit);
+  }
+
  private:
+  void count_device_part(size_t limit) const;
+
   boost::container::static_vector<gpu::Span, kMaxSegments> segments_;
   size_t size_ = 0;
   bool on_host_ = true;

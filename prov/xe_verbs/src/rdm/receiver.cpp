@@ -169,6 +169,7 @@ void Receiver::fill(Receive& receive, Peer& peer, const wire::Header& header, By
     if (memory == nullptr ||
         (size == memory->size() ? memory->scatter(payload.data())
                                 : memory->part(0, size).scatter(payload.data()))) {
+      if (memory != nullptr) memory->count_eager(size);
       peer.send_fin(header.id, {});
       return complete(receive, peer, header, payload.size(), {});
     }

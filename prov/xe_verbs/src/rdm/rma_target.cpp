@@ -103,6 +103,7 @@ void serve_write(Peer& peer, const wire::Header& header, Bytes payload) {
   auto access = check_access(peer, header, payload, FI_REMOTE_WRITE);
   if (!access) return;
   if (!(header.flags & wire::kRts) && access->memory.scatter(payload.data())) {
+    access->memory.count_eager();
     peer.send_fin(header.id, {});
     return report_access(peer, header, FI_RMA | FI_REMOTE_WRITE, *access);
   }

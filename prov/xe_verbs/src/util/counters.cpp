@@ -18,8 +18,8 @@ namespace {
 constexpr std::array kNames{
     "rdma_bytes",    "ipc_bytes",     "eager_bytes",  "device_bounce_bytes", "staged_bytes",
     "registrations", "cma_bytes",     "stream_bytes", "device_rdma_bytes",   "exports",
-    "imports",       "device_copies", "connections"};
-static_assert(kNames.size() == static_cast<size_t>(Counter::connections) + 1);
+    "imports",       "device_copies", "connections",  "device_eager_bytes"};
+static_assert(kNames.size() == static_cast<size_t>(Counter::device_eager_bytes) + 1);
 
 constinit std::array<std::atomic<uint64_t>, kNames.size()> totals{};
 

@@ -29,6 +29,8 @@ enum class Counter {
   imports,
   device_copies,  // Copy-engine launches.
   connections,
+  // Device data that passed through host memory because it was small, at either end.
+  device_eager_bytes,
 };
 
 void count(Counter counter, uint64_t amount = 1);

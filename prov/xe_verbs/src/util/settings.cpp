@@ -93,6 +93,8 @@ constexpr Parameter kParameters[] = {
      read_switch<&S::cpu_mapping>},
     {"yield", "Offer the core to other threads while polling finds nothing", kSwitch, "on",
      read_switch<&S::yield>},
+    {"progress", "Move messages and MPI collectives on threads, while the program computes",
+     kSwitch, "off", read_switch<&S::progress>},
     {"eager_credit",
      "Payload that one peer may have to buffer for us before sends turn to rendezvous",
      "a size from 0 to 1G, such as 64k", "1M", read_bounded<&S::eager_credit, parse_size, 0, kGiB>},

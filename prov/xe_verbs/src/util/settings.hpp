@@ -23,6 +23,7 @@ struct Settings {
   bool cma = true;
   bool cpu_mapping = true;
   bool yield = true;
+  bool progress = false;
   uint64_t eager_credit = 1 * kMiB;
   uint64_t chunk_size = 1 * kMiB;
   uint64_t chunks = 4;

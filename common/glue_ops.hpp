@@ -1,0 +1,63 @@
+// What the provider does for the MPI glue alone, beyond fi_xe_verbs_process_ops. It is no public
+// interface, but it follows the same rules: the table grows only at its end, and a call that fails
+// returns a negative FI_E* number and leaves its cause in last_error.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace xe {
+
+// A tagged endpoint in a domain of its own, which the MPI library knows nothing of. The glue
+// serialises the calls on it.
+struct GlueEndpoint;
+using GlueEndpointName = std::array<std::byte, 56>;
+
+struct GlueMessage {
+  void* address;
+  size_t size;
+  bool cpu_reachable;  // If true, a small message costs no driver query.
+  uint64_t peer;
+  uint64_t tag;
+  uint64_t data;  // A send's remote CQ data.
+  void* context;
+};
+
+struct GlueCompletion {
+  void* context;
+  size_t size;    // Of a received message.
+  uint64_t data;  // The same.
+  int error;      // A positive FI_E* number, whose cause is in last_error, or zero.
+};
+
+}  // namespace xe
+
+struct fi_xe_verbs_glue_ops {
+  size_t size;
+
+  // Whether FI_XE_VERBS_PROGRESS is on.
+  bool (*progress_is_wanted)();
+  // The hook is called whenever the application finds a CQ empty, with no lock of the provider's
+  // held. It returns whether it got any work done.
+  void (*set_idle_hook)(bool (*hook)());
+  // Adds to the counter device_eager_bytes.
+  void (*count_device_eager)(uint64_t bytes);
+  // How many of the `limit` bytes at a device address lie in its allocation. Adjacent mappings of
+  // virtual memory are one allocation if they hold all of those bytes.
+  int (*size_in_allocation)(const void* address, size_t limit, size_t* size);
+
+  int (*open_endpoint)(xe::GlueEndpoint** endpoint, xe::GlueEndpointName* name);
+  void (*close_endpoint)(xe::GlueEndpoint* endpoint);
+  // A name that has been inserted before gets the same number again.
+  int (*insert)(xe::GlueEndpoint* endpoint, const xe::GlueEndpointName* name, uint64_t* peer);
+  // Returns 1 if the send is complete already, and then gives no completion. Either call may return
+  // -FI_EAGAIN.
+  int (*send)(xe::GlueEndpoint* endpoint, const xe::GlueMessage* message);
+  int (*receive)(xe::GlueEndpoint* endpoint, const xe::GlueMessage* message);
+  // Makes progress, and then `take` returns 1 for each completion, and 0 after the last.
+  int (*progress)(xe::GlueEndpoint* endpoint);
+  int (*take)(xe::GlueEndpoint* endpoint, xe::GlueCompletion* completion);
+  // Whether no peer waits for this endpoint to finish an operation that it has begun.
+  bool (*is_idle)(xe::GlueEndpoint* endpoint);
+};

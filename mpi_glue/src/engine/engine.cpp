@@ -1,0 +1,163 @@
+#include "engine/engine.hpp"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <condition_variable>
+#include <csignal>
+#include <thread>
+
+#include "engine/task.hpp"
+#include "runtime/lifetime.hpp"
+#include "runtime/provider.hpp"
+
+namespace xe::glue {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Whether a task is under way, or a peer waits for the endpoint to finish something.
+constinit std::atomic<bool> busy = false;
+
+struct Engine {
+  void advance(Task& task) {
+    if (task.is_linked()) runnable.erase(runnable.iterator_to(task));
+    const Task::State state = task.run();
+    if (state == Task::State::runnable) runnable.push_back(task);
+    if (state != Task::State::done) return;
+    --tasks;
+    // Its owner may destroy it from here on.
+    task.announce_done();
+  }
+
+  bool poll() {
+    const fi_xe_verbs_glue_ops& provider = glue_ops();
+    provider.progress(endpoint);
+    bool worked = false;
+    for (GlueCompletion completion{}; provider.take(endpoint, &completion) != 0; worked = true) {
+      Message& message = *static_cast<Message*>(completion.context);
+      Task& task = *message.task;
+      task.complete(message, completion);
+      if (!task.is_linked()) runnable.push_back(task);
+    }
+    for (size_t left = runnable.size(); left > 0; --left) advance(runnable.front());
+    if (tasks == 0 && provider.is_idle(endpoint)) busy.store(false, std::memory_order_relaxed);
+    return worked;
+  }
+
+  // The progress thread sleeps until there is a task. While tasks wait for a peer or a device, it
+  // looks ever less often.
+  void serve() {
+    constexpr auto kShortestNap = 2us;
+    constexpr auto kLongestNap = 1000us;
+    std::unique_lock lock(mutex);
+    for (auto nap = kShortestNap; !closing;) {
+      if (!busy) {
+        wakeup.wait(lock);
+        nap = kShortestNap;
+      } else if (poll()) {
+        nap = kShortestNap;
+      } else {
+        const bool woken = wakeup.wait_for(lock, nap) == std::cv_status::no_timeout;
+        nap = woken ? kShortestNap : std::min(nap + nap / 4 + 1us, kLongestNap);
+      }
+    }
+  }
+
+  // The application's signals must not be delivered to the thread.
+  void start_thread() {
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const Status started = attempt([this] { thread = std::thread([this] { serve(); }); });
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    require(started);
+  }
+
+  std::mutex mutex;
+  GlueEndpoint* endpoint = nullptr;
+  GlueEndpointName name{};
+  size_t tasks = 0;
+  boost::intrusive::list<Task> runnable;
+  std::thread thread;
+  std::condition_variable wakeup;
+  bool closing = false;
+};
+
+// An idle endpoint is polled now and then, for the peers that have run ahead to connect to it.
+bool poll_from_provider() {
+  constexpr unsigned kIdlePeriod = 256;
+  static constinit std::atomic<unsigned> calls = 0;
+  const unsigned call = calls.load(std::memory_order_relaxed);
+  calls.store(call + 1, std::memory_order_relaxed);
+  return (busy.load(std::memory_order_relaxed) || call % kIdlePeriod == 0) && poll_engine();
+}
+
+}  // namespace
+
+Result<GlueEndpointName> open_engine() {
+  auto& engine = process_wide<Engine>();
+  const std::lock_guard lock(engine.mutex);
+  return attempt([&] {
+    if (engine.endpoint == nullptr) {
+      require(checked(glue_ops().open_endpoint(&engine.endpoint, &engine.name)));
+      glue_ops().set_idle_hook(poll_from_provider);
+      engine.closing = false;
+    }
+    if (glue_ops().progress_is_wanted() && !engine.thread.joinable()) engine.start_thread();
+    return engine.name;
+  });
+}
+
+void flush_engine() {
+  auto& engine = process_wide<Engine>();
+  for (;; sched_yield()) {
+    const std::lock_guard lock(engine.mutex);
+    if (engine.endpoint == nullptr || glue_ops().is_idle(engine.endpoint)) return;
+    engine.poll();
+  }
+}
+
+void close_engine() {
+  auto& engine = process_wide<Engine>();
+  std::unique_lock lock(engine.mutex);
+  if (engine.endpoint == nullptr) return;
+  glue_ops().set_idle_hook(nullptr);
+  engine.closing = true;
+  engine.wakeup.notify_one();
+  lock.unlock();
+  if (engine.thread.joinable()) engine.thread.join();
+  lock.lock();
+  engine.runnable.clear();
+  engine.tasks = 0;
+  glue_ops().close_endpoint(std::exchange(engine.endpoint, nullptr));
+}
+
+uint64_t address_of(const GlueEndpointName& name) {
+  const LockedEngine lock;
+  uint64_t address = 0;
+  require(checked(glue_ops().insert(engine_endpoint(), &name, &address)));
+  return address;
+}
+
+bool poll_engine() {
+  auto& engine = process_wide<Engine>();
+  const std::unique_lock lock(engine.mutex, std::try_to_lock);
+  return lock && engine.endpoint != nullptr && engine.poll();
+}
+
+LockedEngine::LockedEngine() : lock_(process_wide<Engine>().mutex) {}
+
+void LockedEngine::admit() { ++process_wide<Engine>().tasks; }
+
+void LockedEngine::advance(Task& task) {
+  auto& engine = process_wide<Engine>();
+  busy.store(true, std::memory_order_relaxed);
+  engine.advance(task);
+  if (engine.thread.joinable()) engine.wakeup.notify_one();
+}
+
+GlueEndpoint* engine_endpoint() { return process_wide<Engine>().endpoint; }
+
+}  // namespace xe::glue

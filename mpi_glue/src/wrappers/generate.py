@@ -1,0 +1,161 @@
+#!/usr/bin/env python3
+"""Prints what is made from calls.ini: the wrappers, the library's own calls, or the manual."""
+
+import argparse
+import configparser
+import re
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+FORMS = ("blocking", "nonblocking", "persistent")
+OWNERS = {"MPI_Comm": "of_comm", "MPI_Win": "of_win", "MPI_File": "of_file"}
+NOTICE = "Made from mpi_glue/src/wrappers/calls.ini by generate.py. Edit those, not this."
+
+Family = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: str
+    large_type: str
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    form: str
+    parameters: list[Parameter]
+    needs: list[str]
+    family: Family
+
+    def signature(self, name: str) -> str:
+        declared = ", ".join(f"{one.type} {one.name}" for one in self.parameters)
+        return f"int {name}({declared})"
+
+    def invocation(self, name: str) -> str:
+        return f"{name}({', '.join(one.name for one in self.parameters)})"
+
+    def guarded(self, text: str) -> str:
+        return f"#if {' && '.join(self.needs)}\n{text}#endif\n" if self.needs else text
+
+
+def parse_parameter(text: str, types: dict[str, str]) -> Parameter:
+    given, _, name = " ".join(text.split()).rpartition(" ")
+    if given in ("", "const"):
+        given = f"{given} {types[name]}".strip()
+    small, _, large = given.partition("|")
+    return Parameter(name, small, large or small)
+
+
+def forms_of(family: Family, types: dict[str, str]) -> Iterator[Call]:
+    needs = [family["needs"]] if "needs" in family else []
+    for form in FORMS:
+        listed = family.get("parameters", "").split(",") + [family.get(f"{form}_adds", "")]
+        if form != "blocking":
+            listed.append("request")
+        parameters = [parse_parameter(text, types) for text in listed if text]
+        large = [replace(one, type=one.large_type) for one in parameters]
+        for name in family.get(form, "").split():
+            call = Call(name, form, parameters, needs, family)
+            # Persistent collectives came with MPI 4. Open MPI 4 has them as an extension.
+            if form == "persistent" and "persistent_adds" in family:
+                yield replace(call, needs=["XE_MPI_4"])
+                yield replace(call, name=name.replace("MPI_", "MPIX_"), needs=["XE_MPIX_INIT"])
+            else:
+                yield call
+            if large != parameters:
+                yield Call(f"{name}_c", form, large, needs + ["XE_LARGE_COUNTS"], family)
+
+
+def read_calls(path: Path) -> list[Call]:
+    table = configparser.ConfigParser(interpolation=None, delimiters=["="])
+    table.optionxform = str  # type: ignore[assignment]
+    table.read_string(path.read_text())
+    types = {name: kind for kind, names in table["types"].items() for name in names.split()}
+    families: dict[str, Family] = {}
+    for title in table.sections()[1:]:
+        own = dict(table[title])
+        model = families[own["like"]] if "like" in own else {}
+        families[title] = {key: model[key] for key in model if key not in FORMS} | own
+    return [call for family in families.values() for call in forms_of(family, types)]
+
+
+def result_of(call: Call) -> str:
+    if "plan" not in call.family:
+        return call.family["handler"].replace("\n", "\n      ")
+    if call.form != "blocking":
+        form = f"{call.form}(request)"
+    elif any(one.name == "status" for one in call.parameters):
+        form = "blocking(status)"
+    else:
+        form = "blocking()"
+    plan = call.family["plan"].replace("\n", "\n        ")
+    return f"run(site, {form}, [&](Call& call) {{\n    {plan};\n  }}, library)"
+
+
+def wrapper(call: Call) -> str:
+    result = result_of(call)
+    library = call.invocation(f"P{call.name}")
+    body = ""
+    if re.search(r"\bsite\b", result):
+        owners = [f"Owner::{OWNERS[one.type]}({one.name})"
+                  for one in call.parameters if one.type in OWNERS]
+        body += f'  const Site site{{"{call.name}", {(owners or ["Owner()"])[0]}}};\n'
+    if re.search(r"\blibrary\b", result):
+        body += f"  const auto library = [&] {{ return {library}; }};\n"
+    body += f"  return {result};\n"
+
+    handler = ""
+    when = call.family.get(f"{call.form}_when", call.family.get("when", "true"))
+    if when != "true":
+        # The handler stays out of line, so that a call that needs none is a test and a jump.
+        name = f"handle_{call.name}"
+        handler = f"[[gnu::noinline]] static {call.signature(name)} {{\n{body}}}\n"
+        body = f"  if ({when})\n    return {call.invocation(name)};\n  return {library};\n"
+    exported = 'extern "C" [[gnu::visibility("default")]]'
+    return call.guarded(
+        f"namespace xe::glue {{\n{handler}"
+        f"{exported} {call.signature(call.name)} {{\n{body}}}\n}}\n"
+        f'{exported} [[gnu::alias("{call.name}")]] {call.signature("P" + call.name)};\n')
+
+
+def wrappers(calls: list[Call]) -> str:
+    return "\n".join([f'// {NOTICE}\n#include "wrappers/handlers.hpp"\n', *map(wrapper, calls)])
+
+
+def library_calls(calls: list[Call]) -> str:
+    line = 'inline constinit LibraryCall<decltype(::P{0})> P{0}{{"P{0}"}};\n'
+    return f"// {NOTICE}\n" + "".join(call.guarded(line.format(call.name)) for call in calls)
+
+
+def manual(calls: list[Call]) -> str:
+    names: dict[str, list[str]] = {}
+    for call in calls:
+        if "path" in call.family and not {"XE_LARGE_COUNTS", "XE_MPIX_INIT"} & set(call.needs):
+            names.setdefault(call.family["path"], []).append(f"`{call.name}`")
+    rows = "".join(f"| {path} | {', '.join(found)} |\n" for path, found in names.items())
+    return textwrap.dedent(f"""\
+        <!-- {NOTICE} -->
+        # The path of device memory in each MPI call
+
+        The large-count forms, and Open MPI's `MPIX_` persistent collectives, take the same paths.
+        [mpi.md](mpi.md) and [collectives.md](collectives.md) explain them.
+
+        | Path | Calls |
+        |---|---|
+        """) + rows
+
+
+def main() -> None:
+    outputs = {output.__name__: output for output in (wrappers, library_calls, manual)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", choices=outputs)
+    output = outputs[parser.parse_args().output]
+    print(output(read_calls(Path(__file__).with_name("calls.ini"))), end="")
+
+
+if __name__ == "__main__":
+    main()
