@@ -37,23 +37,37 @@ collectives() { glued "$1" "$2" "$programs/collective/collectives" "${@:3}"; }
 unstaged() { with FI_XE_VERBS_STAGING=never "$@"; }
 fails() { ! "$@"; }
 
-# usage: differential PROFILE ranks=N seed=N steps=N max_bytes=N
-# Random MPI calls must give the same results with the glue as in the reference run. That run is of
-# the MPI as it comes, on the heap, with no glue and no provider. A suite makes it only once.
-differential() {
-  local program=$programs/differential/differential ranks=${2#ranks=} steps=${4#steps=} rank
-  local stock=$XE_SCRATCH/stock-$2-$3-$4-$5 ours=$XE_SCRATCH/ours
+# usage: compare_runs PROFILE ranks=N memory=mixed|device steps=N ARGUMENT...
+# The differential program must give the same results with the glue as in the reference run. That
+# run is of the MPI as it comes, on the heap, with no glue and no provider. A suite makes it only once.
+compare_runs() {
+  local program=$programs/differential/differential ranks=${2#ranks=} rank
+  local stock="$XE_SCRATCH/stock $2 ${*:4}" ours=$XE_SCRATCH/ours
+  stock=${stock// /-}
   if [[ ! -e $stock ]]; then
     env -u FI_PROVIDER -u FI_PROVIDER_PATH \
-      mpiexec -n "$ranks" "$program" memory=heap "${@:3}" record="$stock"
+      mpiexec -n "$ranks" "$program" memory=heap "${@:4}" record="$stock"
     touch "$stock"
   fi
-  glued "$1" "$2" "$program" memory=mixed "${@:3}" record="$ours" || {
+  glued "$1" "$2" "$program" "${@:3}" record="$ours" || {
     tail -n 1 "$ours".*
     return 1
   }
   for ((rank = 0; rank < ranks; rank++)); do
-    [[ $(wc -l <"$ours.$rank") == "$steps" ]]
+    [[ $(wc -l <"$ours.$rank") == "${4#steps=}" ]]
     diff "$stock.$rank" "$ours.$rank"
   done
+}
+
+# usage: differential PROFILE ranks=N seed=N steps=N max_bytes=N    (random MPI calls)
+differential() { compare_runs "$1" "$2" memory=mixed "$4" "$3" "$5" calls=random; }
+
+# usage: every_form PROFILE ranks=N memory=mixed|device seed=N [rounds=N]
+# Each of the 21 collectives in each of its three forms, with staging refused. On device memory the
+# blocks are too large to be eager, so the driver must count no payload between device and host.
+every_form() {
+  local rounds=${5:-rounds=1} sizes=(max_bytes=100000)
+  [[ $3 == memory=mixed ]] || sizes+=(min_bytes=70000)
+  unstaged compare_runs "$1" "$2" "$3" steps=$((63 * ${rounds#rounds=})) "$4" "${sizes[@]}" calls=collectives
+  [[ $(grep -oE ' MPI_\w+ [012] ' "$XE_SCRATCH/ours.0" | sort -u | wc -l) == 63 ]]
 }

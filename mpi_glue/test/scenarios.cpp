@@ -44,35 +44,14 @@ SCENARIO(settings) {
   }
 }
 
-#if MPI_VERSION >= 4
-// Without MPI_Init.
-SCENARIO(session) {
-  MPI_Session session = MPI_SESSION_NULL;
-  MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
-  MPI_Group group = MPI_GROUP_NULL;
-  MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
-  MPI_Comm comm = MPI_COMM_NULL;
-  MPI_Comm_create_from_group(group, "test", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
-  MPI_Group_free(&group);
-  const Gpu gpu;
-  Memory values(gpu, bytes_of(std::vector<int>(9000, rank_in(comm) + 1)));
-  MPI_Sendrecv_replace(values.get(), 9000, MPI_INT, 1 - rank_in(comm), 0, MPI_ANY_SOURCE, 0, comm,
-                       MPI_STATUS_IGNORE);
-  EXPECT(values.read<int>() == std::vector<int>(9000, 2 - rank_in(comm)));
-  MPI_Allreduce(MPI_IN_PLACE, values.get(), 9000, MPI_INT, MPI_SUM, comm);
-  EXPECT(values.read<int>() == std::vector<int>(9000, 3));
-  MPI_Comm_free(&comm);
-  MPI_Session_finalize(&session);
-}
-#endif
-
 }  // namespace
 }  // namespace test
 
 int main(int argc, char** argv) {
   const test::Scenario& scenario = test::choose_scenario(argc, argv);
   const std::string name = argv[1];
-  if (name == "session") {
+  // These start MPI in their own ways.
+  if (name == "own_sessions" || name == "own_exit_handler") {
     test::fail_on_exception(scenario.run);
   } else {
     test::run_as_rank(name == "threads" ? MPI_THREAD_MULTIPLE : MPI_THREAD_SERIALIZED,

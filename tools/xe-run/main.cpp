@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "common/run_variables.hpp"
 #include "support/command_line.hpp"
 #include "support/environment.hpp"
 #include "support/launcher.hpp"
@@ -79,6 +80,16 @@ Status load_fake_kernel(const tools::Installation& installation, char** argv) {
   return {};
 }
 
+// The glue starts the processes that this one spawns in the same way.
+void record_invocation(const tools::Installation& installation, const Request& request) {
+  std::string options = request.profile.empty() ? "" : "--sim=" + request.profile;
+  if (request.all_devices) options += " --all-devices";
+  if (request.no_glue) options += " --no-glue";
+  if (request.progress) options += " --progress";
+  tools::set_variable(kRunProgramVariable, installation.running_tool);
+  tools::set_variable(kRunOptionsVariable, options);
+}
+
 Status prepare(const Request& request, char** argv) {
   const tools::Installation installation = tools::find_installation();
   Status status = tools::use_provider(installation);
@@ -88,6 +99,7 @@ Status prepare(const Request& request, char** argv) {
     status = load_fake_kernel(installation, argv);
   if (status && !request.no_glue) status = tools::use_glue(installation);
   if (request.progress) tools::set_variable("FI_XE_VERBS_PROGRESS", "on");
+  record_invocation(installation, request);
   return status ? place(request) : status;
 }
 

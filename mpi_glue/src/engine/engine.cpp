@@ -1,12 +1,11 @@
 #include "engine/engine.hpp"
 
-#include <pthread.h>
 #include <sched.h>
 
 #include <condition_variable>
-#include <csignal>
 #include <thread>
 
+#include "common/thread.hpp"
 #include "engine/task.hpp"
 #include "runtime/lifetime.hpp"
 #include "runtime/provider.hpp"
@@ -64,17 +63,6 @@ struct Engine {
     }
   }
 
-  // The application's signals must not be delivered to the thread.
-  void start_thread() {
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    const Status started = attempt([this] { thread = std::thread([this] { serve(); }); });
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    require(started);
-  }
-
   std::mutex mutex;
   GlueEndpoint* endpoint = nullptr;
   GlueEndpointName name{};
@@ -105,7 +93,9 @@ Result<GlueEndpointName> open_engine() {
       glue_ops().set_idle_hook(poll_from_provider);
       engine.closing = false;
     }
-    if (glue_ops().progress_is_wanted() && !engine.thread.joinable()) engine.start_thread();
+    if (glue_ops().progress_is_wanted() && !engine.thread.joinable()) {
+      engine.thread = start_thread("xe_mpi_progress", [&engine] { engine.serve(); });
+    }
     return engine.name;
   });
 }

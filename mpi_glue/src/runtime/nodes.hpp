@@ -37,6 +37,27 @@ inline bool is_inter(MPI_Comm comm) {
   return inter != 0;
 }
 
+// Collective.
+inline bool on_any_rank(bool condition, MPI_Comm comm) {
+  int any = condition ? 1 : 0;
+  require(PMPI_Allreduce(MPI_IN_PLACE, &any, 1, MPI_INT, MPI_MAX, comm));
+  return any != 0;
+}
+
+struct OwnedComm {
+  OwnedComm() = default;
+  OwnedComm(OwnedComm&& other) noexcept { std::swap(handle, other.handle); }
+  OwnedComm& operator=(OwnedComm&& other) noexcept {
+    std::swap(handle, other.handle);
+    return *this;
+  }
+  ~OwnedComm() {
+    if (handle != MPI_COMM_NULL) PMPI_Comm_free(&handle);
+  }
+
+  MPI_Comm handle = MPI_COMM_NULL;
+};
+
 struct Nodes {
   int count = 0;
   std::vector<int> of_rank;  // Nodes are numbered from 0 in the order of their lowest ranks.

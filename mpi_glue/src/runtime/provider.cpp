@@ -81,8 +81,9 @@ bool look_for_gpus() {
 
 fi_xe_verbs_pointer classify(const void* address) {
   fi_xe_verbs_pointer pointer{FI_XE_VERBS_HOST, nullptr};
-  if (gpus_present() && ops().classify(address, &pointer) != 0) return {FI_XE_VERBS_HOST, nullptr};
-  return pointer;
+  const int result = gpus_present() ? ops().classify(address, &pointer) : 0;
+  if (result == -FI_EFAULT) throw Error{FI_EFAULT, ops().last_error()};
+  return result == 0 ? pointer : fi_xe_verbs_pointer{FI_XE_VERBS_HOST, nullptr};
 }
 
 }  // namespace xe::glue

@@ -37,7 +37,7 @@ inline bool gpus_present() {
   return known != Gpus::none && (known == Gpus::some || look_for_gpus());
 }
 
-// Host memory wherever there is no provider or no GPU.
+// Host memory wherever there is no provider or no GPU. It throws for memory that nothing can reach.
 fi_xe_verbs_pointer classify(const void* address);
 
 struct ReleaseHold {

@@ -133,4 +133,17 @@ int free_memory(void* address) {
   });
 }
 
+int report_memory_kinds(const Site& site, const MPI_Info* info, LibraryStep library) {
+  if (const int code = library(); code != MPI_SUCCESS || !devices_supported()) return code;
+  return guarded(site, [&] {
+    constexpr const char* kKey = "mpi_memory_alloc_kinds";
+    std::string kinds = info_value(*info, kKey).value_or("mpi,system");
+    for (const char* restrictor : {"", ":device", ":host", ":shared"}) {
+      const std::string kind = fmt::format(",level_zero{}", restrictor);
+      if ((kinds + ',').find(kind + ',') == std::string::npos) kinds += kind;
+    }
+    return PMPI_Info_set(*info, kKey, kinds.c_str());
+  });
+}
+
 }  // namespace xe::glue

@@ -25,4 +25,7 @@ void pack_external(Call& call, const char* format, const Buffer& buffer, const P
 int allocate_memory(MPI_Aint size, MPI_Info info, void* address);
 int free_memory(void* address);
 
+// Adds Level Zero's kinds to the mpi_memory_alloc_kinds of the info that `library` makes.
+int report_memory_kinds(const Site& site, const MPI_Info* info, LibraryStep library);
+
 }  // namespace xe::glue

@@ -3,12 +3,10 @@
 #include <algorithm>
 
 #include "data/data.hpp"
-#include "runtime/info.hpp"
 #include "runtime/lifetime.hpp"
 #include "runtime/nodes.hpp"
 #include "runtime/progress.hpp"
 #include "runtime/provider.hpp"
-#include "runtime/settings.hpp"
 
 namespace xe::glue {
 namespace {
@@ -21,21 +19,6 @@ struct SharedWindow {
 std::shared_ptr<SharedWindow> shared_window(MPI_Win win) {
   if (win == MPI_WIN_NULL) return nullptr;
   return attempt([&] { return WindowAttribute<SharedWindow>::find(win); }).value_or(nullptr);
-}
-
-bool asks_for_node(int kind, [[maybe_unused]] MPI_Info info) {
-#if MPI_VERSION * 10 + MPI_SUBVERSION >= 41
-  if (kind == MPI_COMM_TYPE_HW_GUIDED || kind == MPI_COMM_TYPE_RESOURCE_GUIDED) {
-    return info_value(info, "mpi_hw_resource_type") == "mpi_shared_memory";
-  }
-#endif
-  return kind == MPI_COMM_TYPE_SHARED;
-}
-
-bool on_any_rank(bool condition, MPI_Comm comm) {
-  int any = condition ? 1 : 0;
-  require(PMPI_Allreduce(MPI_IN_PLACE, &any, 1, MPI_INT, MPI_MAX, comm));
-  return any != 0;
 }
 
 // Succeeds or fails on all ranks together.
@@ -65,20 +48,6 @@ void* map_segment(size_t size, MPI_Comm comm, Hold& segment) {
 }
 
 }  // namespace
-
-int split_by_type(MPI_Comm comm, int kind, int key, MPI_Info info, MPI_Comm* part) {
-  return guarded({"MPI_Comm_split_type", Owner::of_comm(comm)}, [&] {
-    // Ranks that pass MPI_UNDEFINED have to learn what the others want.
-    if (!nodes_hidden() || comm == MPI_COMM_NULL || is_inter(comm) ||
-        !on_any_rank(asks_for_node(kind, info), comm)) {
-      return PMPI_Comm_split_type(comm, kind, key, info, part);
-    }
-    const int node = require(nodes_of(comm))->of_rank[rank_in(comm)];
-    require(PMPI_Comm_split(comm, kind == MPI_UNDEFINED ? MPI_UNDEFINED : node, key, part));
-    if (*part == MPI_COMM_NULL || info == MPI_INFO_NULL) return MPI_SUCCESS;
-    return PMPI_Comm_set_info(*part, info);
-  });
-}
 
 int allocate_shared_window(MPI_Aint size, MPI_Aint unit, MPI_Info info, MPI_Comm comm,
                            void* address, MPI_Win* win) {

@@ -1,4 +1,4 @@
-// Gives back the node communicators and shared windows that MPIR_CVAR_NOLOCAL takes away.
+// Gives back the shared windows that MPIR_CVAR_NOLOCAL takes away.
 #pragma once
 
 #include <optional>
@@ -6,8 +6,6 @@
 #include "runtime/library.hpp"
 
 namespace xe::glue {
-
-int split_by_type(MPI_Comm comm, int kind, int key, MPI_Info info, MPI_Comm* part);
 
 // An ordinary window over one segment that every rank maps.
 int allocate_shared_window(MPI_Aint size, MPI_Aint unit, MPI_Info info, MPI_Comm comm,

@@ -160,6 +160,16 @@ SCENARIO(staged, "at_least") {
   prepared.verify();
 }
 
+// Two allreduces of 1,000 bytes. Prints the rig's count of host bytes for the second.
+SCENARIO(small) {
+  const Prepared prepared({.count = 1000 / sizeof(float)});
+  expect(prepared.call() == MPI_SUCCESS, "a collective failed");
+  ze_app::sim().reset();
+  expect(prepared.call() == MPI_SUCCESS, "a collective failed");
+  fmt::print("host_bytes={}\n", ze_app::bytes_through_host());
+  prepared.verify();
+}
+
 // A device allreduce fails on every rank.
 SCENARIO(refused, "cause") {
   expect_error(Prepared({.count = kMiB}).call(), text_argument("cause"));

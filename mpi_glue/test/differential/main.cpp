@@ -1,7 +1,8 @@
-// usage: differential memory=heap|mixed seed=N steps=N max_bytes=N record=PATH
+// usage: differential memory=heap|mixed|device calls=random|collectives seed=N steps=N
+//                     [min_bytes=N] max_bytes=N record=PATH
 //
 // Runs random MPI operations and writes their results to PATH.<rank>. A run on the heap without
-// the glue and a run on mixed kinds of memory with it must write the same.
+// the glue and a run on other kinds of memory with it must write the same.
 #include <array>
 #include <memory>
 #include <thread>
@@ -24,12 +25,15 @@ void yield_while_waiting([[maybe_unused]] bool& finished) {
 #endif
 }
 
-void run_steps(bool mixed) {
+void run_steps(bool with_gpus) {
   const int steps = static_cast<int>(number_argument("steps"));
-  const int max_bytes = static_cast<int>(number_argument("max_bytes"));
   const std::string path = text_argument("record");
+  const Options options{
+      given_arguments.contains("min_bytes") ? static_cast<int>(number_argument("min_bytes")) : 0,
+      static_cast<int>(number_argument("max_bytes")),
+      with_gpus && argument_is("memory", "device", "mixed"), path + "-file"};
   std::deque<ze_app::Gpu> gpus;
-  if (mixed) {
+  if (with_gpus) {
     for (auto* device : ze_app::devices()) gpus.emplace_back(device);
   }
   const std::string name = path + "." + std::to_string(rank_in());
@@ -43,12 +47,13 @@ void run_steps(bool mixed) {
   const Communicators comms;
   std::mt19937_64 seeds(number_argument("seed"));
   for (int i = 0; i < steps; ++i) {
-    Step step(seeds(), max_bytes, gpus, comms, path + "-file", record.get());
+    Step step(seeds(), options, gpus, comms, record.get());
     step.note(i);
-    kinds[step.below(kinds.size())](step);
+    argument_is("calls", "random", "collectives") ? kinds[step.below(kinds.size())](step)
+                                                  : run_nth_collective(step, i);
     step.finish();
   }
-  if (mixed) EXPECT(ze_app::counts().violations == 0);
+  if (with_gpus) EXPECT(ze_app::counts().violations == 0);
 }
 
 }  // namespace
@@ -56,12 +61,12 @@ void run_steps(bool mixed) {
 
 int main(int argc, char** argv) {
   test::parse_arguments({argv + 1, argv + argc},
-                        {"memory", "seed", "steps", "max_bytes", "record"});
-  const bool mixed = test::argument_is("memory", "mixed", "heap");
+                        {"memory", "calls", "seed", "steps", "min_bytes", "max_bytes", "record"});
+  const bool with_gpus = test::text_argument("memory") != "heap";
   bool finished = false;  // MPI reads it until MPI_Finalize.
   test::run_as_rank(MPI_THREAD_SINGLE, [&] {
-    if (!mixed) test::yield_while_waiting(finished);
-    test::run_steps(mixed);
+    if (!with_gpus) test::yield_while_waiting(finished);
+    test::run_steps(with_gpus);
     finished = true;
   });
 }

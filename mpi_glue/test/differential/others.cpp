@@ -153,7 +153,7 @@ void use_file(Step& step) {
   const MPI_Offset next = block * ((rank_in() + 1) % ranks_in());
 
   MPI_File file = MPI_FILE_NULL;
-  EXPECT(MPI_File_open(MPI_COMM_WORLD, step.file.c_str(), MPI_MODE_CREATE | MPI_MODE_RDWR,
+  EXPECT(MPI_File_open(MPI_COMM_WORLD, step.options.file.c_str(), MPI_MODE_CREATE | MPI_MODE_RDWR,
                        MPI_INFO_NULL, &file) == MPI_SUCCESS);
   MPI_File_set_errhandler(file, MPI_ERRORS_ARE_FATAL);
   MPI_Request request = MPI_REQUEST_NULL;

@@ -55,6 +55,13 @@ Communicators::Communicators() : intra{MPI_COMM_WORLD, MPI_COMM_WORLD, MPI_COMM_
   const int weight = 1;
   MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, 1, &from, &weight, 1, &to, &weight, MPI_INFO_NULL,
                                  0, &topologies.emplace_back());
+  if (size == 1) return;
+  const std::array sources{rank, from};
+  const std::array destinations{to, rank};
+  const std::array weights{1, 1};
+  MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, 2, sources.data(), weights.data(), 2,
+                                 destinations.data(), weights.data(), MPI_INFO_NULL, 0,
+                                 &topologies.emplace_back());
 }
 
 Communicators::~Communicators() {
@@ -63,15 +70,14 @@ Communicators::~Communicators() {
   for (MPI_Comm& comm : topologies) MPI_Comm_free(&comm);
 }
 
-Step::Step(uint64_t seed, int max_bytes, const std::deque<ze_app::Gpu>& gpus,
-           const Communicators& communicators, std::string path, FILE* record)
+Step::Step(uint64_t seed, const Options& chosen, const std::deque<ze_app::Gpu>& gpus,
+           const Communicators& communicators, FILE* record)
     : comms(communicators),
-      file(std::move(path)),
+      options(chosen),
       basic(Basic(seed % 6)),
       plan_(seed),
       own_(seed * 31 + rank_in() + 1),
       kinds_(seed * 37 + rank_in() + 1),
-      max_bytes_(max_bytes),
       gpus_(gpus),
       record_(record) {}
 
@@ -171,8 +177,9 @@ Type Step::simple_type() {
 
 int Step::amount(int elements) {
   if (one_in(20)) return 0;
-  const int bytes = one_of({16, 200, 5000, 20000, max_bytes_});
-  return 1 + below(1 + std::min(bytes, max_bytes_) / (elements * size_of(type_of(basic))));
+  const int bytes = std::min(one_of({16, 200, 5000, 20000, options.max_bytes}), options.max_bytes);
+  const int group = elements * size_of(type_of(basic));
+  return 1 + options.min_bytes / group + below(1 + bytes / group);
 }
 
 Pairing Step::pairing(Type out, Type in) {
@@ -204,14 +211,24 @@ void* Step::add_buffer(int count, MPI_Datatype type, bool anywhere) {
       Kind::host,   Kind::exportable, Kind::shared, std::nullopt, std::nullopt};
   const bool on_gpu = anywhere && !gpus_.empty();
   const ze_app::Gpu* gpu = on_gpu ? &gpus_[kinds_() % gpus_.size()] : nullptr;
-  Held& held = buffers_.emplace_back(Held{
-      {gpu, on_gpu ? kinds[kinds_() % kinds.size()] : std::nullopt, contents(size)}, {}, true});
+  const size_t choices = options.only_device_memory ? 1 : kinds.size();
+  Held& held = buffers_.emplace_back(
+      Held{{gpu, on_gpu ? kinds[kinds_() % choices] : std::nullopt, contents(size)}, {}, true});
   return held.address = held.memory.get() + before;
 }
 
 void* Step::buffer(int count, MPI_Datatype type) { return add_buffer(count, type, true); }
 
 void* Step::host_buffer(int count, MPI_Datatype type) { return add_buffer(count, type, false); }
+
+void Step::on_devices(const std::function<void()>& calls) const {
+  if (!options.only_device_memory) return calls();
+  const uint64_t before = ze_app::bytes_through_host();
+  calls();
+  // Datatypes' tables and the first test of a path may cross, and are counted in whole pages.
+  const uint64_t crossed = ze_app::bytes_through_host() - before;
+  expect(crossed < 13000, std::to_string(crossed) + " bytes crossed the host");
+}
 
 void Step::ignore(const void* buffer) {
   for (Held& held : buffers_) held.recorded = held.recorded && held.address != buffer;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <random>
 
 #include "rank.hpp"
@@ -44,11 +45,18 @@ struct Communicators {
   bool first_group = false;
 };
 
+struct Options {
+  int min_bytes;
+  int max_bytes;
+  bool only_device_memory;
+  std::string file;
+};
+
 class Step {
  public:
   // Without GPUs every buffer is on the heap.
-  Step(uint64_t seed, int max_bytes, const std::deque<ze_app::Gpu>& gpus,
-       const Communicators& communicators, std::string file, FILE* record);
+  Step(uint64_t seed, const Options& options, const std::deque<ze_app::Gpu>& gpus,
+       const Communicators& communicators, FILE* record);
   ~Step();
 
   int below(int limit) { return int(plan_() % limit); }
@@ -89,8 +97,11 @@ class Step {
   std::vector<MPI_Status> complete(std::vector<MPI_Request>& requests, bool collective = false);
   void complete(MPI_Request& request);
 
+  // If all buffers are on devices, the driver must see no payload cross the host during `calls`.
+  void on_devices(const std::function<void()>& calls) const;
+
   const Communicators& comms;
-  const std::string file;
+  const Options& options;
   Basic basic;
   bool small_values = false;  // So that floating arithmetic is exact in any order.
 
@@ -109,7 +120,6 @@ class Step {
   std::mt19937_64 plan_;
   std::mt19937_64 own_;    // Contents and ways of completing.
   std::mt19937_64 kinds_;  // Never affects the record.
-  int max_bytes_;
   const std::deque<ze_app::Gpu>& gpus_;
   std::deque<Held> buffers_;
   std::vector<MPI_Datatype> types_;
@@ -121,6 +131,8 @@ void send_and_receive(Step& step);
 void send_partitions(Step& step);
 void provoke_errors(Step& step);
 void run_collective(Step& step);
+// The nth of all forms of all collectives, with a predefined operation.
+void run_nth_collective(Step& step, int n);
 void access_window(Step& step);
 void work_locally(Step& step);
 void use_file(Step& step);

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <string_view>
 
+#include "common/thread.hpp"
 #include "fi/address_vector.hpp"
 #include "fi/capabilities.hpp"
 #include "fi/completion_queue.hpp"
@@ -14,7 +15,6 @@
 #include "fi/endpoint.hpp"
 #include "fi/memory_region.hpp"
 #include "util/settings.hpp"
-#include "util/thread.hpp"
 
 namespace xe::fi {
 namespace {

@@ -3,9 +3,9 @@
 #include <optional>
 #include <thread>
 
+#include "common/thread.hpp"
 #include "gpu/describe.hpp"
 #include "gpu/driver.hpp"
-#include "util/thread.hpp"
 
 namespace xe::gpu {
 namespace {

@@ -1,5 +1,8 @@
 #include "gpu/query_pointer.hpp"
 
+#include <sys/uio.h>
+#include <unistd.h>
+
 #include <array>
 
 #include "gpu/buffer.hpp"
@@ -66,8 +69,20 @@ struct Owner {
   }
 };
 
+// With no driver left to ask, only the kernel can tell host memory from a device's.
+[[gnu::cold]] Result<Owner> owner_during_exit(const void* address) {
+  char byte = 0;
+  const iovec to{&byte, 1};
+  const iovec from{const_cast<void*>(address), 1};
+  if (::process_vm_readv(::gettid(), &to, 1, &from, 1, 0) == 1 || errno != EFAULT) return Owner{};
+  return fail(FI_EFAULT,
+              "{} is not host memory, and Level Zero has shut down because the process is exiting",
+              address);
+}
+
 Result<Owner> find_owner(const void* address) {
-  if (address == nullptr || level_zero_gone.load(std::memory_order_relaxed)) return Owner{};
+  if (address == nullptr) return Owner{};
+  if (level_zero_gone.load(std::memory_order_relaxed)) return owner_during_exit(address);
   for (Driver* driver : drivers()) {
     const auto answer = driver->query(address);
     if (!answer) return fail(answer);

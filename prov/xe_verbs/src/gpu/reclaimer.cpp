@@ -6,8 +6,8 @@
 #include <deque>
 #include <mutex>
 
+#include "common/thread.hpp"
 #include "util/exceptions.hpp"
-#include "util/thread.hpp"
 
 namespace xe::gpu {
 namespace {

@@ -11,9 +11,9 @@
 #include <array>
 #include <atomic>
 
+#include "common/thread.hpp"
 #include "common/unique_fd.hpp"
 #include "mr/vma_cache.hpp"
-#include "util/thread.hpp"
 
 namespace xe::mr {
 namespace {

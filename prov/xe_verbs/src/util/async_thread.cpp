@@ -11,9 +11,9 @@
 #include <mutex>
 #include <vector>
 
+#include "common/thread.hpp"
 #include "common/unique_fd.hpp"
 #include "util/exceptions.hpp"
-#include "util/thread.hpp"
 
 namespace xe {
 namespace {
