@@ -1,8 +1,11 @@
-// Times MPI_Allreduce, MPI_Allgather and MPI_Bcast over all ranks, called back to back.
+// Times a collective over all ranks, called back to back.
 #include <algorithm>
+#include <climits>
 #include <cstdlib>
+#include <deque>
 
 #include "benchmarks/benchmarks.hpp"
+#include "benchmarks/collective_call.hpp"
 #include "benchmarks/elements.hpp"
 #include "harness/timing.hpp"
 #include "ports/open.hpp"
@@ -10,18 +13,18 @@
 namespace xe::bench {
 namespace {
 
-enum class Operation { allreduce, allgather, bcast };
-
 class Collective {
  public:
   Collective(const Options& options, Team& team)
       : team_(team),
-        operation_(options.benchmark == "allreduce"   ? Operation::allreduce
-                   : options.benchmark == "allgather" ? Operation::allgather
-                                                      : Operation::bcast),
+        pattern_(Pattern::named(options.benchmark)),
+        form_(options.form),
         memory_(options, team.local_rank),
         elements_(options.datatype, options.baseline) {
     const size_t largest = *std::max_element(options.counts.begin(), options.counts.end());
+    if (form_ == "varying" && (!pattern_.has_varying_form || largest * team.size > INT_MAX)) {
+      throw std::runtime_error("this collective has no v form for so many elements");
+    }
     input_ = memory_.allocate(input_size(largest));
     output_ = memory_.allocate(output_size(largest));
     if (!options.baseline) {
@@ -33,80 +36,94 @@ class Collective {
   }
 
   const Memory& memory() const { return memory_; }
-  size_t input_size(size_t count) const { return count * elements_.size(); }
+  size_t input_size(size_t count) const {
+    return count * elements_.size() * (pattern_.splits ? team_.size : 1);
+  }
   size_t output_size(size_t count) const {
-    return input_size(count) * (operation_ == Operation::allgather ? team_.size : 1);
+    return count * elements_.size() * (pattern_.result == Pattern::every_block ? team_.size : 1);
   }
 
   // The bytes that the busiest link carries, as nccl-tests defines them for its bus bandwidth. This
   // makes jobs of different sizes comparable.
   double bus_bytes(size_t count) const {
     const double others = (team_.size - 1.0) / team_.size;
-    const double factor = operation_ == Operation::allreduce   ? 2 * others
-                          : operation_ == Operation::allgather ? others
-                                                               : 1;
-    return factor * output_size(count);
+    const size_t bytes = std::max(input_size(count), output_size(count));
+    if (pattern_.name == "allreduce") return 2 * others * bytes;
+    return bytes > count * elements_.size() ? others * bytes : bytes;
   }
 
-  // The root of a broadcast moves on with each call, so that calls cannot overlap.
+  // The root moves on with each call, so that calls cannot overlap.
+  void prepare(size_t count) {
+    calls_.clear();
+    void* input = host_input_ ? host_input_.get() : input_.get();
+    void* output = host_input_ ? host_output_.get() : output_.get();
+    for (int root = 0; root < team_.size; ++root) {
+      const bool sends_only = pattern_.receivers == Pattern::others && root == team_.rank;
+      calls_.emplace_back(pattern_, form_,
+                          CollectiveCall::Arguments{input, sends_only ? input : output, int(count),
+                                                    elements_.datatype(), elements_.sum(), root});
+    }
+  }
+
   void call(size_t count) {
     root_ = (root_ + 1) % team_.size;
-    if (!host_input_) return call_mpi(input_.get(), output_.get(), count);
-    const bool broadcast = operation_ == Operation::bcast;
-    const bool root = team_.rank == root_;
-    if (!broadcast || root) memory_.gpu()->copy(host_input_.get(), input_.get(), input_size(count));
-    call_mpi(host_input_.get(), host_output_.get(), count);
-    if (!broadcast || !root) {
+    if (host_input_ && (pattern_.result != Pattern::one_block || team_.rank == root_)) {
+      memory_.gpu()->copy(host_input_.get(), input_.get(), input_size(count));
+    }
+    calls_[root_].run();
+    if (host_input_ && receives()) {
       memory_.gpu()->copy(output_.get(), host_output_.get(), output_size(count));
     }
   }
 
-  // Gives this rank new data for the calls that follow.
+  // Gives this rank new data for the calls that follow. Each block has other values.
   void refill(size_t count) {
-    memory_.write(input_.get(), elements_.values(count, team_.rank, team_.rank + 1, ++round_));
+    ++round_;
+    for (int block = 0; block < (pattern_.splits ? team_.size : 1); ++block) {
+      memory_.write(input_.get() + block * count * elements_.size(),
+                    elements_.values(count, team_.rank, team_.rank + 1, round_ + block));
+    }
   }
 
   void check_last_call(size_t count) {
+    const auto expect = [&](int block, int first, int last) {
+      const uint64_t round = round_ + (pattern_.splits ? team_.rank : 0);
+      memory_.expect(output_.get() + block * count * elements_.size(),
+                     elements_.values(count, first, last + 1, round));
+    };
     team_.together([&] {
-      if (operation_ == Operation::allreduce) {
-        memory_.expect(output_.get(), elements_.values(count, 0, team_.size, round_));
-      } else if (operation_ == Operation::allgather) {
-        for (int rank = 0; rank < team_.size; ++rank) {
-          memory_.expect(output_.get() + rank * input_size(count),
-                         elements_.values(count, rank, rank + 1, round_));
-        }
-      } else if (team_.rank != root_) {
-        memory_.expect(output_.get(), elements_.values(count, root_, root_ + 1, round_));
+      if (!receives()) return;
+      if (pattern_.result == Pattern::one_block) expect(0, root_, root_);
+      if (pattern_.result == Pattern::sum) expect(0, 0, team_.size - 1);
+      if (pattern_.result == Pattern::prefix_sum) expect(0, 0, team_.rank);
+      for (int rank = 0; pattern_.result == Pattern::every_block && rank < team_.size; ++rank) {
+        expect(rank, rank, rank);
       }
     });
   }
 
  private:
-  void call_mpi(void* input, void* output, size_t elements) const {
-    const int count = static_cast<int>(elements);
-    MPI_Datatype type = elements_.datatype();
-    if (operation_ == Operation::allreduce) {
-      MPI_Allreduce(input, output, count, type, elements_.sum(), MPI_COMM_WORLD);
-    } else if (operation_ == Operation::allgather) {
-      MPI_Allgather(input, count, type, output, count, type, MPI_COMM_WORLD);
-    } else {
-      MPI_Bcast(team_.rank == root_ ? input : output, count, type, root_, MPI_COMM_WORLD);
-    }
+  bool receives() const {
+    return pattern_.receivers == Pattern::all ||
+           (pattern_.receivers == Pattern::root) == (team_.rank == root_);
   }
 
   Team& team_;
-  Operation operation_;
+  const Pattern& pattern_;
+  std::string form_;
   Memory memory_;
   Elements elements_;
   Buffer input_;
   Buffer output_;
   Buffer host_input_;  // For the baseline only.
   Buffer host_output_;
+  std::deque<CollectiveCall> calls_;  // One for each root.
   int root_ = 0;
   uint64_t round_ = 0;
 };
 
 Timing measure(const Options& options, Team& team, Collective& collective, size_t count) {
+  collective.prepare(count);
   const auto timed_calls = [&](uint64_t calls) {
     const Stopwatch watch;
     for (uint64_t i = 0; i < calls; ++i) collective.call(count);
@@ -134,6 +151,7 @@ void benchmark(const Options& options, Team& team) {
   team.together([&] { collective = std::make_unique<Collective>(options, team); });
   Row facts{word("library", describe_mpi()), whole("ranks", team.size),
             word("datatype", options.datatype)};
+  if (options.form != "blocking") facts.push_back(word("form", options.form));
   if (!options.algorithm.empty()) facts.push_back(word("algorithm", options.algorithm));
   if (options.host_route) facts.push_back(word("route", "shared host memory"));
   if (options.baseline) facts.push_back(word("route", "copy to the host, stock MPI, copy back"));
@@ -143,7 +161,8 @@ void benchmark(const Options& options, Team& team) {
   for (const uint64_t count : options.counts) {
     const Timing timing = measure(options, team, *collective, count);
     const double slowest = *std::max_element(timing.seconds.begin(), timing.seconds.end());
-    Row row{whole("count", count), whole("bytes", collective->output_size(count)),
+    Row row{whole("count", count),
+            whole("bytes", std::max(collective->input_size(count), collective->output_size(count))),
             figure("time_us", slowest * 1e6, 2),
             figure("bus_gb_per_s", collective->bus_bytes(count) / slowest / 1e9, 3)};
     // With --verify the counts would include the checker's own copies.

@@ -48,6 +48,7 @@ describe_contender() {
     xe_verbs | glue) ;;
     xe_verbs-host) options=(--memory=host) ;;
     xe_verbs-verbs) settings=(FI_XE_VERBS_LOCAL=0) ;;
+    glue-nonblocking | glue-persistent | glue-varying) options=("--form=${1#glue-}") ;;
     glue-staged) settings=(FI_XE_VERBS_STAGING=always) ;;
 
     ucx) settings=("${with_ucx[@]}") ;;

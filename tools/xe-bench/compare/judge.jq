@@ -19,10 +19,7 @@ def targets: [
    beside: "ucx.*|rxm", at_most: 750},
   {row: "mpi-pingpong", measure: "MPI ping-pong, 8 B, glue loaded",
    peers: "mpich.*", needs: ["mpich-ucx"], at_most: 1},
-  {row: "host-collectives", measure: "Host allreduce, glue loaded",
-   where: {benchmark: "allreduce"}, peers: "mpich.*", at_most: 1.05},
-  {row: "host-collectives", measure: "Host broadcast, glue loaded",
-   where: {benchmark: "bcast"}, peers: "mpich.*", at_most: 1.05},
+  {row: "host-collectives", measure: "Host collectives, glue loaded", peers: "mpich.*", at_most: 1.05},
   {row: "device-small", measure: "Small device message: copy-engine launches",
    figure: "driver_copies", at_most: 0},
   {row: "device-small", measure: "Small device message: driver queries, both sides",
@@ -43,6 +40,8 @@ def targets: [
    where: {ranks: 2}, figure: "bus_gb_per_s", peers: "host-copy", at_least: 20},
   {row: "gpu-allreduce", measure: "bfloat16 allreduce, 4 ranks",
    where: {ranks: 4}, figure: "bus_gb_per_s", peers: "host-copy", at_least: 20},
+  {row: "gpu-forms", measure: "A collective's other forms against its blocking one",
+   ours: "glue-.*", peers: "glue", at_most: 1.15},
   {row: "memory", measure: "Memory, unconnected peer", where: {state: "unconnected"}, at_most: 128},
   {row: "memory", measure: "Memory, connected peer, node-local",
    where: {state: "connected"}, at_most: 32768},
@@ -64,7 +63,8 @@ def main_figure: {
 def placement: .line_ns | if . == null then null elif . < 80 then "near" else "far" end;
 
 def case:
-  {benchmark, ranks, bytes, state, peers, waiting, order, depth, placement: placement} | del(.[] | nulls);
+  {benchmark, ranks, bytes, state, peers, waiting, order, depth, placement: placement,
+   form: (if .row == "host-collectives" then .form else null end)} | del(.[] | nulls);
 
 def statistics:
   sort | ((.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2) as $median
@@ -79,7 +79,7 @@ def series:
             elif .link == "node-local" then "host memory" else .link end),
        figures: ((keys_unsorted - (case | keys) | map(select($readings[0][.] | numbers))) as $names
                  | reduce $names[] as $name ({}; .[$name] = ($readings | map(.[$name]) | statistics)))})
-  | sort_by([.row, .case.benchmark, .case.ranks, .case.placement, .case.bytes]);
+  | sort_by([.row, .case.benchmark, .case.form, .case.ranks, .case.placement, .case.bytes]);
 
 def judge($all):
   . as $target

@@ -19,6 +19,7 @@ def reading($figure):
   + if .rounds > 1 and .spread > 0 then " ±\(.spread * 50 | round)% of \(.rounds)" else "" end;
 
 def case_name: [
+  (.form | values),
   (.ranks | values | select(. != 2) | "\(.) ranks"), (.bytes | values | size),
   (.state | values), (.peers | values | "\(.) peers"),
   (.depth | values), (.waiting | values), (.order | values | "\(.) order"),
@@ -32,7 +33,7 @@ def table($heads):
   | "| " + ([., $widths] | transpose | map(.[0] + (" " * (.[1] - (.[0] | length)) // "")) | join(" | ")) + " |";
 
 (.series | map(. as $series | [
-    .row + (if .row | endswith("collectives") then ": \(.case.benchmark)" else "" end),
+    .row + (if .row | test("collectives|forms") then ": \(.case.benchmark)" else "" end),
     (.case | case_name), .contender, (.figures[.main_figure] | reading($series.main_figure)),
     ([.figures["driver_calls", "driver_queries", "driver_copies"] | values | .median | rounded | tostring]
      | join(" / ")),
@@ -40,7 +41,7 @@ def table($heads):
   | table(["Row", "Case", "Contender", "Median", "Driver calls / queries / copies", "Library"])),
 "",
 (.targets | map([
-    .measure + (if .cases > 1 then " (worst: \(.ours.case | case_name))"
+    .measure + (if .cases > 1 then " (worst: \(if .row | test("collectives|forms") then "\(.ours.case.benchmark), " else "" end)\(.ours.case | case_name))"
                 elif .ours.case.placement then " (\(.ours.case.placement))"
                 elif .ours.case.peers then " (\(.ours.case.peers) peers)" else "" end),
     (.ours | if . then reading(.figure) else "" end),

@@ -5,7 +5,7 @@ declare -A row_sets=(
   [local]="latency rate bandwidth instructions mpi-pingpong host-collectives device-small
     device-large device-fabric device-pingpong device-allreduce memory matching"
   [verbs]="verbs-memory verbs-instructions"
-  [gpu]="gpu-pingpong gpu-allreduce"
+  [gpu]="gpu-pingpong gpu-allreduce gpu-forms"
 )
 
 # usage: scaled FULL SMOKE
@@ -32,10 +32,20 @@ row_bandwidth() { timed 'xe_verbs ucx ucx-eager shm shm-sar' 30ms bandwidth --si
 row_instructions() { measure 1 'xe_verbs ucx shm' instructions; }
 row_mpi_pingpong() { timed 'glue mpich-ucx mpich-shm mpich-own' 100ms latency --sizes=8; }
 
+# usage: forms_of COLLECTIVE    (beside the blocking one)
+forms_of() {
+  echo nonblocking persistent
+  [[ $1 =~ ^(allreduce|reduce|scan|bcast)$ ]] || echo varying
+}
+collectives() { scaled 'allreduce reduce reduce-scatter scan allgather gather scatter alltoall bcast' 'allreduce gather'; }
+
 row_host_collectives() {
-  local operation
-  for operation in allreduce bcast; do
-    timed 'glue mpich-own' 40ms "$operation" --memory=host --counts="$(scaled 2,256,8K,256K,4M 2)"
+  local operation form
+  for operation in $(collectives); do
+    for form in blocking $(forms_of "$operation"); do
+      timed_on_gpu 'glue mpich-own' 20ms "$operation" --form="$form" --memory=host \
+        --counts="$(scaled 2,256,8K,256K,2M 2)"
+    done
   done
 }
 
@@ -79,5 +89,16 @@ row_gpu_allreduce() {
   for ranks in 2 4; do
     gpu=yes rounds=$(((rounds + 1) / 2)) timed 'glue host-copy' 300ms allreduce \
       --datatype=bfloat16 --counts="$(scaled 128M 64K)"
+  done
+}
+
+# The larger of a rank's buffers has 64 MiB.
+row_gpu_forms() {
+  local ranks=4 operation count
+  for operation in $(collectives); do
+    count=4M
+    [[ ! $operation =~ ^(allreduce|reduce|scan|bcast)$ ]] || count=16M
+    gpu=yes rounds=$(((rounds + 1) / 2)) timed "glue $(forms_of "$operation" | sed -E 's/\w+/glue-&/g')" \
+      200ms "$operation" --counts="$(scaled "$count" 4K)"
   done
 }

@@ -30,6 +30,7 @@ struct Options {
 
   std::vector<uint64_t> counts{8 * kKiB, 8 * kMiB};
   std::string datatype = "float32";
+  std::string form = "blocking";
   std::string algorithm;
   bool host_route = false;
   bool baseline = false;
