@@ -52,4 +52,10 @@ intel_run() {
   "${@:2}"
 }
 
-intel_check() { check "$2" intel_run "$1" "${@:3}"; }
+intel_check() {
+  if [[ ${XE_SANITIZER:-} ]]; then
+    skip "$2" "Intel's driver uses RTLD_DEEPBIND, which the sanitizers refuse"
+  else
+    check "$2" intel_run "$1" "${@:3}"
+  fi
+}
