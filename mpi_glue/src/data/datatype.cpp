@@ -61,11 +61,7 @@ class Recipe {
   Recipe(const Recipe&) = delete;
   Recipe& operator=(const Recipe&) = delete;
   ~Recipe() {
-    for (MPI_Datatype& type : types_) {
-      if (attempt([&] { return !Envelope(type).predefined(); }).value_or(false)) {
-        PMPI_Type_free(&type);
-      }
-    }
+    for (MPI_Datatype& type : types_) free_unless_predefined(type);
   }
 
   ShapePointer part(size_t index) const { return shape_of(types_[index]); }
@@ -233,6 +229,10 @@ ShapePointer shape_of(MPI_Datatype type) {
   if (auto shape = TypeAttribute<const Shape>::find(type)) return shape;
   if (Envelope(type).combiner == MPI_COMBINER_NAMED) return named_shape(type);
   return TypeAttribute<const Shape>::attach(type, decode(type));
+}
+
+void free_unless_predefined(MPI_Datatype& type) noexcept {
+  if (attempt([&] { return !Envelope(type).predefined(); }).value_or(false)) PMPI_Type_free(&type);
 }
 
 bool is_plain(MPI_Datatype type) {

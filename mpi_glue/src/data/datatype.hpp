@@ -15,6 +15,9 @@ ShapePointer shape_of(MPI_Datatype type);
 // them.
 bool is_plain(MPI_Datatype type);
 
+// For a handle that a query has returned.
+void free_unless_predefined(MPI_Datatype& type) noexcept;
+
 // Predefined handles never change their meaning, so the shapes of plain types are kept for ever,
 // and most are found here.
 inline std::atomic<const Shape*>& plain_slot_of(MPI_Datatype type) {

@@ -24,8 +24,8 @@ int Call::execute(LibraryStep library) {
   if (!operation_) return library();
   Operation& operation = *operation_;
   const auto post = [&] {
-    if (!post_) return library();
-    post_(operation);
+    if (!post_ && !driver_) return library();
+    post_ ? post_(operation) : driver_(library);
     return MPI_SUCCESS;
   };
   if (is_blocking()) return execute_blocking(post);

@@ -38,6 +38,12 @@ class Call {
   // Posts the operation's requests in place of MPI's own call.
   void post_instead(Operation::Step post) { post_ = std::move(post); }
 
+  // Has `driver` make MPI's own call, as often as it needs, in a blocking form.
+  void call_through(std::function<void(LibraryStep)> driver) {
+    operation();
+    driver_ = std::move(driver);
+  }
+
   // Says that the plan has done all of a blocking call, so that MPI's own is not made.
   void set_done() { done_ = true; }
 
@@ -50,6 +56,7 @@ class Call {
   Form form_;
   std::shared_ptr<Operation> operation_;
   Operation::Step post_;
+  std::function<void(LibraryStep)> driver_;
   bool done_ = false;
 };
 

@@ -6,7 +6,7 @@
 
 namespace xe::glue {
 
-Group::Group(MPI_Comm comm) {
+Group::Group(MPI_Comm handle) : comm(handle) {
   if (comm == MPI_COMM_NULL) return;
   team_ = team_of(comm);
   if (team_ != nullptr) {

@@ -12,7 +12,7 @@ namespace xe::glue {
 class Group {
  public:
   // A null communicator has no ranks.
-  explicit Group(MPI_Comm comm);
+  explicit Group(MPI_Comm handle);
 
   bool is_valid_root(int root) const {
     return has_block(root) || (inter && (root == MPI_ROOT || root == MPI_PROC_NULL));
@@ -25,6 +25,7 @@ class Group {
 
   // If this is false the call is MPI's, with its device buffers staged.
   bool has_engine() const;
+  bool has_gpu() const { return team_ != nullptr && roster().has_gpu; }
   // The rest needs the engine.
   const Roster& roster() const { return *team_->roster(); }
   const Topology& topology() const { return roster().topology; }
@@ -37,6 +38,7 @@ class Group {
   // For a call that stays with MPI on this rank, and may take the engine as a no-op on others.
   void skip() const;
 
+  MPI_Comm comm;
   int rank = MPI_UNDEFINED;
   int size = 0;
   int peers = 0;  // The remote size of an intercommunicator, or else the size.

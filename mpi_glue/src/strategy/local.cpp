@@ -10,6 +10,7 @@
 #include "runtime/info.hpp"
 #include "runtime/provider.hpp"
 #include "runtime/settings.hpp"
+#include "strategy/pipeline.hpp"
 
 namespace xe::glue {
 namespace {
@@ -69,6 +70,12 @@ void reduce_local(Call& call, const Reduced& arguments) {
     }
   }
   op = host_op(op, in.type);
+  if (is_worth_pipelining(call, in) && (in.on_device() || in_out.on_device())) {
+    return pipeline(call, in,
+                    {lane_of(call, in, Access::read, kReductionOnCpu),
+                     lane_of(call, in_out, Access::both, kReductionOnCpu)},
+                    kReductionOnCpu);
+  }
   stage(call, in, Access::read, kReductionOnCpu);
   stage(call, in_out, Access::both, kReductionOnCpu);
 }
@@ -94,9 +101,23 @@ void pack_external(Call& call, const char* format, const Buffer& buffer, const P
   require(PMPI_Pack_external_size(format, 1, buffer.type, &element));
   const MPI_Count bytes = element * buffer.count[0];
   require_room(packed, bytes);
-  stage(call, buffer, access, kReason);
-  stage(call, packed.address, {{MPI_Aint(packed.position[0]), bytes, MPI_BYTE}},
-        access == Access::read ? Access::write : Access::read, kReason);
+  const Access packed_access = access == Access::read ? Access::write : Access::read;
+  const MPI_Count start = packed.position[0];
+  if (!is_worth_pipelining(call, buffer)) {
+    stage(call, buffer, access, kReason);
+    return stage(call, packed.address, {{MPI_Aint(start), bytes, MPI_BYTE}}, packed_access,
+                 kReason);
+  }
+  packed.address.set(offset_by(packed.address.get(), start));
+  const Lane bytes_lane{packed.address, element, device_at(packed.address.get()), packed_access};
+  const auto convert = [=, position = packed.position](MPI_Count first, LibraryStep library) {
+    position.set(0);
+    const int code = library();
+    position.set(start + first * element + position[0]);
+    require(code);
+    return true;
+  };
+  pipeline(call, buffer, {lane_of(call, buffer, access, kReason), bytes_lane}, kReason, convert);
 }
 
 int allocate_memory(MPI_Aint size, MPI_Info info, void* address) {

@@ -4,8 +4,9 @@
 #include "data/combine.hpp"
 #include "data/reduction.hpp"
 #include "runtime/half_types.hpp"
+#include "runtime/nodes.hpp"
 #include "strategy/group.hpp"
-#include "strategy/staging.hpp"
+#include "strategy/pipeline.hpp"
 
 namespace xe::glue {
 namespace {
@@ -17,6 +18,7 @@ struct Counts {
   MPI_Count input;
   MPI_Count output;
   bool has_receive_buffer = true;
+  bool scatters = false;
 };
 
 // The packed input and output, which lie where this rank computes, and how to reduce them.
@@ -61,6 +63,27 @@ Placement placement_for(Device* device, kernels::Reduction reduction, Method met
   return {device, alignment_of(reduction.type)};
 }
 
+// The ranks must all make the same calls, so all pipeline if one has device memory.
+void leave_to_mpi(Call& call, const Reduced& arguments, const Group& group, Counts counts) {
+  if (group.inter) group.skip();
+  arguments.op = host_op(arguments.op, arguments.type);
+  const bool in_place = arguments.input.get() == MPI_IN_PLACE;
+  const Access access = in_place ? Access::both : Access::read;
+  const Buffer input{in_place ? arguments.output : arguments.input, arguments.counts,
+                     arguments.type};
+  const Buffer output{arguments.output, arguments.counts, arguments.type};
+  const bool has_output = !in_place && counts.output != 0;
+  if (!counts.scatters && !group.inter && group.has_gpu() && is_worth_pipelining(call, input) &&
+      on_any_rank(input.on_device() || (has_output && output.on_device()), group.comm)) {
+    std::vector lanes{lane_of(call, input, access, kReductionOnCpu)};
+    if (has_output) lanes.push_back(lane_of(call, output, Access::write, kReductionOnCpu));
+    return pipeline(call, input, std::move(lanes), kReductionOnCpu);
+  }
+  stage(call, input.address, {{0, counts.input, input.type}}, access, kReductionOnCpu);
+  if (!has_output) return;
+  stage(call, output.address, {{0, counts.output, output.type}}, Access::write, kReductionOnCpu);
+}
+
 void plan(Call& call, const Reduced& arguments, const Group& group, Counts counts,
           FunctionRef<void(const Operands&)> build) {
   // A rank that gets nothing from a reduce-scatter or an exclusive scan may still work in place.
@@ -71,13 +94,7 @@ void plan(Call& call, const Reduced& arguments, const Group& group, Counts count
   if (group.size == 0 || !given || !gotten) return;
 
   const auto reduction = reduction_of(arguments.op, arguments.type);
-  if (!reduction || !group.has_engine()) {
-    if (group.inter) group.skip();
-    arguments.op = host_op(arguments.op, arguments.type);
-    stage(call, source, *given, in_place ? Access::both : Access::read, kReductionOnCpu);
-    if (!in_place) stage(call, arguments.output, *gotten, Access::write, kReductionOnCpu);
-    return;
-  }
+  if (!reduction || !group.has_engine()) return leave_to_mpi(call, arguments, group, counts);
 
   const Data input = given->front().data(source.get());
   const Data output = gotten->front().data(arguments.output.get());
@@ -140,7 +157,7 @@ void reduce_scatter(Call& call, const Reduced& arguments, MPI_Comm comm) {
     if (arguments.counts[rank] < 0) return;
     bounds.push_back(bounds.back() + arguments.counts[rank]);
   }
-  const Counts counts{bounds.back(), arguments.counts[group.rank]};
+  const Counts counts{bounds.back(), arguments.counts[group.rank], true, true};
   plan(call, arguments, group, counts, [&](const Operands& own) {
     const size_t element = size_of(own.schedule.reduction.type);
     const auto part_of = [&](int rank) {

@@ -80,7 +80,7 @@ void stage_for_file(Call& call, const Buffer& buffer, Access access) {
   static constinit std::byte nothing{};
   if (data.bytes() == 0) return buffer.address.set(&nothing);
   if (buffer.on_device() || classify(data.begin()).kind == FI_XE_VERBS_SHARED_USM) {
-    mirror_on_host(call, buffer.address, {{0, data.count(), buffer.type}}, access, "MPI-IO");
+    mirror_on_host(call, buffer.address, {{0, data.count(), buffer.type}}, access, kFileAccess);
   }
 }
 

@@ -10,6 +10,7 @@ namespace xe::glue {
 enum class Access { read, write, both };
 
 constexpr const char* kReductionOnCpu = "a reduction that MPI runs on the CPU";
+constexpr const char* kFileAccess = "MPI-IO";
 
 // Counts the bytes, or throws under FI_XE_VERBS_STAGING=never. What would fit an eager packet
 // is counted as eager instead, and is never refused.

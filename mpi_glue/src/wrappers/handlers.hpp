@@ -12,6 +12,7 @@
 #include "strategy/local.hpp"
 #include "strategy/messages.hpp"
 #include "strategy/partitioned.hpp"
+#include "strategy/pipeline.hpp"
 #include "strategy/reductions.hpp"
 #include "strategy/self.hpp"
 #include "strategy/shared_memory.hpp"
