@@ -1,4 +1,4 @@
-// Starts the provider's own threads.
+// Starts the threads of the provider and the glue.
 #pragma once
 
 #include <pthread.h>
