@@ -14,6 +14,13 @@ namespace xe {
 struct GlueEndpoint;
 using GlueEndpointName = std::array<std::byte, 56>;
 
+struct GlueRegion;
+
+constexpr uint64_t kAnyGluePeer = UINT64_MAX;
+
+// What a turn of the provider's service thread has found; see its ServiceThread::Turn.
+enum class GlueTurn { skipped, idle, waiting, worked };
+
 struct GlueMessage {
   void* address;
   size_t size;
@@ -47,7 +54,10 @@ struct fi_xe_verbs_glue_ops {
   // virtual memory are one allocation if they hold all of those bytes.
   int (*size_in_allocation)(const void* address, size_t limit, size_t* size);
 
-  int (*open_endpoint)(xe::GlueEndpoint** endpoint, xe::GlueEndpointName* name);
+  // The service thread calls `take_turn` when a peer waits for this process. It is to poll the
+  // endpoint, unless another thread is using it.
+  int (*open_endpoint)(xe::GlueEndpoint** endpoint, xe::GlueEndpointName* name,
+                       xe::GlueTurn (*take_turn)());
   void (*close_endpoint)(xe::GlueEndpoint* endpoint);
   // A name that has been inserted before gets the same number again.
   int (*insert)(xe::GlueEndpoint* endpoint, const xe::GlueEndpointName* name, uint64_t* peer);
@@ -55,9 +65,22 @@ struct fi_xe_verbs_glue_ops {
   // -FI_EAGAIN.
   int (*send)(xe::GlueEndpoint* endpoint, const xe::GlueMessage* message);
   int (*receive)(xe::GlueEndpoint* endpoint, const xe::GlueMessage* message);
-  // Makes progress, and then `take` returns 1 for each completion, and 0 after the last.
+  // `progress` returns 1 if anything happened. Then `take` returns 1 for each completion, and 0
+  // after the last.
   int (*progress)(xe::GlueEndpoint* endpoint);
   int (*take)(xe::GlueEndpoint* endpoint, xe::GlueCompletion* completion);
   // Whether no peer waits for this endpoint to finish an operation that it has begun.
   bool (*is_idle)(xe::GlueEndpoint* endpoint);
+
+  // Peers may read and write a region, at offsets from its start.
+  int (*open_region)(xe::GlueEndpoint* endpoint, void* address, size_t size, uint64_t* key,
+                     xe::GlueRegion** region);
+  void (*close_region)(xe::GlueRegion* region);
+  // Starts a put or a get of the message's bytes. It may return -FI_EAGAIN.
+  int (*access)(xe::GlueEndpoint* endpoint, const xe::GlueMessage* message, bool writes,
+                uint64_t key, uint64_t offset);
+  // Begins or ends a wait for an answer. A peer that is late with one has its service thread woken.
+  void (*await_peer)(xe::GlueEndpoint* endpoint, uint64_t peer, bool waits);
+  // Fails if the peer is known to be lost.
+  int (*check_peer)(xe::GlueEndpoint* endpoint, uint64_t peer);
 };

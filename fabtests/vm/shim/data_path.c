@@ -81,6 +81,8 @@ static bool count_request(const struct ibv_qp* pair, const struct ibv_send_wr* r
   const bool is_inline = request->send_flags & IBV_SEND_INLINE;
   if (pair->qp_type == IBV_QPT_UD) {
     count(COUNT_datagrams, 1);
+  } else if (request->opcode == IBV_WR_RDMA_WRITE) {
+    count(COUNT_writes, 1);
   } else if (request->opcode != IBV_WR_RDMA_READ) {
     count(COUNT_sends, 1);
     count(COUNT_inline_sends, is_inline);

@@ -34,6 +34,7 @@
   X(sends) \
   X(inline_sends) \
   X(signalled_sends) \
+  X(writes) \
   X(reads) \
   X(loopback_reads) \
   X(read_bytes_0) /* By device. */ \

@@ -50,7 +50,7 @@ Result<rdm::Memory> query_pointer(Endpoint& endpoint, const Elements& elements,
                                                               elements.descriptors);
 }
 
-// Checks the call, packs its operands into one packet, and starts a FetchOp for it.
+// Checks the call, packs its operands into one packet, and starts it.
 Status start(Endpoint& endpoint, rdm::Peer& peer, const Call& call) {
   const fi_msg_atomic& message = call.message;
   const size_t limit = max_elements(call.kind, message.datatype, message.op);
@@ -94,7 +94,7 @@ Status start(Endpoint& endpoint, rdm::Peer& peer, const Call& call) {
                                   FI_ATOMIC | (fetches ? FI_READ : FI_WRITE), call.flags};
   const wire::Header header =
       header_for(wire::Type::atomic, 0, 0, message.data, call.flags & FI_REMOTE_CQ_DATA);
-  return rdm::start_fetch(peer, op_context, header, {packet.data(), size}, std::move(*results));
+  return rdm::start_atomic(peer, op_context, header, {packet.data(), size}, std::move(*results));
 }
 
 ssize_t post(fid_ep* handle, const Call& call) {

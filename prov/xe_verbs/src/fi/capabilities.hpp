@@ -21,8 +21,8 @@ constexpr uint64_t kCompletionLevels =
 constexpr uint64_t kTransmitFlags = FI_COMPLETION | FI_INJECT | kCompletionLevels;
 constexpr uint64_t kReceiveFlags = FI_COMPLETION | FI_MULTI_RECV;
 
-// The protocol always keeps the first set of orderings. Asking for any of the second makes each
-// operation wait for earlier RMA to the same peer.
+// The protocol always keeps the first set of orderings. Asking for any of the second gives them
+// all, and keeps RMA to a peer on one rail.
 constexpr uint64_t kFreeOrders = FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |
                                  FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW | FI_ORDER_RAS |
                                  FI_ORDER_WAS | FI_ORDER_RAR | FI_ORDER_RMA_RAR;

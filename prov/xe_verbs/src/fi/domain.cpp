@@ -1,4 +1,4 @@
-// Implements fid_domain: its operations, its waiting, and the thread for FI_PROGRESS_AUTO.
+// Implements fid_domain: its operations, its waiting, and its threads.
 #include "fi/domain.hpp"
 
 #include <rdma/fi_ext_xe_verbs.h>
@@ -59,13 +59,13 @@ constinit fi_ops_domain domain_ops{sizeof(fi_ops_domain),
 Domain::Domain(Fabric& fabric, const fi_domain_attr& attr, NameFormat format)
     : mr_mode(attr.mr_mode == FI_MR_BASIC ? kPreferredMrMode : attr.mr_mode),
       names(format),
-      fabric_(fabric) {
-  if (attr.threading != FI_THREAD_DOMAIN || attr.data_progress == FI_PROGRESS_AUTO) {
-    mutex_ = std::make_unique<std::mutex>();
-  }
+      fabric_(fabric),
+      mutex_(attr.threading != FI_THREAD_DOMAIN || attr.data_progress == FI_PROGRESS_AUTO) {
+  if (mr_mode & FI_MR_ALLOCATED) resources_.regions().set_backed();
 }
 
 Domain::~Domain() {
+  resources_.wakeup().service().stop();
   if (!thread_.joinable()) return;
   {
     const Lock lock(*this);
@@ -86,6 +86,30 @@ Status Domain::start_progress_thread() {
   });
 }
 
+void Domain::start_service(std::function<ServiceThread::Turn()> take_turn) {
+  has_service_ = true;
+  for (rdm::RdmEndpoint* endpoint : endpoints_) endpoint->ep().disable_fast_path();
+  resources_.wakeup().service().enable([this, take_turn = std::move(take_turn)](bool is_last) {
+    if (polled_.exchange(false) && !is_last) return ServiceThread::Turn::skipped;
+    const ServiceThread::Turn turn = take_turn();
+    polled_ = false;
+    return turn;
+  });
+}
+
+ServiceThread::Turn Domain::take_turn() {
+  using Turn = ServiceThread::Turn;
+  if (!mutex_.try_lock_for_service()) return Turn::skipped;
+  const auto unlock = [](DomainMutex* mutex) { mutex->unlock_for_service(); };
+  const std::unique_ptr<DomainMutex, decltype(unlock)> lock(&mutex_, unlock);
+  if (progress()) return Turn::worked;
+  return needs_polling() ? Turn::waiting : Turn::idle;
+}
+
+bool Domain::needs_polling() const {
+  return !std::ranges::all_of(endpoints_, &rdm::RdmEndpoint::can_sleep);
+}
+
 // Returns whether the idle polls mean that the program is waiting for a peer. A program that only
 // injects also polls without result, but it keeps sending, and must not be slowed by yields.
 bool Domain::has_waited() {
@@ -97,13 +121,19 @@ bool Domain::has_waited() {
   return waiting;
 }
 
+void Domain::wait_for_revocations() {
+  for (rdm::RdmEndpoint* endpoint : endpoints_) {
+    while (!endpoint->grantor().is_settled()) {
+      if (!progress()) ::sched_yield();
+    }
+  }
+}
+
 bool Domain::prepare_to_sleep(WaitObject& wait) {
   const bool listens = wait.listen();
   if (listens)
     std::for_each(endpoints_.begin(), endpoints_.end(), std::mem_fn(&rdm::RdmEndpoint::arm));
-  return !progress() && listens &&
-         std::all_of(endpoints_.begin(), endpoints_.end(),
-                     std::mem_fn(&rdm::RdmEndpoint::can_sleep));
+  return !progress() && listens && !needs_polling();
 }
 
 bool Domain::wait_until(WaitObject& wait, int timeout, const std::function<bool()>& is_ready) {

@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include "fi/domain_mutex.hpp"
 #include "fi/fabric.hpp"
 #include "fi/names.hpp"
 #include "fi/wait_object.hpp"
@@ -20,33 +21,35 @@ class Domain : public fid_domain, public RefCounted {
  public:
   using Handle = fid_domain;
 
-  // Holds the domain's mutex. Under FI_THREAD_DOMAIN with manual progress there is none, and it
-  // does nothing.
   class Lock {
    public:
-    explicit Lock(Domain& domain) : mutex_(domain.mutex_.get()) {
-      if (mutex_ != nullptr) mutex_->lock();
-    }
-    Lock(const Lock&) = delete;
-    Lock& operator=(const Lock&) = delete;
-    ~Lock() {
-      if (mutex_ != nullptr) mutex_->unlock();
-    }
+    explicit Lock(Domain& domain) : guard_(domain.mutex_) {}
 
    private:
-    std::mutex* mutex_;
+    std::lock_guard<DomainMutex> guard_;
   };
 
   Domain(Fabric& fabric, const fi_domain_attr& attr, NameFormat format);
   ~Domain();
   Status start_progress_thread();
 
-  bool is_locked() const { return mutex_ != nullptr; }
+  // Lets the service thread make progress from now on. The caller holds the lock.
+  void enable_service() {
+    if (!has_service_) start_service([this] { return take_turn(); });
+  }
+  // The same, for an owner that polls the domain under a lock of its own, inside `take_turn`.
+  void start_service(std::function<ServiceThread::Turn()> take_turn);
+  // Whether some work remains that only polling can finish. The caller holds the lock.
+  bool needs_polling() const;
+
+  // Whether another thread may be in the domain, so that no call may skip the lock.
+  bool is_locked() const { return !mutex_.is_biased() || has_service_; }
   uint32_t api_version() const { return fabric_->api_version; }
 
   // Polls every endpoint, and wakes sleeping threads if anything happened. Returns whether it did.
   // The caller holds the lock.
   bool progress() {
+    polled_.store(true, std::memory_order_relaxed);
     bool worked = false;
     for (rdm::RdmEndpoint* endpoint : endpoints_) worked |= endpoint->progress();
     if (!worked) return false;
@@ -58,6 +61,10 @@ class Domain : public fid_domain, public RefCounted {
   // Called with the lock held after a poll that gave the application nothing. If it returns true,
   // the caller releases the lock and yields the core, which the awaited peer may need.
   bool should_yield() { return ++idle_polls_ >= kIdlePollsBeforeYield && has_waited(); }
+
+  // Polls until no peer on this node is still accessing a region whose grant has been revoked. The
+  // caller holds the lock.
+  void wait_for_revocations();
 
   // Arms `wait` and polls once more. Returns false if sleeping now would stall some work. The
   // caller holds the lock.
@@ -81,11 +88,15 @@ class Domain : public fid_domain, public RefCounted {
   static constexpr uint32_t kIdlePollsBeforeYield = 1024;
 
   bool has_waited();
+  ServiceThread::Turn take_turn();
 
   rdm::DomainResources resources_;
   std::vector<rdm::RdmEndpoint*> endpoints_;
   Ref<Fabric> fabric_;
-  std::unique_ptr<std::mutex> mutex_;
+  DomainMutex mutex_;
+  bool has_service_ = false;
+  // Each poll sets it, so that the service thread can tell that it is not needed.
+  std::atomic<bool> polled_{false};
   uint32_t idle_polls_ = 0;
   uint64_t sent_when_idle_ = 0;
 

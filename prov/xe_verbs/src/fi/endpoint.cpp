@@ -16,13 +16,15 @@ namespace xe::fi {
 namespace {
 
 // Polls until injects and control packets have left, or the timeout passes. The application regards
-// them as sent, and MPI libraries close without a barrier.
+// them as sent, and MPI libraries close without a barrier. Then it ends the peers' direct RMA.
 int drain(Endpoint& endpoint) {
   const auto deadline = Clock::now() + settings().connect_timeout;
   while (!endpoint.rdm.is_drained() && Clock::now() < deadline) {
     endpoint.domain->progress();
     ::sched_yield();
   }
+  endpoint.rdm.grantor().revoke_all();
+  endpoint.domain->wait_for_revocations();
   return 0;
 }
 
@@ -221,8 +223,10 @@ int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** out, void* context
   if (info->ep_attr != nullptr && info->ep_attr->type != FI_EP_RDM) {
     return log_and_return(fail(FI_EINVAL, "the only endpoint type is FI_EP_RDM"));
   }
-  const rdm::EpOptions options{.reports_sources = (info->caps & FI_SOURCE) != 0,
-                               .orders_rma = (info->tx_attr->msg_order & kCostlyOrders) != 0};
+  const rdm::EpOptions options{
+      .reports_sources = (info->caps & FI_SOURCE) != 0,
+      .orders_rma = (info->tx_attr->msg_order & kCostlyOrders) != 0,
+      .rma_follows_messages = (info->tx_attr->msg_order & (FI_ORDER_RAS | FI_ORDER_WAS)) != 0};
   auto endpoint = std::make_unique<Endpoint>(static_cast<Domain&>(*domain), options);
   static_cast<fid_ep&>(*endpoint) = {{},       &endpoint_ops, &connection_ops, &message_ops,
                                      &rma_ops, &tagged_ops,   &atomic_ops,     &collective_ops};

@@ -2,7 +2,9 @@
 #include "fi/glue_ops.hpp"
 
 #include "fi/last_error.hpp"
-#include "fi/posting.hpp"
+#include "fi/memory_region.hpp"
+#include "fi/rma.hpp"
+#include "rdm/rma_op.hpp"
 #include "util/counters.hpp"
 #include "util/settings.hpp"
 
@@ -16,6 +18,7 @@ struct GlueEndpoint {
   static fi_domain_attr unlocked() {
     fi_domain_attr attributes{};
     attributes.threading = FI_THREAD_DOMAIN;
+    attributes.mr_mode = FI_MR_ALLOCATED | FI_MR_PROV_KEY;
     return attributes;
   }
 
@@ -30,6 +33,7 @@ namespace fi {
 namespace {
 
 static_assert(sizeof(GlueEndpointName) == sizeof(wire::Address));
+static_assert(static_cast<int>(GlueTurn::worked) == static_cast<int>(ServiceThread::Turn::worked));
 
 Status open(GlueEndpoint& glue) {
   fi_tx_attr transmit{};
@@ -48,9 +52,11 @@ Status open(GlueEndpoint& glue) {
   return endpoint.rdm.ep().bind_cq(glue.cq, FI_TRANSMIT | FI_RECV).map([&] { endpoint.enable(); });
 }
 
-int open_glue_endpoint(GlueEndpoint** opened, GlueEndpointName* name) {
+int open_glue_endpoint(GlueEndpoint** opened, GlueEndpointName* name, GlueTurn (*take_turn)()) {
   return run_op([&] {
     auto glue = std::make_unique<GlueEndpoint>();
+    glue->domain.start_service(
+        [take_turn] { return static_cast<ServiceThread::Turn>(take_turn()); });
     return open(*glue).map([&] {
       *name = std::bit_cast<GlueEndpointName>(glue->endpoint->rdm.address());
       *opened = glue.release();
@@ -81,8 +87,8 @@ int send(GlueEndpoint* glue, const GlueMessage* message) {
     if (!peer) return fail(peer);
     auto span = gpu::query_pointer(message->address, message->size);
     if (!span) return fail(span);
-    return send_memory(**peer, rdm::Memory(std::move(*span)), header, std::nullopt,
-                       message->context, FI_COMPLETION);
+    return send_memory(**peer, rdm::Memory(std::move(*span)), header, message->context,
+                       FI_COMPLETION);
   });
   return complete ? 1 : code;
 }
@@ -90,7 +96,7 @@ int send(GlueEndpoint* glue, const GlueMessage* message) {
 int receive(GlueEndpoint* glue, const GlueMessage* message) {
   return run_op([&]() -> Status {
     rdm::RdmEndpoint& endpoint = glue->endpoint->rdm;
-    const auto peer = endpoint.peer_at(message->peer);
+    const auto peer = message->peer == kAnyGluePeer ? nullptr : endpoint.peer_at(message->peer);
     if (!peer) return fail(peer);
     // Only the CPU stores a message this small, so USM may be taken for host memory.
     auto span = message->cpu_reachable && !rdm::is_worth_remote_read(message->size)
@@ -110,10 +116,12 @@ int receive(GlueEndpoint* glue, const GlueMessage* message) {
 }
 
 int progress(GlueEndpoint* glue) {
-  return run_op([&] {
-    glue->domain.progress();
+  bool worked = false;
+  const int code = run_op([&] {
+    worked = glue->domain.progress();
     return Status();
   });
+  return worked ? 1 : code;
 }
 
 int take(GlueEndpoint* glue, GlueCompletion* completion) {
@@ -134,6 +142,47 @@ int take(GlueEndpoint* glue, GlueCompletion* completion) {
 
 bool is_idle(GlueEndpoint* glue) {
   return glue->endpoint->rdm.pending() == 0 && glue->endpoint->rdm.is_drained();
+}
+
+int open_region(GlueEndpoint* glue, void* address, size_t size, uint64_t* key,
+                GlueRegion** region) {
+  fid_mr* opened = nullptr;
+  const int code =
+      registration_ops.reg(&glue->domain.fid, address, size, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 0,
+                           0, &opened, nullptr);
+  if (code != 0) return remember(-code, "cannot register the window's memory");
+  *key = opened->key;
+  *region = reinterpret_cast<GlueRegion*>(opened);
+  return 0;
+}
+
+int access(GlueEndpoint* glue, const GlueMessage* message, bool writes, uint64_t key,
+           uint64_t offset) {
+  return run_op([&]() -> Status {
+    Endpoint& endpoint = *glue->endpoint;
+    rdm::RmaCall call{{offset, message->size, key}, 0, message->context, FI_COMPLETION, writes};
+    const bool is_small = message->cpu_reachable && message->size - 1 < transport::kMaxSmallAccess;
+    rdm::Peer* known = is_small ? endpoint.rdm.known_peer(message->peer) : nullptr;
+    if (known != nullptr && rdm::try_small_rma(*known, call, message->address)) return {};
+    const iovec range{message->address, message->size};
+    return start_rma(endpoint, message->peer, call, {&call.target, 1}, {{&range, 1}, nullptr});
+  });
+}
+
+void await_peer(GlueEndpoint* glue, uint64_t number, bool waits) {
+  run_op([&] {
+    return glue->endpoint->rdm.peer_at(number).map([&](rdm::Peer* peer) {
+      waits ? peer->awaited().add_wait() : peer->awaited().remove_wait();
+    });
+  });
+}
+
+int check_peer(GlueEndpoint* glue, uint64_t number) {
+  rdm::RdmEndpoint& endpoint = glue->endpoint->rdm;
+  return run_op([&] {
+    return endpoint.peer_at(number).and_then(
+        [&](rdm::Peer* peer) { return endpoint.connect(*peer); });
+  });
 }
 
 int size_in_allocation(const void* address, size_t limit, size_t* size) {
@@ -158,6 +207,11 @@ constexpr fi_xe_verbs_glue_ops kGlueOps{
     .progress = progress,
     .take = take,
     .is_idle = is_idle,
+    .open_region = open_region,
+    .close_region = [](GlueRegion* region) { fi_close(&reinterpret_cast<fid_mr*>(region)->fid); },
+    .access = access,
+    .await_peer = await_peer,
+    .check_peer = check_peer,
 };
 
 }  // namespace fi

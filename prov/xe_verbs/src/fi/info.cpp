@@ -8,6 +8,7 @@
 
 #include "fi/capabilities.hpp"
 #include "fi/names.hpp"
+#include "fi/rma.hpp"
 #include "rdm/memory.hpp"
 #include "rdm/named_service.hpp"
 #include "transport/ib/open.hpp"
@@ -50,6 +51,20 @@ struct Hints {
 
 bool names_another(const char* name) { return name && std::string_view(name) != kProviderName; }
 
+// Grants primary capabilities only where they were asked for. An interface that was asked for with
+// no direction gets every direction.
+uint64_t granted_caps(const Hints& hints) {
+  uint64_t caps = hints.caps();
+  if (caps == 0) return hints.names().is_socket() ? kCaps & ~FI_SOURCE : kCaps;
+  if (!(caps & kInterfaces)) caps |= kInterfaces;
+  if ((caps & (FI_MSG | FI_TAGGED)) && !(caps & kMessageDirections)) caps |= kMessageDirections;
+  if ((caps & (FI_RMA | FI_ATOMIC)) && !(caps & kAccessDirections)) caps |= kAccessDirections;
+  return caps | kDomainCaps;
+}
+
+// One attribute limits both RMA and atomics, and an atomic takes a single range.
+size_t max_rma_ranges(uint64_t caps) { return (caps & FI_ATOMIC) ? 1 : kMaxRmaRanges; }
+
 // Returns the name of the first hint that cannot be met, or null.
 const char* unmet(const Hints& hints) {
   constexpr uint64_t kOrders = kFreeOrders | kCostlyOrders;
@@ -73,7 +88,8 @@ const char* unmet(const Hints& hints) {
       {hints.tx.inject_size > wire::kInjectLimit, "inject_size"},
       {std::max(hints.tx.size, hints.rx.size) > kDeepestQueue, "queue size"},
       {std::max(hints.tx.iov_limit, hints.rx.iov_limit) > rdm::kMaxSegments, "iov_limit"},
-      {hints.tx.rma_iov_limit > 1 || hints.domain.mr_iov_limit > 1,
+      {hints.tx.rma_iov_limit > max_rma_ranges(granted_caps(hints)) ||
+           hints.domain.mr_iov_limit > 1,
        "rma_iov_limit or mr_iov_limit"},
       {hints.domain.cq_data_size > sizeof(uint64_t), "cq_data_size"},
       {hints.domain.mr_key_size > sizeof(uint64_t), "mr_key_size"},
@@ -84,17 +100,6 @@ const char* unmet(const Hints& hints) {
     if (refused) return name;
   }
   return nullptr;
-}
-
-// Grants primary capabilities only where they were asked for. An interface that was asked for with
-// no direction gets every direction.
-uint64_t granted_caps(const Hints& hints) {
-  uint64_t caps = hints.caps();
-  if (caps == 0) return hints.names().is_socket() ? kCaps & ~FI_SOURCE : kCaps;
-  if (!(caps & kInterfaces)) caps |= kInterfaces;
-  if ((caps & (FI_MSG | FI_TAGGED)) && !(caps & kMessageDirections)) caps |= kMessageDirections;
-  if ((caps & (FI_RMA | FI_ATOMIC)) && !(caps & kAccessDirections)) caps |= kAccessDirections;
-  return caps | kDomainCaps;
 }
 
 // The provider requires no MR mode. It uses those of its preferred modes that the program supports.
@@ -126,7 +131,7 @@ void describe_endpoint(fi_info& info, const Hints& hints) {
   tx.inject_size = wire::kInjectLimit;
   tx.size = std::max(hints.tx.size, kQueueDepth);
   tx.iov_limit = rdm::kMaxSegments;
-  tx.rma_iov_limit = 1;
+  tx.rma_iov_limit = max_rma_ranges(info.caps);
 
   fi_rx_attr& rx = *info.rx_attr;
   rx.caps = info.caps & kReceiveCaps;

@@ -1,7 +1,7 @@
 // Implements fid_mr. The kind of memory is never taken from the `iface` attribute, because MPI
-// libraries leave it unset; the driver is asked at each use. A registration therefore pins nothing
-// and costs a few words, which suits a library that registers for every message and closes only at
-// the end.
+// libraries leave it unset; the driver is asked at each use, or at a peer's first RMA. Until then a
+// registration pins nothing and costs a few words, which suits a library that registers for every
+// message and closes only at the end.
 #include "fi/memory_region.hpp"
 
 #include "fi/capabilities.hpp"
@@ -23,12 +23,21 @@ struct MemoryRegion : fid_mr {
   std::shared_ptr<rdm::Region> region = std::make_shared<rdm::Region>();
 };
 
+// Ends the direct accesses to a region. Those that follow ask for a new grant.
+void revoke_grants(Domain& domain, const MemoryRegion& registration) {
+  for (rdm::RdmEndpoint* endpoint : domain.endpoints())
+    endpoint->grantor().revoke(registration.key);
+  registration.region->exposed.reset();
+  domain.wait_for_revocations();
+}
+
 // Closes a region. It returns only when no peer's access touches the memory any more.
 int close(fid* handle) {
   const std::unique_ptr<MemoryRegion> registration(&object_of<MemoryRegion>(handle));
   Domain& domain = *registration->domain;
   const Domain::Lock lock(domain);
   domain.resources().regions().remove(registration->key);
+  revoke_grants(domain, *registration);
   while (registration->region.use_count() > 1) {
     for (rdm::RdmEndpoint* endpoint : domain.endpoints())
       endpoint->on_region_closed(*registration->region);
@@ -47,6 +56,7 @@ int bind(fid* handle, fid* other, uint64_t flags) {
   const Domain::Lock lock(*registration.domain);
   registration.counter = Ref(counter);
   registration.region->writes = &counter.cntr;
+  revoke_grants(*registration.domain, registration);
   return 0;
 }
 
@@ -107,6 +117,7 @@ int register_with(fid* handle, const fi_mr_attr* attr, uint64_t flags, fid_mr** 
   if (region.dmabuf.allocation) {
     for (rdm::RdmEndpoint* endpoint : domain.endpoints()) endpoint->ep().disable_fast_path();
   }
+  if (attr->access & kRemoteAccess) domain.enable_service();
   registration->mem_desc = &region;
   registration->domain = Ref(domain);
   return release_to_caller(std::move(registration), FI_CLASS_MR, object_ops, attr->context, out);

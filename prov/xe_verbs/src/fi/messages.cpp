@@ -74,7 +74,7 @@ struct Calls {
   static ssize_t sendv(fid_ep* handle, const iovec* ranges, void** descriptors, size_t count,
                        fi_addr_t destination, Tag... tag, void* context) {
     return post_send(endpoint_of(handle), {{ranges, count}, descriptors}, destination,
-                     message_header(kTagged, (tag | ... | 0), 0, false), std::nullopt, context,
+                     message_header(kTagged, (tag | ... | 0), 0, false), context,
                      send_flags(handle));
   }
 
@@ -106,7 +106,7 @@ ssize_t sendmsg(fid_ep* handle, const Message* message, uint64_t flags) {
                     message->addr, header, message->context, flags);
   }
   return post_send(endpoint, {{message->msg_iov, message->iov_count}, message->desc}, message->addr,
-                   header, std::nullopt, message->context, flags);
+                   header, message->context, flags);
 }
 
 template <class Message>

@@ -12,7 +12,6 @@ using rdm::Memory;
 using rdm::Peer;
 
 using Gathered = std::array<std::byte, gpu::kMaxMappedRead>;
-static_assert(sizeof(Gathered) >= wire::kInjectLimit);
 
 // Tries the fast path for a buffer whose kind has been queried. A small device buffer is read
 // through its CPU mapping.
@@ -86,45 +85,41 @@ Status receive(Endpoint& endpoint, Buffers buffers, fi_addr_t source, rdm::Selec
 
 }  // namespace
 
-Status send_memory(Peer& peer, Memory&& memory, const wire::Header& header,
-                   std::optional<wire::Target> target, void* context, uint64_t flags) {
-  const size_t size = memory.size();
-  if (target && target->size < size) {
-    return fail(FI_EINVAL, "a write of {} bytes does not fit its target of {}", size, target->size);
+Status gather_inject(Memory& memory, InjectBuffer& buffer) {
+  if (memory.size() > buffer.size()) {
+    return fail(FI_EMSGSIZE, "an inject of {} bytes is past the limit of {}", memory.size(),
+                buffer.size());
   }
+  if (memory.on_host() && memory.segments().size() <= 1) return {};
+  return memory.gather_now(buffer.data()).map([&] {
+    memory.count_eager();
+    memory = Memory(gpu::host_span(buffer.data(), memory.size()));
+  });
+}
 
+Status send_memory(Peer& peer, Memory&& memory, const wire::Header& header, void* context,
+                   uint64_t flags) {
+  InjectBuffer injected;
+  if (flags & FI_INJECT) {
+    if (auto gathered = gather_inject(memory, injected); !gathered) return gathered;
+  }
   // A small payload that is on a device or in several segments is gathered here.
   Gathered gathered;
-  const bool is_contiguous = memory.on_host() && memory.segments().size() == 1;
-  const std::byte* contiguous = is_contiguous ? memory.segments()[0].address : nullptr;
-  if (flags & FI_INJECT) {
-    if (size > wire::kInjectLimit) {
-      return fail(FI_EMSGSIZE, "an inject of {} bytes is past the limit of {}", size,
-                  wire::kInjectLimit);
-    }
-    if (!is_contiguous) {
-      if (const auto copied = memory.gather_now(gathered.data()); !copied) return fail(copied);
-      memory.count_eager();
-      contiguous = gathered.data();
-      memory = Memory(gpu::host_span(contiguous, size));
-    }
-  } else if (!target && !is_contiguous && size <= gathered.size() &&
-             peer.can_send_fast(flags | FI_SEND) && memory.gather(gathered.data())) {
+  const size_t size = memory.size();
+  const std::byte* contiguous = nullptr;
+  if (memory.on_host() && memory.segments().size() == 1) {
+    contiguous = memory.segments()[0].address;
+  } else if (size <= gathered.size() && peer.can_send_fast(flags | FI_SEND) &&
+             memory.gather(gathered.data())) {
     contiguous = gathered.data();
   }
-  if (!target && contiguous && try_send_fast(peer, {contiguous, size}, header, context, flags)) {
+  if (contiguous && try_send_fast(peer, {contiguous, size}, header, context, flags)) {
     memory.count_eager();
     return {};
   }
-
-  const rdm::CompletionBindings& bindings = peer.ep().bindings();
-  rdm::OpContext op_context{&bindings.send, context,
-                            FI_SEND | interface_of(header.flags & wire::kTagged), flags};
-  if (target) {
-    target->size = size;
-    op_context = {&bindings.write, context, FI_RMA | FI_WRITE, flags};
-  }
-  return rdm::start_send(peer, op_context, header, target, std::move(memory));
+  const rdm::OpContext op_context{&peer.ep().bindings().send, context,
+                                  FI_SEND | interface_of(header.flags & wire::kTagged), flags};
+  return rdm::start_send(peer, op_context, header, std::move(memory));
 }
 
 Result<Peer*> ready_peer(Endpoint& endpoint, fi_addr_t number) {
@@ -144,16 +139,14 @@ ssize_t finish_post(Endpoint& endpoint, const Status& posted) {
 }
 
 ssize_t post_send(Endpoint& endpoint, Buffers buffers, fi_addr_t destination,
-                  const wire::Header& header, std::optional<wire::Target> target, void* context,
-                  uint64_t flags) {
+                  const wire::Header& header, void* context, uint64_t flags) {
   const Domain::Lock lock(*endpoint.domain);
   const auto peer = ready_peer(endpoint, destination);
   if (!peer) return finish_post(endpoint, fail(peer));
   auto memory =
       endpoint.domain->resources().regions().query_pointer(buffers.ranges, buffers.descriptors);
   if (!memory) return finish_post(endpoint, fail(memory));
-  return finish_post(endpoint,
-                     send_memory(**peer, std::move(*memory), header, target, context, flags));
+  return finish_post(endpoint, send_memory(**peer, std::move(*memory), header, context, flags));
 }
 
 ssize_t post_single(Endpoint& endpoint, Bytes payload, const SingleSend& send, uint64_t flags) {
@@ -166,8 +159,8 @@ ssize_t post_single(Endpoint& endpoint, Bytes payload, const SingleSend& send, u
     return accept_post(endpoint);
   const auto peer = ready_peer(endpoint, send.destination);
   if (!peer) return finish_post(endpoint, fail(peer));
-  return finish_post(endpoint, send_memory(**peer, Memory(std::move(*span)), send.header,
-                                           std::nullopt, send.context, flags));
+  return finish_post(
+      endpoint, send_memory(**peer, Memory(std::move(*span)), send.header, send.context, flags));
 }
 
 ssize_t post_single_receive(Endpoint& endpoint, void* buffer, size_t size, void* descriptor,

@@ -31,20 +31,22 @@ inline uint64_t interface_of(bool tagged) { return tagged ? FI_TAGGED : FI_MSG; 
 // holds the lock.
 Result<rdm::Peer*> ready_peer(Endpoint& endpoint, fi_addr_t number);
 
-// Sends a message or an RMA write from memory of any kind. A small message still gets a chance at
-// the fast path; anything else becomes a SendOp. The caller holds the lock.
-Status send_memory(rdm::Peer& peer, rdm::Memory&& memory, const wire::Header& header,
-                   std::optional<wire::Target> target, void* context, uint64_t flags);
+// Checks the size of an inject. If its memory is not one range on the host, it is gathered into
+// `buffer`, which `memory` then describes.
+using InjectBuffer = std::array<std::byte, wire::kInjectLimit>;
+Status gather_inject(rdm::Memory& memory, InjectBuffer& buffer);
+
+// Sends a message from memory of any kind. A small one still gets a chance at the fast path;
+// anything else becomes a SendOp. The caller holds the lock.
+Status send_memory(rdm::Peer& peer, rdm::Memory&& memory, const wire::Header& header, void* context,
+                   uint64_t flags);
 
 // Turns the result of posting into the call's return value. On FI_EAGAIN it makes progress, so that
 // a retry can succeed. The caller holds the lock.
 ssize_t finish_post(Endpoint& endpoint, const Status& posted);
 
-// Posts a message, or an RMA write if there is a `target`, whose size is then set to that of the
-// buffers.
 ssize_t post_send(Endpoint& endpoint, Buffers buffers, fi_addr_t destination,
-                  const wire::Header& header, std::optional<wire::Target> target, void* context,
-                  uint64_t flags);
+                  const wire::Header& header, void* context, uint64_t flags);
 
 ssize_t post_receive(Endpoint& endpoint, Buffers buffers, fi_addr_t source, rdm::Selector selector,
                      void* context, uint64_t flags);

@@ -1,105 +1,153 @@
-// Implements fi_rma, the initiator's calls. rdm/rma_target.cpp serves them at the peer.
-#include "fi/posting.hpp"
-#include "rdm/initiator.hpp"
+// Implements fi_rma, the initiator's calls. rdm/rma_op.hpp carries them out.
+#include "fi/rma.hpp"
+
+#include "gpu/query_pointer.hpp"
+#include "rdm/rma_op.hpp"
 
 namespace xe::fi {
 namespace {
 
+using rdm::RmaCall;
+
 // Stands for the target's size in calls that take it from their local buffers.
 constexpr uint64_t kAsBuffers = UINT64_MAX;
 
-ssize_t post_read(fid_ep* handle, Buffers buffers, fi_addr_t source, wire::Target target,
-                  void* context, uint64_t flags) {
-  Endpoint& endpoint = endpoint_of(handle);
+[[gnu::noinline]] ssize_t post(Endpoint& endpoint, fi_addr_t number, const RmaCall& call,
+                               std::span<wire::Target> targets, Buffers buffers) {
   const Domain::Lock lock(*endpoint.domain);
-  const auto start = [&](rdm::Peer* peer) -> Status {
-    auto memory =
-        endpoint.domain->resources().regions().query_pointer(buffers.ranges, buffers.descriptors);
-    if (!memory) return fail(memory);
-    if (target.size < memory->size()) *memory = memory->part(0, target.size);
-    target.size = memory->size();
-    const rdm::OpContext op_context{&peer->ep().bindings().read, context, FI_RMA | FI_READ,
-                                    flags & ~FI_INJECT};
-    return rdm::start_fetch(*peer, op_context, {.type = wire::Type::read}, bytes_of(target),
-                            std::move(*memory));
-  };
-  return finish_post(endpoint, ready_peer(endpoint, source).and_then(start));
+  return finish_post(endpoint, start_rma(endpoint, number, call, targets, buffers));
 }
 
-ssize_t post_write(fid_ep* handle, Buffers buffers, fi_addr_t destination,
-                   const wire::Target& target, uint64_t data, void* context, uint64_t flags) {
-  return post_send(endpoint_of(handle), buffers, destination,
-                   header_for(wire::Type::write, 0, 0, data, flags & FI_REMOTE_CQ_DATA), target,
-                   context, flags);
+[[gnu::noinline]] bool is_on_host(const rdm::Regions& regions, const void* buffer, size_t size,
+                                  const void* descriptor) {
+  const auto span = regions.query_pointer(buffer, size, descriptor);
+  return span && span->on_host();
 }
 
-uint64_t default_flags(fid_ep* handle) { return endpoint_of(handle).transmit.for_flagless_calls(); }
-
-ssize_t readv(fid_ep* handle, const iovec* ranges, void** descriptors, size_t count,
-              fi_addr_t source, uint64_t address, uint64_t key, void* context) {
-  return post_read(handle, {{ranges, count}, descriptors}, source, {address, kAsBuffers, key},
-                   context, default_flags(handle));
-}
-
-ssize_t read(fid_ep* handle, void* buffer, size_t size, void* descriptor, fi_addr_t source,
-             uint64_t address, uint64_t key, void* context) {
-  const iovec range{buffer, size};
-  return readv(handle, &range, &descriptor, 1, source, address, key, context);
-}
-
-ssize_t writev(fid_ep* handle, const iovec* ranges, void** descriptors, size_t count,
-               fi_addr_t destination, uint64_t address, uint64_t key, void* context) {
-  return post_write(handle, {{ranges, count}, descriptors}, destination, {address, kAsBuffers, key},
-                    0, context, default_flags(handle));
-}
-
-ssize_t write(fid_ep* handle, const void* buffer, size_t size, void* descriptor,
-              fi_addr_t destination, uint64_t address, uint64_t key, void* context) {
+// The entry point of every call with one buffer and one remote range of the same size.
+[[gnu::always_inline]] inline ssize_t post_one(fid_ep* handle, const void* buffer, void* descriptor,
+                                               fi_addr_t number, const RmaCall& call) {
+  Endpoint& endpoint = endpoint_of(handle);
+  const size_t size = call.target.size;
+  if (size - 1 < transport::kMaxSmallAccess) {
+    Domain& domain = *endpoint.domain;
+    const Domain::Lock lock(domain);
+    const rdm::Regions& regions = domain.resources().regions();
+    rdm::Peer* peer = endpoint.rdm.known_peer(number);
+    if (peer != nullptr &&
+        (!regions.needs_pointer_query() || is_on_host(regions, buffer, size, descriptor)) &&
+        rdm::try_small_rma(*peer, call, const_cast<void*>(buffer))) [[likely]] {
+      domain.resources().wakeup().notify();
+      return 0;
+    }
+  }
   const iovec range{const_cast<void*>(buffer), size};
-  return writev(handle, &range, &descriptor, 1, destination, address, key, context);
+  RmaCall copy = call;
+  return post(endpoint, number, copy, {&copy.target, 1}, {{&range, 1}, &descriptor});
+}
+
+// A read has no payload to inject, and brings the target no data.
+constexpr uint64_t flags_for(bool writes, uint64_t flags) {
+  return writes ? flags : flags & ~(FI_INJECT | FI_REMOTE_CQ_DATA);
+}
+
+uint64_t default_flags(fid_ep* handle, bool writes) {
+  return flags_for(writes, endpoint_of(handle).transmit.for_flagless_calls());
+}
+
+template <bool Writes>
+ssize_t transfer_vector(fid_ep* handle, const iovec* ranges, void** descriptors, size_t count,
+                        fi_addr_t peer, uint64_t address, uint64_t key, void* context) {
+  RmaCall call{{address, kAsBuffers, key}, 0, context, default_flags(handle, Writes), Writes};
+  return post(endpoint_of(handle), peer, call, {&call.target, 1}, {{ranges, count}, descriptors});
+}
+
+template <bool Writes, class Pointer>
+ssize_t transfer(fid_ep* handle, Pointer buffer, size_t size, void* descriptor, fi_addr_t peer,
+                 uint64_t address, uint64_t key, void* context) {
+  return post_one(handle, buffer, descriptor, peer,
+                  {{address, size, key}, 0, context, default_flags(handle, Writes), Writes});
 }
 
 ssize_t writedata(fid_ep* handle, const void* buffer, size_t size, void* descriptor, uint64_t data,
-                  fi_addr_t destination, uint64_t address, uint64_t key, void* context) {
-  const iovec range{const_cast<void*>(buffer), size};
-  return post_write(handle, {{&range, 1}, &descriptor}, destination, {address, kAsBuffers, key},
-                    data, context, default_flags(handle) | FI_REMOTE_CQ_DATA);
+                  fi_addr_t peer, uint64_t address, uint64_t key, void* context) {
+  const uint64_t flags = default_flags(handle, true) | FI_REMOTE_CQ_DATA;
+  return post_one(handle, buffer, descriptor, peer,
+                  {{address, size, key}, data, context, flags, true});
 }
 
 // Implements fi_inject_write, and fi_inject_writedata when `Data` is not empty.
 template <class... Data>
 struct Injects {
-  static ssize_t call(fid_ep* handle, const void* buffer, size_t size, Data... data,
-                      fi_addr_t destination, uint64_t address, uint64_t key) {
-    const iovec range{const_cast<void*>(buffer), size};
-    return post_write(handle, {{&range, 1}, nullptr}, destination, {address, kAsBuffers, key},
-                      (data | ... | 0), nullptr,
-                      kInjectCall | (sizeof...(Data) != 0 ? FI_REMOTE_CQ_DATA : 0));
+  static ssize_t call(fid_ep* handle, const void* buffer, size_t size, Data... data, fi_addr_t peer,
+                      uint64_t address, uint64_t key) {
+    constexpr uint64_t kFlags = kInjectCall | (sizeof...(Data) != 0 ? FI_REMOTE_CQ_DATA : 0);
+    return post_one(handle, buffer, nullptr, peer,
+                    {{address, size, key}, (data | ... | 0), nullptr, kFlags, true});
   }
 };
 
+[[gnu::noinline]] ssize_t post_ranges(fid_ep* handle, const fi_msg_rma& message,
+                                      const RmaCall& call) {
+  if (message.rma_iov_count - 1 >= kMaxRmaRanges) {
+    return log_and_return(fail(FI_EINVAL, "RMA takes from 1 to {} remote ranges, not {}",
+                               kMaxRmaRanges, message.rma_iov_count));
+  }
+  boost::container::static_vector<wire::Target, kMaxRmaRanges> targets;
+  for (const fi_rma_iov& range : std::span(message.rma_iov, message.rma_iov_count)) {
+    targets.push_back({range.addr, range.len, range.key});
+  }
+  return post(endpoint_of(handle), message.addr, call, {targets.data(), targets.size()},
+              {{message.msg_iov, message.iov_count}, message.desc});
+}
+
 template <bool Writes>
 ssize_t transfer_message(fid_ep* handle, const fi_msg_rma* message, uint64_t flags) {
-  if (message->rma_iov_count != 1) {
-    return log_and_return(
-        fail(FI_EINVAL, "RMA takes one remote range, not {}", message->rma_iov_count));
+  RmaCall call{{},
+               message->data,
+               message->context,
+               flags_for(Writes, flags | endpoint_of(handle).transmit.always),
+               Writes};
+  if (message->iov_count != 1 || message->rma_iov_count != 1 ||
+      message->msg_iov->iov_len != message->rma_iov->len) {
+    return post_ranges(handle, *message, RmaCall(call));
   }
-  const Buffers buffers{{message->msg_iov, message->iov_count}, message->desc};
-  const wire::Target target{message->rma_iov->addr, message->rma_iov->len, message->rma_iov->key};
-  flags |= endpoint_of(handle).transmit.always;
-  return Writes ? post_write(handle, buffers, message->addr, target, message->data,
-                             message->context, flags)
-                : post_read(handle, buffers, message->addr, target, message->context, flags);
+  call.target = {message->rma_iov->addr, message->rma_iov->len, message->rma_iov->key};
+  const rdm::Regions& regions = endpoint_of(handle).domain->resources().regions();
+  return post_one(handle, message->msg_iov->iov_base,
+                  const_cast<void*>(regions.descriptor(message->desc, 0)), message->addr, call);
 }
 
 }  // namespace
 
+Status start_rma(Endpoint& endpoint, fi_addr_t number, const RmaCall& call,
+                 std::span<wire::Target> targets, Buffers buffers) {
+  const auto peer = ready_peer(endpoint, number);
+  if (!peer) return fail(peer);
+  auto memory =
+      endpoint.domain->resources().regions().query_pointer(buffers.ranges, buffers.descriptors);
+  if (!memory) return fail(memory);
+  size_t left = memory->size();
+  for (wire::Target& target : targets) left -= target.size = std::min(target.size, left);
+  if (call.writes && left != 0) {
+    return fail(FI_EINVAL, "a write of {} bytes does not fit its target of {}", memory->size(),
+                memory->size() - left);
+  }
+  InjectBuffer injected;
+  if (call.flags & FI_INJECT) {
+    if (auto gathered = gather_inject(*memory, injected); !gathered) return gathered;
+  }
+  endpoint.domain->enable_service();
+  rdm::start_rma(**peer, call, targets, *memory);
+  return {};
+}
+
 constinit fi_ops_rma rma_ops{sizeof(fi_ops_rma),
-                             kNoThrow<read>,
-                             kNoThrow<readv>,
+                             kNoThrow<transfer<false, void*>>,
+                             kNoThrow<transfer_vector<false>>,
                              kNoThrow<transfer_message<false>>,
-                             kNoThrow<write>,
-                             kNoThrow<writev>,
+                             kNoThrow<transfer<true, const void*>>,
+                             kNoThrow<transfer_vector<true>>,
                              kNoThrow<transfer_message<true>>,
                              kNoThrow<Injects<>::call>,
                              kNoThrow<writedata>,

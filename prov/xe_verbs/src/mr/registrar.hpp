@@ -11,7 +11,7 @@
 
 namespace xe::mr {
 
-// The keys of an MR. The rkey never grants more than remote read access.
+// The keys of an MR. The rkey of a cached MR grants only remote reads.
 struct MrKeys {
   uint32_t lkey = 0;
   uint32_t rkey = 0;

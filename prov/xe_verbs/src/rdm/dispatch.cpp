@@ -41,24 +41,36 @@ void Peer::deliver(const wire::Header& header, Bytes payload) {
       return serve_read(*this, header, *payload);
     case Type::atomic:
       return serve_atomic(*this, header, *payload);
+    case Type::write_notice:
+    case Type::read_notice:
+      return serve_notice(*this, header, *payload);
+    case Type::grant_request:
+      return ep_.grantor().serve(*this, header, *payload);
     case Type::credit:
       eager_limits_.credit += header.data;
       return;
     default:
       break;
   }
-  // Packets may still arrive for a request that has failed and retired. They are dropped.
-  Request* request = ep_.requests().find(header.id);
-  if (request == nullptr || &request->peer() != this) return;
-  if (!request->on_packet(header, *payload)) {
+  if (!continue_exchange(header, *payload)) {
     disconnect({EPROTO, fmt::format("a packet of type {} does not fit its transfer",
                                     static_cast<int>(header.type))});
   }
 }
 
+// Returns false if the packet is not allowed now.
+bool Peer::continue_exchange(const wire::Header& header, Bytes payload) {
+  if (header.type == Type::grant) return grants_.on_grant(*this, header, payload);
+  if (header.type == Type::revoke) return grants_.on_revoke(*this, header);
+  // Packets may still arrive for a request that has failed and retired. They are dropped.
+  Request* request = ep_.requests().find(header.id);
+  return request == nullptr || &request->peer() != this || request->on_packet(header, payload);
+}
+
 void Peer::lost(const Error& why) {
   error_ = why;
   pending_ctrl_.clear();
+  grants_.clear();
   for_each_request([&](Request& request) { request.on_lost(why); });
   // After an orderly close, receives from this peer stay posted. The application may expect nothing
   // more from it, and will cancel them.

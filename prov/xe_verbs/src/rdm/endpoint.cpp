@@ -122,9 +122,15 @@ Status RdmEndpoint::connect(Peer& peer) {
 bool RdmEndpoint::progress_slow() {
   bool worked = ep_.has_pending_peers() && ep_.progress_pending_peers();
   worked |= ep_.requests().run();
+  if (ep_.awaits_peers()) wake_late_peers(false);
   if (!timer_fired_.load(std::memory_order_relaxed)) return worked;
   on_timer();
   return true;
+}
+
+void RdmEndpoint::wake_late_peers(bool will_sleep) {
+  const auto now = Clock::now();
+  for (AwaitedPeer& peer : ep_.awaited_peers()) peer.wake_if_late(now, will_sleep);
 }
 
 // Frees idle bounce buffers, and connects to each peer that has kept a receive waiting since the
@@ -145,6 +151,7 @@ void RdmEndpoint::on_timer() {
 }
 
 void RdmEndpoint::arm() {
+  if (ep_.awaits_peers()) wake_late_peers(true);
   if (shm_transport_) shm_transport_->arm();
   if (ib_transport_) ib_transport_->arm();
 }
@@ -162,10 +169,13 @@ void RdmEndpoint::on_region_closed(const Region& region) {
   }
 }
 
-size_t RdmEndpoint::pending() const { return ep_.requests().size() + ep_.pending_ctrl_count(); }
+size_t RdmEndpoint::pending() const {
+  return ep_.requests().size() + ep_.small_rma_in_flight() + ep_.pending_ctrl_count();
+}
 
 bool RdmEndpoint::is_drained() {
-  return ep_.pending_ctrl_count() == 0 && (!ib_transport_ || ib_transport_->drained());
+  return ep_.pending_ctrl_count() == 0 && !ep_.has_unsent_injects() &&
+         (!ib_transport_ || ib_transport_->drained());
 }
 
 }  // namespace xe::rdm

@@ -58,13 +58,15 @@ class RdmEndpoint final : private AddressTable::Observer {
   void arm();
   // Returns false while there is work that only polling can finish.
   bool can_sleep() const {
-    return !ep_.requests().has_runnable() && !ep_.has_pending_peers() && !ep_.has_reads_in_flight();
+    return !ep_.requests().has_runnable() && !ep_.has_pending_peers() &&
+           !ep_.has_transfers_in_flight();
   }
 
   // Cancels the posted receive that has this context. Returns whether there was one.
   bool cancel(void* context);
+  Grantor& grantor() { return ep_.grantor(); }
   void on_region_closed(const Region& region);
-  // Returns the number of open requests and queued control packets.
+  // Returns the number of unfinished operations and queued control packets.
   size_t pending() const;
   // Returns whether everything that the application regards as sent has left this process.
   bool is_drained();
@@ -83,10 +85,11 @@ class RdmEndpoint final : private AddressTable::Observer {
   };
 
   bool has_slow_work() const {
-    return ep_.requests().has_work() || ep_.has_pending_peers() ||
+    return ep_.requests().has_work() || ep_.has_pending_peers() || ep_.awaits_peers() ||
            timer_fired_.load(std::memory_order_relaxed);
   }
   bool progress_slow();
+  void wake_late_peers(bool will_sleep);
   void on_timer();
   Peer& peer_for(const wire::Address& address);
   Result<transport::Transport*> transport_to(const wire::Address& address) const;

@@ -7,15 +7,19 @@
 
 #include "rdm/completion.hpp"
 #include "rdm/domain_resources.hpp"
+#include "rdm/grantor.hpp"
 #include "rdm/request.hpp"
+#include "rdm/small_rma.hpp"
 #include "util/counters.hpp"
+#include "util/pool.hpp"
 
 namespace xe::rdm {
 
 // What the application asked for when it opened the endpoint.
 struct EpOptions {
-  bool reports_sources = false;  // Completions name the sender (FI_SOURCE).
-  bool orders_rma = false;       // Nothing starts while RMA to the same peer is unfinished.
+  bool reports_sources = false;      // Completions name the sender (FI_SOURCE).
+  bool orders_rma = false;           // Nothing overtakes RMA or an atomic to the same peer.
+  bool rma_follows_messages = true;  // FI_ORDER_RAS and FI_ORDER_WAS hold.
 };
 
 class EpContext {
@@ -27,6 +31,10 @@ class EpContext {
   const Scheduler& requests() const { return requests_; }
   bool reports_sources() const { return options_.reports_sources; }
   bool orders_rma() const { return options_.orders_rma; }
+  bool rma_follows_messages() const { return options_.rma_follows_messages; }
+  Grantor& grantor() { return grantor_; }
+  AwaitedPeer::PeerList& awaited_peers() { return awaited_peers_; }
+  bool awaits_peers() const { return !awaited_peers_.empty(); }
 
   const CompletionBindings& bindings() const { return bindings_; }
   // Binds `cq` to the directions in `flags`, FI_TRANSMIT and FI_RECV. Fails, binding nothing, if
@@ -45,18 +53,30 @@ class EpContext {
   // Returns the receive CQ if a receive completes by an entry alone, or null if it has a counter.
   CompletionQueue* fast_receive_cq() const { return fast_receive_cq_; }
 
-  // These count the operations posted here and those that arrived, for query_traffic.
+  // These count the operations posted here and those that arrived, for query_traffic. Direct RMA
+  // of which the target never hears is neither.
   void count_sent() { ++sent_; }
   void count_received() { ++received_; }
   uint64_t sent() const { return sent_; }
   uint64_t received() const { return received_; }
   void count_eager_bytes(size_t size) { eager_bytes_.add(size); }
+  void count_direct_rma(size_t size) { direct_rma_bytes_.add(size); }
 
-  // These track the reads that transports have in flight. Only polling ends one, so the endpoint
-  // must not sleep meanwhile.
-  void read_started() { ++reads_in_flight_; }
-  void read_ended() { --reads_in_flight_; }
-  bool has_reads_in_flight() const { return reads_in_flight_ != 0; }
+  // The records of the RMA fast path, and how many of them the transports have.
+  Pool<SmallRma>& small_rma() { return small_rma_; }
+  void small_rma_started() { ++small_rma_in_flight_; }
+  void small_rma_ended() { --small_rma_in_flight_; }
+  size_t small_rma_in_flight() const { return small_rma_in_flight_; }
+  // These track the other injected writes, which the application regards as sent, until they are.
+  void inject_queued() { ++unsent_injects_; }
+  void inject_sent() { --unsent_injects_; }
+  bool has_unsent_injects() const { return unsent_injects_ + small_rma_in_flight_ != 0; }
+
+  // These track the reads and writes that transports have in flight. Only polling ends one, so the
+  // endpoint must not sleep meanwhile.
+  void transfer_started() { ++transfers_in_flight_; }
+  void transfer_ended() { --transfers_in_flight_; }
+  bool has_transfers_in_flight() const { return transfers_in_flight_ + small_rma_in_flight_ != 0; }
 
   // Lists a peer that has packets or operations waiting, so that progress retries them.
   void add_pending_peer(Peer& peer) { pending_peers_.push_back(&peer); }
@@ -75,12 +95,18 @@ class EpContext {
   CompletionQueue* fast_receive_cq_ = nullptr;
   uint64_t sent_ = 0;
   uint64_t received_ = 0;
-  size_t reads_in_flight_ = 0;
+  size_t transfers_in_flight_ = 0;
+  size_t small_rma_in_flight_ = 0;
+  size_t unsent_injects_ = 0;
   CounterShare eager_bytes_{Counter::eager_bytes};
+  CounterShare direct_rma_bytes_{Counter::direct_rma_bytes};
   bool fast_path_enabled_ = false;
   EpOptions options_;
   std::vector<Peer*> pending_peers_;
   std::vector<std::byte> concatenated_;
+  Pool<SmallRma> small_rma_;
+  AwaitedPeer::PeerList awaited_peers_;
+  Grantor grantor_;
   Scheduler requests_;
 };
 

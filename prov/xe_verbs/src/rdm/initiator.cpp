@@ -1,20 +1,18 @@
-// The initiator's side of messages, RMA and atomics. These classes join a TxOp or an RxOp, which
-// moves the bytes, to an Operation, which the peer starts in order and reports to the application.
+// The initiator's side of messages and atomics. These classes join a TxOp or an RxOp, which moves
+// the bytes, to an Operation, which the peer starts in order and reports to the application.
 #include "rdm/initiator.hpp"
 
 #include "gpu/copy.hpp"
-#include "rdm/rx_op.hpp"
+#include "rdm/fetch_op.hpp"
 #include "rdm/tx_op.hpp"
 
 namespace xe::rdm {
 namespace {
 
-// Sends a message or an RMA write.
 class SendOp final : public TxOp, public Operation {
  public:
-  SendOp(Peer& peer, const OpContext& op_context, const wire::Header& header,
-         const std::optional<wire::Target>& target, Memory&& payload)
-      : TxOp(peer, std::move(payload)), Operation(op_context), header_(header), target_(target) {}
+  SendOp(Peer& peer, const OpContext& op_context, const wire::Header& header, Memory&& payload)
+      : TxOp(peer, std::move(payload)), Operation(op_context), header_(header) {}
 
   void prepare() override {
     const bool needs_copy_engine = !memory().on_host() && memory().size() > gpu::kMaxMappedRead;
@@ -22,15 +20,16 @@ class SendOp final : public TxOp, public Operation {
   }
 
   bool start() override {
-    const Bytes body = target_ ? bytes_of(*target_) : Bytes();
+    if (!peer().may_use_software(false)) return false;
+    peer().note_message_sent();
     if (protocol() == Protocol::rendezvous) {
       header_.id = id();
-      return send_rts(header_, body) == SendResult::sent;
+      return send_rts(header_, {}) == SendResult::sent;
     }
-    const bool awaits_fin = target_ || peer().needs_acknowledgement(op_context().flags);
+    const bool awaits_fin = peer().needs_acknowledgement(op_context().flags);
     header_.id = awaits_fin ? id() : 0;
-    const SendResult result = send_eager(header_, body, awaits_fin);
-    if (result == SendResult::sent && !target_) peer().spend_credit(memory().size());
+    const SendResult result = send_eager(header_, {}, awaits_fin);
+    if (result == SendResult::sent) peer().spend_credit(memory().size());
     return result != SendResult::try_again;
   }
 
@@ -38,67 +37,68 @@ class SendOp final : public TxOp, public Operation {
 
  private:
   Protocol protocol() const {
-    return select_protocol(target_ ? Traffic::rma : Traffic::message, memory().size(),
-                           memory().on_host(), op_context().flags, peer().eager_limits());
+    return select_protocol(Traffic::message, memory().size(), memory().on_host(),
+                           op_context().flags, peer().eager_limits());
   }
 
   void on_complete(const Status& status) override { peer().complete_op(*this, status); }
 
   wire::Header header_;
-  std::optional<wire::Target> target_;
 };
 
-// Sends the request of an RMA read or an atomic, and receives the reply.
-class FetchOp final : public RxOp, public Operation {
+class AtomicOp final : public FetchOp, public Operation {
  public:
-  FetchOp(Peer& peer, const OpContext& op_context, const wire::Header& header, Bytes body,
-          Memory&& result)
-      : RxOp(peer, std::move(result)),
+  AtomicOp(Peer& peer, const OpContext& op_context, const wire::Header& header, Bytes body,
+           Memory&& result)
+      : FetchOp(peer, std::move(result)),
         Operation(op_context),
         header_(header),
-        body_(body.begin(), body.end()) {}
+        body_(body.begin(), body.end()),
+        wait_(peer.awaited().wait()) {}
 
   bool start() override {
-    header_.id = id();
-    return peer().try_send(header_, {}, body_);
+    sent_ = peer().may_use_software(fetches()) && send_request(header_, body_);
+    if (sent_) peer().add_rma(RmaPath::software, fetches(), true);
+    return sent_;
   }
 
-  void discard() override { retire(); }
-
-  bool on_packet(const wire::Header& header, Bytes payload) override {
-    if (state() != State::idle) return RxOp::on_packet(header, payload);
-    // A FIN in place of the reply means that the target refused the access.
-    if (header.type == wire::Type::fin) {
-      abort(wire::carried_error(header, payload));
-      return true;
-    }
-    if (header.type != wire::Type::reply ||
-        wire::message_size(header, payload) != memory().size()) {
-      return false;
-    }
-    begin(static_cast<uint32_t>(header.tag), header, payload);
-    return true;
+  void discard() override {
+    wait_.reset();
+    retire();
   }
 
  private:
-  void on_complete(const Status& status) override { peer().complete_op(*this, status); }
+  bool fetches() const { return (op_context().kind & FI_READ) != 0; }
+
+  void on_complete(const Status& status) override {
+    wait_.reset();
+    if (sent_) peer().remove_rma(RmaPath::software, fetches(), true);
+    peer().complete_op(*this, status);
+  }
 
   wire::Header header_;
   std::vector<std::byte> body_;
+  AwaitedPeer::Wait wait_;
+  bool sent_ = false;
 };
+
+template <class Op, class... Args>
+Status submit(Peer& peer, Args&&... args) {
+  return peer.submit(peer.ep().requests().create<Op>(peer, std::forward<Args>(args)...)).map([&] {
+    peer.ep().count_sent();
+  });
+}
 
 }  // namespace
 
 Status start_send(Peer& peer, const OpContext& op_context, const wire::Header& header,
-                  const std::optional<wire::Target>& target, Memory&& payload) {
-  return peer.submit(
-      peer.ep().requests().create<SendOp>(peer, op_context, header, target, std::move(payload)));
+                  Memory&& payload) {
+  return submit<SendOp>(peer, op_context, header, std::move(payload));
 }
 
-Status start_fetch(Peer& peer, const OpContext& op_context, const wire::Header& header, Bytes body,
-                   Memory&& result) {
-  return peer.submit(
-      peer.ep().requests().create<FetchOp>(peer, op_context, header, body, std::move(result)));
+Status start_atomic(Peer& peer, const OpContext& op_context, const wire::Header& header, Bytes body,
+                    Memory&& result) {
+  return submit<AtomicOp>(peer, op_context, header, body, std::move(result));
 }
 
 }  // namespace xe::rdm

@@ -16,6 +16,10 @@ bool write_by_cpu(const gpu::Span& to, const std::byte* from) {
   return true;
 }
 
+Status copy_and_wait(const gpu::Span& to, const gpu::Span& from) {
+  return gpu::start_copy(to, from).and_then([](const auto& work) { return work->wait(); });
+}
+
 }  // namespace
 
 bool read_by_cpu(std::byte* to, const gpu::Span& from) {
@@ -58,11 +62,20 @@ bool Memory::scatter(const std::byte* from) const {
 Status Memory::gather_now(std::byte* to) const {
   for (const gpu::Span& segment : segments()) {
     if (!read_by_cpu(to, segment)) {
-      const auto work = gpu::start_copy(gpu::host_span(to, segment.size), segment);
-      if (!work) return fail(work);
-      if (auto done = (*work)->wait(); !done) return done;
+      if (auto done = copy_and_wait(gpu::host_span(to, segment.size), segment); !done) return done;
     }
     to += segment.size;
+  }
+  return {};
+}
+
+Status Memory::scatter_now(const std::byte* from) const {
+  for (const gpu::Span& segment : segments()) {
+    if (!write_by_cpu(segment, from)) {
+      if (auto done = copy_and_wait(segment, gpu::host_span(from, segment.size)); !done)
+        return done;
+    }
+    from += segment.size;
   }
   return {};
 }

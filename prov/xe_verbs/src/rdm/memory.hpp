@@ -53,9 +53,10 @@ class Memory {
   bool gather(std::byte* to) const;
   bool scatter(const std::byte* from) const;
 
-  // Copies like gather(), but falls back to the copy engine and waits for it. It serves calls whose
-  // buffer may be reused as soon as they return.
+  // These do the same, but fall back to the copy engine and wait for it. They serve calls whose
+  // buffer may be reused as soon as they return, and writes that nothing may overtake.
   Status gather_now(std::byte* to) const;
+  Status scatter_now(const std::byte* from) const;
 
   // Counts the device memory among the first `limit` bytes, which an eager packet has carried
   // through the host.

@@ -1,6 +1,8 @@
 // A peer's sending side: the order of operations, the queues of pending sends, and eager credit.
 #include "rdm/peer.hpp"
 
+#include <algorithm>
+
 #include "util/settings.hpp"
 
 namespace xe::rdm {
@@ -13,14 +15,18 @@ constexpr uint64_t kAcknowledgedLevels = FI_DELIVERY_COMPLETE | FI_MATCH_COMPLET
 Peer::Peer(EpContext& ep, Receiver& receiver, const wire::Address& address)
     : tx_bounce_credits_(settings().chunks),
       rx_bounce_credits_(settings().chunks),
+      rma_bounce_credits_(settings().chunks),
       eager_limits_{settings().eager_credit, wire::kEagerLimit},
       ep_(ep),
       receiver_(receiver),
       checksums_(settings().checksum),
+      rma_order_(ep.orders_rma()),
+      awaited_(ep.awaited_peers()),
       address_(address) {}
 
 void Peer::attach(transport::Channel& channel, bool local) {
   channel_ = &channel;
+  awaited_.attach(channel);
   local_ = local;
   if (local)
     eager_limits_.max_host_size =
@@ -45,14 +51,15 @@ bool Peer::needs_acknowledgement(uint64_t flags) const {
          settings().peer_inflight != 0;
 }
 
-// Recomputes `slow_path_mask_`, and lists the peer for progress if it has pending sends. It must be
-// called after every change to what it reads.
+// Recomputes what the fast paths test, and lists the peer for progress if it has pending sends. It
+// must be called after every change to what it reads.
 void Peer::update_fast_path() {
   const bool blocked = channel_ == nullptr || error_ || disconnecting_ || !pending_ops_.empty() ||
-                       checksums_ || needs_acknowledgement(0) ||
-                       (ep_.orders_rma() && started_rma_ != 0);
+                       checksums_ || needs_acknowledgement(0);
+  rma_may_skip_queue_ =
+      !blocked && rma_order_.allows(RmaPath::direct, true) && has_room_for_notice();
   slow_path_mask_ = FI_FENCE | kAcknowledgedLevels | (local_ ? 0 : FI_TRANSMIT_COMPLETE) |
-                    (blocked ? kEveryMessage : 0);
+                    (blocked || !may_use_software(false) ? kEveryMessage : 0);
   if (has_pending() && !in_pending_list_) {
     ep_.add_pending_peer(*this);
     in_pending_list_ = true;
@@ -81,6 +88,22 @@ void Peer::send_ctrl(const wire::Header& header, Bytes body, Bytes payload) {
   update_fast_path();
 }
 
+void Peer::send_unprompted(const wire::Header& header, Bytes body) {
+  send_ctrl(header, {}, body);
+  if (!pending_ctrl_.empty()) ep_.domain().wakeup().service().keep_awake();
+}
+
+void Peer::send_notice(const wire::Header& header, const wire::Target& target) {
+  send_unprompted(header, bytes_of(target));
+  ep_.count_sent();
+}
+
+bool Peer::messages_have_arrived() {
+  message_in_flight_ =
+      message_in_flight_ && ep_.rma_follows_messages() && !channel_->rma()->packets_have_arrived();
+  return !message_in_flight_;
+}
+
 void Peer::send_fin(uint32_t id, const Status& status) {
   if (id == 0) return;
   wire::Header header{.type = wire::Type::fin, .id = id};
@@ -95,10 +118,10 @@ bool Peer::has_room() const {
          (limit == 0 || operations_ < limit) && ep_.requests().size() < Scheduler::kMaxRequests / 2;
 }
 
-// Returns whether FI_FENCE and the endpoint's RMA ordering let the operation start now.
+// Returns whether FI_FENCE lets the operation start now. Each operation minds the other orderings.
 bool Peer::may_start(const Operation& operation) const {
-  if (operation.op_context().flags & FI_FENCE) return started_operations_ == 0;
-  return !ep_.orders_rma() || started_rma_ == 0;
+  return !(operation.op_context().flags & FI_FENCE) || operation.restarted_ ||
+         (started_operations_ == 0 && rma_order_.is_idle(RmaPath::direct));
 }
 
 // The operation may complete inside its start(), so it is counted as started beforehand.
@@ -106,38 +129,45 @@ bool Peer::start(Operation& operation) {
   if (!may_start(operation)) return false;
   operation.started_ = true;
   ++started_operations_;
-  started_rma_ += operation.is_rma();
   if (operation.start()) return true;
   operation.started_ = false;
   --started_operations_;
-  started_rma_ -= operation.is_rma();
   return false;
 }
 
 Status Peer::submit(Operation& operation) {
   ++operations_;
-  if (pending_ops_.empty() && start(operation)) {
-    if (ep_.orders_rma()) update_fast_path();
-  } else if (operation.op_context().flags & FI_INJECT) {
+  if (pending_ops_.empty() && start(operation)) return {};
+  if (operation.op_context().flags & FI_INJECT) {
     --operations_;
     operation.discard();
     return Failure(Error{FI_EAGAIN, {}});
-  } else {
-    pending_ops_.push_back(operation);
-    update_fast_path();
   }
-  ep_.count_sent();
+  pending_ops_.push_back(operation);
+  update_fast_path();
   return {};
 }
 
-void Peer::complete_op(Operation& operation, const Status& status) {
+void Peer::restart(Operation& operation) {
+  forget_op(operation);
+  adopt(operation);
+}
+
+void Peer::adopt(Operation& operation) {
+  ++operations_;
+  operation.restarted_ = true;
+  pending_ops_.insert(std::ranges::find(pending_ops_, false, &Operation::restarted_), operation);
+  update_fast_path();
+}
+
+void Peer::forget_op(Operation& operation) {
   operation.unlink();
   --operations_;
-  if (operation.started_) {
-    --started_operations_;
-    started_rma_ -= operation.is_rma();
-  }
-  if (ep_.orders_rma()) update_fast_path();
+  if (std::exchange(operation.started_, false)) --started_operations_;
+}
+
+void Peer::complete_op(Operation& operation, const Status& status) {
+  forget_op(operation);
   const OpContext& op_context = operation.op_context();
   const Cqe cqe{{op_context.context, op_context.kind, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL};
   if (status) return op_context.binding->succeed(cqe, op_context.flags & FI_COMPLETION);

@@ -8,8 +8,10 @@
 #include <optional>
 
 #include "rdm/ep_context.hpp"
+#include "rdm/grant_cache.hpp"
 #include "rdm/matcher.hpp"
 #include "rdm/protocol_select.hpp"
+#include "rdm/rma_order.hpp"
 #include "transport/transport.hpp"
 
 namespace xe::rdm {
@@ -31,7 +33,6 @@ struct OpContext {
 class Operation : public ListHook<PendingListTag> {
  public:
   const OpContext& op_context() const { return op_context_; }
-  bool is_rma() const { return op_context_.kind & (FI_RMA | FI_ATOMIC); }
 
   // Starts any copy that start() would otherwise wait for. It is called while the operation is
   // queued.
@@ -50,6 +51,7 @@ class Operation : public ListHook<PendingListTag> {
 
   OpContext op_context_;
   bool started_ = false;
+  bool restarted_ = false;
 };
 
 class Peer final : public transport::ChannelHandler, public SourceQueues {
@@ -108,6 +110,7 @@ class Peer final : public transport::ChannelHandler, public SourceQueues {
     }
     if (!channel_->send(header, {}, payload)) return false;
     spend_credit(payload.size());
+    note_message_sent();
     return true;
   }
   // Returns whether an eager message with these flags completes only when the peer's FIN arrives.
@@ -119,6 +122,9 @@ class Peer final : public transport::ChannelHandler, public SourceQueues {
   // Sends a control packet, or queues a copy of it if the channel is full. Control packets keep
   // their own order, but may overtake operations that have not started.
   void send_ctrl(const wire::Header& header, Bytes body = {}, Bytes payload = {});
+  // Sends a control packet that the peer is not waiting for. If it has to be queued, the service
+  // thread sees to it.
+  void send_unprompted(const wire::Header& header, Bytes body = {});
   // Sends a FIN with `status` to the peer's request `id`. It does nothing if `id` is zero.
   void send_fin(uint32_t id, const Status& status);
 
@@ -129,6 +135,42 @@ class Peer final : public transport::ChannelHandler, public SourceQueues {
   Status submit(Operation& operation);
   // Reports the completion of a submitted operation. It is called once for each.
   void complete_op(Operation& operation, const Status& status);
+
+  // Ends a submitted operation without a report.
+  void forget_op(Operation& operation);
+  // Queues a started operation again, behind those that were restarted and ahead of all others.
+  void restart(Operation& operation);
+  // Does the same for a new operation that takes over from one of the fast path.
+  void adopt(Operation& operation);
+
+  GrantCache& grants() { return grants_; }
+  AwaitedPeer& awaited() { return awaited_; }
+  const RmaOrder& rma_order() const { return rma_order_; }
+  // These count an RMA or atomic from its start to its end; see RmaOrder.
+  void add_rma(RmaPath path, bool reads, bool unordered = false) {
+    rma_order_.add(path, reads);
+    if (unordered) rma_order_.add_unordered();
+    if (path == RmaPath::software || rma_order_.is_strict()) update_fast_path();
+  }
+  void remove_rma(RmaPath path, bool reads, bool unordered = false) {
+    rma_order_.remove(path, reads);
+    if (unordered) rma_order_.remove_unordered();
+    if (path == RmaPath::software || rma_order_.is_strict()) update_fast_path();
+  }
+  // Returns whether the order lets a message, an atomic or RMA in software start now. A queued
+  // notice belongs to an earlier operation.
+  bool may_use_software(bool reads) const {
+    return rma_order_.allows(RmaPath::software, reads) &&
+           (!rma_order_.is_strict() || pending_ctrl_.empty());
+  }
+  // Returns whether a small direct access may skip the queue.
+  bool can_access_fast() const { return rma_may_skip_queue_ && !message_in_flight_; }
+  // RMA follows messages, so a direct access waits until the last one has reached the peer.
+  void note_message_sent() { message_in_flight_ = true; }
+  bool messages_have_arrived();
+  // Tells the target of a direct access that it counts, or that has CQ data.
+  void send_notice(const wire::Header& header, const wire::Target& target);
+  bool has_room_for_notice() const { return pending_ctrl_.size() < kMaxPendingOps; }
 
   // Retries the queued control packets and operations. Returns whether anything was sent.
   bool progress_pending();
@@ -153,6 +195,8 @@ class Peer final : public transport::ChannelHandler, public SourceQueues {
   // for.
   BounceCredits& tx_bounce_credits() { return tx_bounce_credits_; }
   BounceCredits& rx_bounce_credits() { return rx_bounce_credits_; }
+  // Direct RMA has its own too, since messages hold theirs until the peer has polled.
+  BounceCredits& rma_bounce_credits() { return rma_bounce_credits_; }
 
  private:
   // Every message has this flag, so setting it in `slow_path_mask_` turns the fast path off.
@@ -164,6 +208,7 @@ class Peer final : public transport::ChannelHandler, public SourceQueues {
   };
 
   void dispatch(const wire::Header& header, Bytes payload);
+  bool continue_exchange(const wire::Header& header, Bytes payload);
   void owe_credit(size_t size);
   bool may_start(const Operation& operation) const;
   bool start(Operation& operation);
@@ -174,6 +219,7 @@ class Peer final : public transport::ChannelHandler, public SourceQueues {
   List<Request, PeerListTag> requests_;
   BounceCredits tx_bounce_credits_;
   BounceCredits rx_bounce_credits_;
+  BounceCredits rma_bounce_credits_;
 
   transport::Channel* channel_ = nullptr;
   // A message with any of these flags takes the slow path. update_fast_path() folds every other
@@ -186,12 +232,16 @@ class Peer final : public transport::ChannelHandler, public SourceQueues {
   bool local_ = false;
   bool checksums_;
   bool disconnecting_ = false;
+  bool rma_may_skip_queue_ = false;
+  bool message_in_flight_ = false;
 
   std::list<CtrlPacket> pending_ctrl_;
   List<Operation, PendingListTag> pending_ops_;
   size_t operations_ = 0;
   size_t started_operations_ = 0;
-  size_t started_rma_ = 0;
+  RmaOrder rma_order_;
+  GrantCache grants_;
+  AwaitedPeer awaited_;
 
   wire::Address address_;
   std::optional<Error> error_;

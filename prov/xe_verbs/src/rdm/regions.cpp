@@ -1,6 +1,9 @@
 // Implements the checks of remote accesses and the classification of local buffers.
 #include "rdm/regions.hpp"
 
+#include "util/settings.hpp"
+#include "util/staging_reason.hpp"
+
 namespace xe::rdm {
 namespace {
 
@@ -24,6 +27,26 @@ bool Regions::add(uint64_t key, const std::shared_ptr<Region>& region) {
 
 void Regions::remove(uint64_t key) {
   dmabufs_ -= by_key_.extract(key).mapped()->dmabuf.allocation != nullptr;
+}
+
+Region* Regions::find(uint64_t key) const {
+  const auto found = by_key_.find(key);
+  return found == by_key_.end() ? nullptr : found->second.get();
+}
+
+Result<transport::ExposedRegion*> Regions::expose(Region& region) const {
+  if (region.exposed) return &*region.exposed;
+  if (region.size == 0) return fail(FI_EINVAL, "the region is empty");
+  auto span = query_in_region(&region, region.address, region.size);
+  if (!span) return fail(FI_EINVAL, "the region is not one allocation");
+  if (!span->on_host() && settings().staging == Staging::always) {
+    return fail(FI_EPERM, StagingReason::forced);
+  }
+  return &region.exposed.emplace(
+      transport::ExposedRegion{std::move(*span),
+                               (region.access & FI_REMOTE_READ) != 0,
+                               (region.access & FI_REMOTE_WRITE) && settings().remote_write,
+                               {}});
 }
 
 Result<Access> Regions::access(const wire::Target& target, uint64_t rights) const {

@@ -1,15 +1,18 @@
 // The memory regions that a domain's application has registered. A region is only a description:
-// nothing is pinned or exported until a transfer needs it. Every remote access is checked here.
+// nothing is pinned or exported until a transfer needs it. Every remote access is checked here,
+// or against a grant that was made from it.
 #pragma once
 
 #include <rdma/fabric.h>
 
 #include <memory>
+#include <optional>
 #include <unordered_map>
 
 #include "gpu/query_pointer.hpp"
 #include "rdm/completion.hpp"
 #include "rdm/memory.hpp"
+#include "transport/rma.hpp"
 #include "wire/packets.hpp"
 
 namespace xe::rdm {
@@ -20,8 +23,9 @@ struct Region {
   // The address by which peers refer to the first byte.
   uint64_t remote_base = 0;
   uint64_t access = 0;
-  gpu::Span dmabuf;        // Set for FI_MR_DMABUF.
-  Cntr* writes = nullptr;  // A counter bound to the region.
+  gpu::Span dmabuf;                                 // Set for FI_MR_DMABUF.
+  Cntr* writes = nullptr;                           // A counter bound to the region.
+  std::optional<transport::ExposedRegion> exposed;  // Set by the first grant.
 };
 
 // A peer's access that has passed the checks. Closing the region waits until `region` is released.
@@ -37,6 +41,14 @@ class Regions {
   // Adds a region. Returns false if the key is in use.
   bool add(uint64_t key, const std::shared_ptr<Region>& region);
   void remove(uint64_t key);
+  Region* find(uint64_t key) const;
+
+  // Whether the application keeps the same memory behind a region until it closes it
+  // (FI_MR_ALLOCATED). Only then can a region be granted.
+  bool are_backed() const { return backed_; }
+  void set_backed() { backed_ = true; }
+  // Describes the whole region for the transports, the first time by asking what memory it is.
+  Result<transport::ExposedRegion*> expose(Region& region) const;
 
   // Checks a peer's key, range and `rights`, which are FI_REMOTE_READ, FI_REMOTE_WRITE or both.
   Result<Access> access(const wire::Target& target, uint64_t rights) const;
@@ -62,6 +74,7 @@ class Regions {
   Result<gpu::Span> query_in_region(const Region* region, const void* address, size_t size) const;
 
   bool gpu_present_;
+  bool backed_ = false;
   size_t dmabufs_ = 0;
   std::unordered_map<uint64_t, std::shared_ptr<Region>> by_key_;
 };

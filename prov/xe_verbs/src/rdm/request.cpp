@@ -64,6 +64,7 @@ void Scheduler::retire(Request& request) {
   // woken.
   request.peer().tx_bounce_credits().wake();
   request.peer().rx_bounce_credits().wake();
+  request.peer().rma_bounce_credits().wake();
 }
 
 void Scheduler::destroy_retired() { retired_.clear_and_dispose(std::default_delete<Request>()); }

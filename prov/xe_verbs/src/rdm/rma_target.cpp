@@ -77,6 +77,18 @@ class ReadTargetOp final : public TxOp {
   bool replied_ = false;
 };
 
+void report(Peer& peer, const wire::Header& header, uint64_t kind, size_t size,
+            const Region* region) {
+  if (header.flags & wire::kPartial) return;
+  const CompletionBindings& bindings = peer.ep().bindings();
+  const bool wrote = kind & FI_REMOTE_WRITE;
+  const Cqe cqe{{nullptr, kind | FI_REMOTE_CQ_DATA, header.tag + size, nullptr, header.data, 0},
+                peer.fi_addr()};
+  (wrote ? bindings.remote_write : bindings.remote_read)
+      .succeed(cqe, header.flags & wire::kHasData);
+  if (wrote && region != nullptr && region->writes != nullptr) region->writes->add(true);
+}
+
 }  // namespace
 
 std::optional<Access> check_access(Peer& peer, const wire::Header& header, Bytes& payload,
@@ -90,22 +102,27 @@ std::optional<Access> check_access(Peer& peer, const wire::Header& header, Bytes
 }
 
 void report_access(Peer& peer, const wire::Header& header, uint64_t kind, const Access& access) {
-  const CompletionBindings& bindings = peer.ep().bindings();
-  const bool wrote = kind & FI_REMOTE_WRITE;
-  const Cqe cqe{{nullptr, kind | FI_REMOTE_CQ_DATA, access.memory.size(), nullptr, header.data, 0},
-                peer.fi_addr()};
-  (wrote ? bindings.remote_write : bindings.remote_read)
-      .succeed(cqe, header.flags & wire::kHasData);
-  if (wrote && access.region->writes != nullptr) access.region->writes->add(true);
+  report(peer, header, kind, access.memory.size(), access.region.get());
+}
+
+// The region may have been closed since. The access happened all the same.
+void serve_notice(Peer& peer, const wire::Header& header, Bytes payload) {
+  peer.ep().count_received();
+  const wire::Target target = take<wire::Target>(payload).value_or(wire::Target{});
+  const uint64_t right = header.type == wire::Type::write_notice ? FI_REMOTE_WRITE : FI_REMOTE_READ;
+  report(peer, header, FI_RMA | right, target.size, peer.ep().domain().regions().find(target.key));
 }
 
 void serve_write(Peer& peer, const wire::Header& header, Bytes payload) {
   auto access = check_access(peer, header, payload, FI_REMOTE_WRITE);
   if (!access) return;
-  if (!(header.flags & wire::kRts) && access->memory.scatter(payload.data())) {
+  const bool in_order = header.flags & wire::kInOrder;
+  if (!(header.flags & wire::kRts) && (in_order || access->memory.scatter(payload.data()))) {
+    const Status written = in_order ? access->memory.scatter_now(payload.data()) : Status();
     access->memory.count_eager();
-    peer.send_fin(header.id, {});
-    return report_access(peer, header, FI_RMA | FI_REMOTE_WRITE, *access);
+    peer.send_fin(header.id, written);
+    if (written) report_access(peer, header, FI_RMA | FI_REMOTE_WRITE, *access);
+    return;
   }
   peer.ep()
       .requests()

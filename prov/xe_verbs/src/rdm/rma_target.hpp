@@ -1,6 +1,5 @@
-// The target's side of RMA and atomics. They run in software, so a wrong key, range or access right
-// fails one operation with a clear cause and breaks no QP, and no peer ever holds an rkey that can
-// write.
+// The target's side of atomics, and of the RMA that takes the software path. A wrong key, range or
+// access right always ends up here, and fails one operation with a clear cause.
 #pragma once
 
 #include "rdm/peer.hpp"
@@ -11,6 +10,8 @@ namespace xe::rdm {
 void serve_write(Peer& peer, const wire::Header& header, Bytes payload);
 void serve_read(Peer& peer, const wire::Header& header, Bytes payload);
 void serve_atomic(Peer& peer, const wire::Header& header, Bytes payload);
+// Reports an access that the peer has made directly.
+void serve_notice(Peer& peer, const wire::Header& header, Bytes payload);
 
 // Removes the wire::Target from the front of `payload` and checks it against the registered
 // regions. If the access is not allowed, it sends the peer a FIN with the error and returns

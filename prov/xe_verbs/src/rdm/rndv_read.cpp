@@ -16,7 +16,7 @@ using wire::FragMode;
 
 void RxOp::Step::finished(const Status& status) {
   state = arrived;
-  op.peer().ep().read_ended();
+  op.peer().ep().transfer_ended();
   if (!status) op.set_error(status.error());
   op.advance();
 }
@@ -102,7 +102,7 @@ Result<Progress> RxOp::begin_read(Frag& frag, Step& step, BounceKind kind,
     case ReadStart::done:
       if (start.outcome == ReadStart::started) {
         step.state = Step::reading;
-        peer().ep().read_started();
+        peer().ep().transfer_started();
       }
       step.size = destination.size;
       frag.begun += destination.size;

@@ -7,6 +7,7 @@
 //  - It reads a peer's memory in bulk, which is how a rendezvous moves its data. The sender calls
 //    grant_read and puts the resulting remote buffer in its RTS. The receiver passes that to read,
 //    and sends a FIN when it is done. The sender then drops the grant.
+// It may also access a peer's registered regions directly; see rma.hpp.
 // It knows nothing of tags, matching or completion queues, and never interprets a header.
 //
 //   A transport implements                 The protocol implements
@@ -29,6 +30,8 @@
 #include "wire/remote_buffer.hpp"
 
 namespace xe::transport {
+
+class RmaChannel;
 
 // Receives the result of one Channel::read or Channel::send_zcopy that has started. It must stay
 // alive until then.
@@ -122,6 +125,13 @@ class Channel {
   // has ended, the bytes are visible to both the CPU and the GPU.
   virtual ReadStart read(const wire::RemoteBuffer& from, uint64_t offset, const gpu::Span& into,
                          Completion& completion) = 0;
+
+  // Returns null if the transport has no direct RMA.
+  virtual RmaChannel* rma() { return nullptr; }
+
+  // Asks for the service thread of the peer's domain, because the peer seems not to be polling. The
+  // request may be lost.
+  virtual void wake_peer() {}
 
   // Ends the connection because of an error. A later poll calls ChannelHandler::lost with `why`.
   virtual void disconnect(Error why) = 0;

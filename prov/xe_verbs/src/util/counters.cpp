@@ -16,10 +16,11 @@ namespace {
 
 // The names are in the order of enum Counter.
 constexpr std::array kNames{
-    "rdma_bytes",    "ipc_bytes",     "eager_bytes",  "device_bounce_bytes", "staged_bytes",
-    "registrations", "cma_bytes",     "stream_bytes", "device_rdma_bytes",   "exports",
-    "imports",       "device_copies", "connections",  "device_eager_bytes"};
-static_assert(kNames.size() == static_cast<size_t>(Counter::device_eager_bytes) + 1);
+    "rdma_bytes",        "ipc_bytes",     "eager_bytes",  "device_bounce_bytes", "staged_bytes",
+    "registrations",     "cma_bytes",     "stream_bytes", "device_rdma_bytes",   "exports",
+    "imports",           "device_copies", "connections",  "device_eager_bytes",  "direct_rma_bytes",
+    "software_rma_bytes"};
+static_assert(kNames.size() == static_cast<size_t>(Counter::software_rma_bytes) + 1);
 
 constinit std::array<std::atomic<uint64_t>, kNames.size()> totals{};
 
@@ -28,6 +29,7 @@ struct StatsRegistry {
   std::mutex mutex;
   std::vector<const CounterShare*> shares;
   std::map<std::string, uint64_t, std::less<>> staged_by_reason;
+  std::map<std::string, uint64_t, std::less<>> software_rma_by_reason;
 };
 
 StatsRegistry& registry() {
@@ -73,6 +75,18 @@ Status admit_staging(uint64_t bytes, std::string_view reason) {
   return {};
 }
 
+void count_software_rma(uint64_t bytes, std::string_view reason) {
+  count(Counter::software_rma_bytes, bytes);
+  const std::lock_guard lock(registry().mutex);
+  auto& totals_by_reason = registry().software_rma_by_reason;
+  auto entry = totals_by_reason.find(reason);
+  if (entry == totals_by_reason.end()) {
+    log_info("RMA needs the target's software: {}", reason);
+    entry = totals_by_reason.emplace(reason, 0).first;
+  }
+  entry->second += bytes;
+}
+
 std::string counter_report() {
   std::string report = fmt::format("xe_verbs: pid={}", ::getpid());
   for (size_t i = 0; i < kNames.size(); ++i) {
@@ -82,6 +96,11 @@ std::string counter_report() {
   const std::lock_guard lock(registry().mutex);
   for (const auto& [reason, bytes] : registry().staged_by_reason) {
     report += fmt::format("xe_verbs: process {} staged {} bytes: {}\n", ::getpid(), bytes, reason);
+  }
+  for (const auto& [reason, bytes] : registry().software_rma_by_reason) {
+    report +=
+        fmt::format("xe_verbs: process {} left {} bytes of RMA to its targets' software: {}\n",
+                    ::getpid(), bytes, reason);
   }
   return report;
 }

@@ -13,8 +13,8 @@
 namespace xe {
 
 // The names are a released interface. Bytes are counted by the side that does the work: the
-// reader for rdma, ipc and cma, the sender for eager and stream, and each side that bounces or
-// stages.
+// reader or initiator for rdma, ipc and cma, the sender for eager and stream, and each side that
+// bounces or stages.
 enum class Counter {
   rdma_bytes,
   ipc_bytes,
@@ -31,6 +31,9 @@ enum class Counter {
   connections,
   // Device data that passed through host memory because it was small, at either end.
   device_eager_bytes,
+  // The initiator counts these: RMA that needed nothing of its target, and RMA that did.
+  direct_rma_bytes,
+  software_rma_bytes,
 };
 
 void count(Counter counter, uint64_t amount = 1);
@@ -43,8 +46,11 @@ std::optional<Counter> counter_named(std::string_view name);
 // FI_XE_VERBS_STAGING=never it fails instead, naming the reason. See staging_reason.hpp.
 Status admit_staging(uint64_t bytes, std::string_view reason);
 
+// Accounts for a read or write that the target's software had to serve, logging each reason once.
+void count_software_rma(uint64_t bytes, std::string_view reason);
+
 // Returns the text that FI_XE_VERBS_STATS prints: one line of key=value pairs, then a line for each
-// reason for staging.
+// reason for staging or for RMA in software.
 std::string counter_report();
 
 // A private part of a counter, for fast paths. Only one thread at a time may add to it, so adding

@@ -21,6 +21,7 @@ struct Settings {
   bool stats = false;
   bool checksum = false;
   bool cma = true;
+  bool remote_write = true;
   bool cpu_mapping = true;
   bool yield = true;
   bool progress = false;

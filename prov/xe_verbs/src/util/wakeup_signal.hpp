@@ -1,9 +1,12 @@
-// Wakes the threads that are blocked on a domain, for example in fi_cq_sread.
+// Wakes the threads that are blocked on a domain, for example in fi_cq_sread, and holds its service
+// thread.
 #pragma once
 
 #include <atomic>
 #include <mutex>
 #include <vector>
+
+#include "util/service_thread.hpp"
 
 namespace xe {
 
@@ -22,12 +25,15 @@ class WakeupSignal {
     if (has_sleepers_.load()) wake_sleepers();
   }
 
+  ServiceThread& service() { return service_; }
+
  private:
   void wake_sleepers();
 
   std::atomic<bool> has_sleepers_{false};
   std::mutex mutex_;
   std::vector<int> sleepers_;
+  ServiceThread service_;
 };
 
 }  // namespace xe

@@ -14,7 +14,7 @@ namespace xe::wire {
 static_assert(std::endian::native == std::endian::little, "the wire is little-endian");
 
 constexpr uint8_t kMagic = 'X';
-constexpr uint8_t kVersion = 1;
+constexpr uint8_t kVersion = 2;
 
 enum class AddressKind : uint8_t {
   endpoint = 1,

@@ -30,13 +30,21 @@ bool is_well_formed(const Header& header, Bytes rest) {
       return target && is_valid_body(header, rest) && message_size(header, rest) == target->size;
     }
     case Type::read:
+    case Type::write_notice:
+    case Type::read_notice:
       return rest.size() == sizeof(Target);
     case Type::atomic: {
       const auto target = take<Target>(rest);
       return target && target->size <= kEagerLimit && take<AtomicCall>(rest);
     }
     case Type::credit:
+    case Type::revoke:
       return rest.empty();
+    case Type::grant: {
+      const auto grant = take<Grant>(rest);
+      return grant && grant->scope <= Grant::every_region && is_valid_range(grant->buffer) &&
+             grant->answer_size <= rest.size() && rest.size() - grant->answer_size <= kMaxCause;
+    }
     case Type::frag: {
       if (header.data == 0 || header.tag + header.data < header.tag) return false;
       const auto buffer = take<RemoteBuffer>(rest);
@@ -44,6 +52,7 @@ bool is_well_formed(const Header& header, Bytes rest) {
     }
     case Type::frag_data:
       return !rest.empty();
+    case Type::grant_request:
     case Type::cts:
     case Type::frag_ack:
     case Type::abort:

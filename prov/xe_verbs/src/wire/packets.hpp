@@ -28,6 +28,13 @@ enum class Type : uint8_t {
   frag_ack,   // Releases the fragment at offset `tag`, or refuses it if `frag_mode` is not zero.
   abort,      // Says that the sender failed with error `data`. The body is the cause.
   fin,        // Ends the exchange with error `data`, or zero. The body is the cause.
+
+  // These serve direct RMA, and name no request. In the first three, `tag` is a region's key.
+  grant_request,  // The body is the transport's offer.
+  grant,          // The body is a Grant, the transport's answer, and the cause of any refusal.
+  revoke,         // Ends a grant or a refusal.
+  write_notice,   // Reports a finished write, with its CQ data. The body is a Target.
+  read_notice,    // Reports a finished read. The body is a Target.
 };
 
 // These are the bits of Header::flags. kTagged is also the index of the queue in which the message
@@ -37,6 +44,11 @@ constexpr uint8_t kHasData = 2;       // `data` is remote CQ data.
 constexpr uint8_t kRts = 4;           // The body has an Rts in place of the payload.
 constexpr uint8_t kStaged = 8;        // The fragment is device data staged through the host.
 constexpr uint8_t kWantsFinAck = 32;  // The sender answers the receiver's FIN with its own.
+// An RMA call with several ranges sends one operation for each. All but the last have this flag,
+// and are not reported at the target. In the last, `tag` is the size of the others.
+constexpr uint8_t kPartial = 1;
+constexpr uint8_t kInOrder =
+    64;  // The eager write is to be in place before the next packet is read.
 // The payload is followed by eight bytes of checksum. A sender sets both bits and a receiver
 // honours either, so that one flipped bit cannot turn the check off.
 constexpr uint8_t kChecksummed = 16 | 128;
@@ -63,6 +75,25 @@ struct Target {
   uint64_t size = 0;
   uint64_t key = 0;
 };
+
+// Says whether and how the initiator may access a region directly.
+struct Grant {
+  // What the answer holds for, until it is revoked.
+  enum Scope : uint16_t {
+    region,
+    one_access,    // No region has the key now.
+    every_region,  // The target grants nothing, ever.
+  };
+
+  uint64_t base = 0;     // The address by which RMA calls name the first byte.
+  uint64_t rights = 0;   // FI_REMOTE_READ and FI_REMOTE_WRITE, or zero for a refusal.
+  uint64_t counted = 0;  // The same two bits: the accesses of which the target wants a notice.
+  Scope scope = region;
+  uint16_t reserved = 0;
+  uint32_t answer_size = 0;
+  RemoteBuffer buffer;
+};
+static_assert(sizeof(Grant) == 120);
 
 struct AtomicCall {
   uint16_t operation = 0;  // enum fi_op

@@ -175,7 +175,7 @@ Test(rma, refuses_a_wrong_key_range_or_right_and_carries_on) {
 Test(rma, stops_touching_a_region_that_is_closed_under_it) {
   set_variables("FI_XE_VERBS_CHECKSUM=1");  // Streams, so that the transfer can be caught midway.
   Pair pair;
-  Data target(4 * kMi);
+  Data target((over_verbs() ? 4 : 64) * kMi);
   Data local = pattern(target.size(), 3);
   for (const bool writes : {true, false}) {
     auto region = pair.b.register_memory(target.data(), target.size());
@@ -197,26 +197,33 @@ Test(rma, stops_touching_a_region_that_is_closed_under_it) {
 }
 
 // The remote buffer is read as soon as the reply's RTS arrives, before the ABORT that follows it.
+// Only a service thread that has been quicker than the close can make the read succeed.
 Test(rma, fails_a_read_whose_region_was_closed_after_the_reply) {
-  Pair pair;
-  Data target(100 * kKi);
-  Data got(target.size());
-  pair.transfer(got.data(), target.data(), 1);  // Connects, so that a read leaves unpolled.
-  for (const bool closes : {true, false}) {
-    for (const int between : {0, 50}) {
-      auto region = pair.b.register_memory(target.data(), target.size());
-      const uint64_t received = pair.b.traffic().received;
-      read(pair.a, got.data(), got.size(), target.data(), region->key);
-      while (pair.b.traffic().received == received) pair.b.poll();
-      for (int i = 0; i < between; ++i) MUST(fi_tinject(pair.b.ep.get(), "", 1, 0, 0));
-      if (closes) region.reset();
-      cr_expect_eq(pair.a.next().err, closes ? FI_EKEYREJECTED : 0, "%d between", between);
-      poll_until([&] {
-        const auto traffic = pair.b.traffic();
-        return traffic.pending == 0 && pair.a.traffic().received == traffic.sent;
-      });
+  Pair pair({.hints = [](fi_info& hints) { hints.domain_attr->mr_mode = FI_MR_VIRT_ADDR; }});
+  const Data original = pattern(100 * kKi, 4);
+  Data got(original.size());
+  int failures = 0;
+  for (int round = 0; round < 12; ++round) {
+    const bool closes = round % 3 != 0;
+    Data target = original;
+    auto region = pair.b.register_memory(target.data(), target.size());
+    const uint64_t received = pair.b.traffic().received;
+    read(pair.a, got.data(), got.size(), target.data(), region->key);
+    while (pair.b.traffic().received == received) pair.b.poll();
+    for (int i = 0; i < round % 2 * 50; ++i) MUST(fi_tinject(pair.b.ep.get(), "", 1, 0, 0));
+    if (closes) {
+      region.reset();
+      std::ranges::fill(target, 0);
     }
+    const int error = pair.a.next().err;
+    cr_expect(error == 0 ? got == original : closes && error == FI_EKEYREJECTED, "round %d", round);
+    failures += error != 0;
+    poll_until([&] {
+      const auto traffic = pair.b.traffic();
+      return traffic.pending == 0 && pair.a.traffic().received == traffic.sent;
+    });
   }
+  if (failures == 0) cr_skip_test("every read ended before its region was closed");
 }
 
 Test(rma, takes_offsets_and_keys_from_a_program_with_no_mr_mode) {

@@ -9,6 +9,7 @@
 
 #include "rdm/initiator.hpp"
 #include "rdm/receiver.hpp"
+#include "rdm/rma_op.hpp"
 
 // This comes last, because its Test macro breaks Boost's headers.
 #include <criterion/criterion.h>
@@ -128,7 +129,7 @@ class FakeEndpoint {
 
   void post_send(rdm::Memory&& memory, uint64_t flags = 0) {
     const rdm::OpContext context{&ep_.bindings().send, nullptr, FI_SEND, flags | FI_COMPLETION};
-    cr_assert(rdm::start_send(*peer_, context, {.type = wire::Type::message}, {}, std::move(memory))
+    cr_assert(rdm::start_send(*peer_, context, {.type = wire::Type::message}, std::move(memory))
                   .has_value());
   }
   void post_receive(Payload& buffer) {
@@ -144,13 +145,16 @@ class FakeEndpoint {
     ep_.requests().run();
   }
 
-  // Returns the one open request, which stays valid until progress() runs after it has retired.
+  // Returns the one open request of this type, which stays valid until progress() runs after it has
+  // retired.
   template <class Op>
   Op& request() {
-    cr_assert_eq(ep_.requests().size(), 1);
-    rdm::Request* found = nullptr;
-    peer_->for_each_request([&](rdm::Request& open) { found = &open; });
-    return dynamic_cast<Op&>(*found);
+    std::vector<Op*> found;
+    peer_->for_each_request([&](rdm::Request& open) {
+      if (auto* op = dynamic_cast<Op*>(&open)) found.push_back(op);
+    });
+    cr_assert_eq(found.size(), 1);
+    return *found.front();
   }
 
   // Takes the oldest packet that was sent, which must be of this type.

@@ -36,10 +36,9 @@ struct Recipient : FakeEndpoint {
     id = op->id();
   }
   void start_rma_read() {
-    const rdm::OpContext context{&ep().bindings().read, nullptr, FI_RMA | FI_READ, FI_COMPLETION};
-    cr_assert(rdm::start_fetch(peer(), context, {.type = Type::read},
-                               bytes_of(wire::Target{0, kSize, 0}), memory_of(buffer))
-                  .has_value());
+    const wire::Target target{0, kSize, 0};
+    rdm::start_rma(peer(), {target, 0, nullptr, FI_COMPLETION, false}, {&target, 1},
+                   memory_of(buffer));
     op = &request<RxOp>();
     id = take_packet(Type::read).header.id;
   }
@@ -69,7 +68,7 @@ struct Recipient : FakeEndpoint {
   }
   void expect_success() {
     expect_fin(0);
-    cr_expect(take_error_code() == 0 && buffer == source && !ep().has_reads_in_flight());
+    cr_expect(take_error_code() == 0 && buffer == source && !ep().has_transfers_in_flight());
   }
 
   // Brings a transfer to `state`. In reading_rts and failing, one read is in flight.
@@ -101,7 +100,7 @@ struct Recipient : FakeEndpoint {
 Test(rx_op, reads_the_remote_buffer_of_an_rts_and_then_sends_fin) {
   Recipient rx;
   rx.reach(State::reading_rts);
-  cr_expect(rx.channel.sent.empty() && rx.ep().has_reads_in_flight());
+  cr_expect(rx.channel.sent.empty() && rx.ep().has_transfers_in_flight());
   rx.channel.end_read(0);
   cr_expect(rx.op->state() == State::done);
   rx.expect_success();
@@ -193,7 +192,7 @@ Test(rx_op, an_empty_receive_sends_fin_without_reading) {
   cr_expect(rx.take_error_code() == FI_ETRUNC && rx.channel.reads.empty());
 }
 
-Test(rx_op, abort_waits_for_reads_in_flight_and_ignores_late_fragments) {
+Test(rx_op, abort_waits_for_transfers_in_flight_and_ignores_late_fragments) {
   Recipient rx;
   rx.reach(State::receiving_frags);
   rx.frag(0, kThird);

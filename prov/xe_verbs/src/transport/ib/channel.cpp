@@ -174,6 +174,11 @@ bool Channel::drained() {
   return false;
 }
 
+RmaConnection& Channel::rma_connection() {
+  if (!rma_connection_) rma_connection_ = std::make_unique<RmaConnection>(iface_, *this);
+  return *rma_connection_;
+}
+
 void Channel::disconnect(Error why) {
   discard_packets_ = true;
   begin_close(std::move(why));
@@ -215,6 +220,8 @@ void Channel::finish_close() {
       iface_.zcopy_ops().complete_slice(resources.slice, Failure(why_));
     }
   }
+  rma_responder_.close();
+  if (rma_connection_) rma_connection_->close(why_);
   if (handler_ != nullptr) handler_->lost(why_);
 }
 

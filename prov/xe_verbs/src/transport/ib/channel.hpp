@@ -2,18 +2,19 @@
 // of the RDMA reads. Each other rail has an extra RC QP, which carries only reads.
 //
 // channel.cpp has the life cycle, channel_send.cpp the packets, and channel_rdma_read.cpp the
-// reads.
+// reads. Direct RMA has QPs of its own; see rma_connection.hpp.
 #pragma once
 
 #include <list>
 
 #include "transport/ib/iface.hpp"
-#include "transport/transport.hpp"
+#include "transport/ib/region_mrs.hpp"
+#include "transport/ib/rma_connection.hpp"
 
 namespace xe::ib {
 
 // The connection manager owns each channel, and keeps it until the transport is destroyed.
-class Channel final : public transport::Channel, private RcQpOwner {
+class Channel final : public transport::Channel, private transport::RmaChannel, private RcQpOwner {
  public:
   Channel(Iface& iface, const wire::Address& peer);
 
@@ -37,6 +38,10 @@ class Channel final : public transport::Channel, private RcQpOwner {
   Result<transport::ReadGrant> grant_read(const gpu::Span& memory) override;
   transport::ReadStart read(const wire::RemoteBuffer& from, uint64_t offset, const gpu::Span& into,
                             transport::Completion& completion) override;
+  transport::RmaChannel* rma() override { return this; }
+  void wake_peer() override {
+    if (is_established()) iface_.wake_peer(*this);
+  }
   void disconnect(Error why) override;
 
   bool has_handler() const { return handler_ != nullptr; }
@@ -105,7 +110,21 @@ class Channel final : public transport::Channel, private RcQpOwner {
   int post_keepalive();
   void close_on_error(const RcQp& qp, ibv_wc_status status);
 
-  Status register_rails(const gpu::Span& memory, mr::Access access, ZcopyOp& into);
+  Result<transport::RmaSetup> offer_rma() override { return rma_connection().offer(); }
+  Result<transport::RmaSetup> accept_rma(Bytes offer) override {
+    return rma_responder_.accept(iface_, offer);
+  }
+  Status connect_rma(Bytes answer) override { return rma_connection().connect(answer); }
+  Result<wire::RemoteBuffer> expose(transport::ExposedRegion& region) override {
+    return expose_region(region, iface_.rails());
+  }
+  Result<std::unique_ptr<transport::RemoteRegion>> open_region(const wire::RemoteBuffer& buffer,
+                                                               bool ordered) override {
+    return rma_connection().open_region(buffer, ordered);
+  }
+  bool packets_have_arrived() override { return drained(); }
+  RmaConnection& rma_connection();
+
   void post_reads();
   RcQp* least_busy(size_t rails);
   void drop_rail(RcQp& qp, const Error& why);
@@ -140,6 +159,9 @@ class Channel final : public transport::Channel, private RcQpOwner {
   wire::Address peer_;
   // Element i is on rail i + 1.
   std::vector<RcQp> extra_qps_;
+  // It is made for the first RMA to this peer.
+  std::unique_ptr<RmaConnection> rma_connection_;
+  RmaResponder rma_responder_;
 };
 
 }  // namespace xe::ib

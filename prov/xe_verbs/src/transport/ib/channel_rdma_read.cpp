@@ -5,50 +5,17 @@
 
 #include "transport/ib/channel.hpp"
 
+#include "transport/ib/packed_rkeys.hpp"
 #include "util/staging_reason.hpp"
 
 namespace xe::ib {
-namespace {
-
-// A smaller buffer uses only the first rail.
-constexpr size_t kMinStriped = 128 * kKiB;
-// The largest single RDMA read. It is short enough that a faster rail ends up with more slices, and
-// that packets on the main QP do not wait long behind one.
-constexpr size_t kMaxSlice = 1 * kMiB;
-constexpr size_t kSliceAlignment = 4 * kKiB;
-
-// The layout of RemoteBuffer::access on this transport: one rkey for each rail.
-struct PackedRkeys {
-  uint32_t rails = 0;
-  std::array<uint32_t, kMaxRails> rkeys{};
-};
-static_assert(sizeof(PackedRkeys) <= sizeof(wire::RemoteBuffer::access));
-
-}  // namespace
-
-// Registers `memory` on up to `into.rails` NICs (on one below kMinStriped), stopping at the first
-// failure. Sets `into.rails` to the number registered, and fails only if that is zero.
-Status Channel::register_rails(const gpu::Span& memory, mr::Access access, ZcopyOp& into) {
-  const size_t wanted = memory.size < kMinStriped ? 1 : into.rails;
-  for (into.rails = 0; into.rails < wanted; ++into.rails) {
-    Rail& rail = iface_.rails()[into.rails];
-    Status status = store(into.mrs[into.rails], mr::register_span(rail.nic(), memory, access));
-    if (status && into.kind == ZcopyOp::Kind::read_to_device) {
-      status = iface_.zcopy_ops().prepare_flushes(rail, into.rails);
-    }
-    if (!status) return into.rails == 0 ? status : Status();
-  }
-  return {};
-}
 
 Result<transport::ReadGrant> Channel::grant_read(const gpu::Span& memory) {
   transport::ReadGrant grant;
-  grant.buffer.size = memory.size;
-  grant.buffer.on_device = memory.on_host() ? 0 : 1;
   if (memory.size == 0) return grant;
   ZcopyOp source;
   source.rails = iface_.rails().size();
-  if (const Status status = register_rails(memory, mr::Access::read, source); !status) {
+  if (const Status status = iface_.register_rails(memory, source); !status) {
     return fail(status.error().code == FI_EAGAIN ? FI_EIO : status.error().code, "{}",
                 status.error().cause);
   }
@@ -56,8 +23,7 @@ Result<transport::ReadGrant> Channel::grant_read(const gpu::Span& memory) {
   for (size_t rail = 0; rail < source.rails; ++rail) {
     access.rkeys[rail] = source.mrs[rail]->rkey;
   }
-  std::memcpy(grant.buffer.access.data(), &access, sizeof access);
-  grant.buffer.address = mr::nic_address(memory);
+  grant.buffer = access.describe(source.local_address, memory);
   grant.hold = std::make_shared<decltype(source.mrs)>(std::move(source.mrs));
   return grant;
 }
@@ -66,28 +32,21 @@ transport::ReadStart Channel::read(const wire::RemoteBuffer& from, uint64_t offs
                                    const gpu::Span& into, transport::Completion& completion) {
   using transport::ReadStart;
   if (!is_established()) return {ReadStart::busy};
-  PackedRkeys access;
-  std::memcpy(static_cast<void*>(&access), from.access.data(), sizeof access);
-  if (access.rails == 0 || access.rails > kMaxRails || from.size > transport::kMaxRemoteBuffer ||
-      from.address > UINT64_MAX - from.size) {
+  const auto access = PackedRkeys::of(from);
+  if (!access || from.size > transport::kMaxRemoteBuffer) {
     return {ReadStart::bad_source, make_error(FI_EINVAL, StagingReason::bad_remote_buffer)};
   }
   ZcopyOp new_op;
   new_op.kind = into.on_host() ? ZcopyOp::Kind::read_to_host : ZcopyOp::Kind::read_to_device;
-  new_op.rails = std::min<size_t>(access.rails, iface_.rails().size());
-  if (const Status status = register_rails(into, mr::Access::write, new_op); !status) {
+  new_op.rails = std::min<size_t>(access->rails, iface_.rails().size());
+  if (const Status status = iface_.register_rails(into, new_op); !status) {
     // Outstanding reads release their locked memory when they complete, so a retry can succeed.
     if (status.error().code == FI_ENOMEM && main_qp_.reads() > 0) return {ReadStart::busy};
     return {ReadStart::bad_destination, status.error()};
   }
   new_op.completion = &completion;
-  new_op.size = into.size;
-  new_op.slice_size =
-      std::min({round_up((into.size + new_op.rails - 1) / new_op.rails, kSliceAlignment), kMaxSlice,
-                size_t{main_qp_.rail().port().attributes.max_msg_sz}});
-  new_op.local_address = mr::nic_address(into);
   new_op.remote_address = from.address + offset;
-  new_op.rkeys = access.rkeys;
+  new_op.rkeys = access->rkeys;
   ZcopyOp& op = iface_.zcopy_ops().add(std::move(new_op));
   unposted_.push_back({&op, 0, op.size});
   post_reads();

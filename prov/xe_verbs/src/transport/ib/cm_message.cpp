@@ -11,24 +11,23 @@ namespace {
 // QP numbers have 24 bits, and 0 and 1 are reserved for management.
 bool is_valid_qp_num(uint32_t number) { return number > 1 && number <= kMax24Bit; }
 
-bool is_valid(const QpInfo& rail) {
+bool is_valid_qp(const QpInfo& rail) {
   return is_valid_qp_num(rail.qp_num) && rail.mtu >= IBV_MTU_256 && rail.mtu <= IBV_MTU_4096 &&
          rail.max_rd_atomic > 0;
 }
 
+}  // namespace
+
 bool is_valid(const ConnectionInfo& info) {
   return info.first_psn <= kMax24Bit && info.rail_count > 0 && info.rail_count <= kMaxRails &&
-         std::all_of(info.rails.begin(), info.rails.begin() + info.rail_count,
-                     [](const QpInfo& rail) { return is_valid(rail); });
+         std::all_of(info.rails.begin(), info.rails.begin() + info.rail_count, is_valid_qp);
 }
-
-}  // namespace
 
 std::optional<CmMessage> parse_cm_message(Bytes bytes) {
   Bytes front = bytes;
   const auto header = take<CmHeader>(front);
   if (!header || header->magic != wire::kMagic) return std::nullopt;
-  if (header->type == CmType::rej || header->version != wire::kVersion) {
+  if (!has_body(header->type) || header->version != wire::kVersion) {
     return CmMessage{*header, {}, {}};
   }
   const auto message = take<CmMessage>(bytes);

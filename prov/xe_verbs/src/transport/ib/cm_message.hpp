@@ -26,6 +26,8 @@ enum class CmType : uint8_t {
   rep = 2,
   // Ready to use: the sender also knows that the receiver has connected its QPs.
   rtu = 3,
+  // The sender has waited for the receiver's software, and asks for its service thread.
+  wake = 4,
 };
 
 // Why a REJ was sent.
@@ -53,8 +55,8 @@ struct Identity {
 
 inline Identity identity(const wire::Address& address) { return {address.endpoint, address.token}; }
 
-// Starts every CM message, and is the whole of a REJ. Its layout is the same in every wire version,
-// so that any two versions can reject each other.
+// Starts every CM message, and is the whole of a REJ or a WAKE. Its layout is the same in every
+// wire version, so that any two versions can reject each other.
 struct CmHeader {
   uint8_t magic = wire::kMagic;
   uint8_t version = wire::kVersion;
@@ -86,6 +88,11 @@ struct ConnectionInfo {
   std::array<QpInfo, kMaxRails> rails{};
 };
 
+// Checks the ranges of what a peer has sent.
+bool is_valid(const ConnectionInfo& info);
+
+constexpr bool has_body(CmType type) { return type != CmType::rej && type != CmType::wake; }
+
 struct CmMessage {
   CmHeader header;
   wire::Address sender;
@@ -93,13 +100,13 @@ struct CmMessage {
 
   // Returns the message as it is sent.
   Bytes bytes() const {
-    return bytes_at(this, header.type == CmType::rej ? sizeof header : sizeof *this);
+    return bytes_at(this, has_body(header.type) ? sizeof *this : sizeof header);
   }
 };
 static_assert(sizeof(CmMessage) == 224, "no padding, and within the smallest MTU");
 
 // Parses a datagram. Returns nullopt if it is not a CM message or has a field out of range. For a
-// REJ, and for a message of another wire version, only the header is filled in.
+// REJ, a WAKE and a message of another wire version, only the header is filled in.
 std::optional<CmMessage> parse_cm_message(Bytes bytes);
 
 // Checks that a message is for the endpoint `self` and in its wire version. Returns the reason to

@@ -71,6 +71,11 @@ void ConnectionManager::disconnect(const Channel& channel) {
   });
 }
 
+void ConnectionManager::wake_peer(const Channel& channel) {
+  with_async_blocked(
+      [&] { send(*connections_.at(channel.peer().endpoint), CmType::wake, RejectReason::none); });
+}
+
 std::vector<ConnectionManager::Event> ConnectionManager::take_events() {
   const std::lock_guard lock(events_mutex_);
   return std::exchange(events_, {});
@@ -141,6 +146,7 @@ void ConnectionManager::receive(const UdQp::Datagram& datagram) {
       why != RejectReason::none) {
     return reject(datagram, header, why);
   }
+  if (header.type == CmType::wake) return iface_.wake_service();
   if (const auto known = connections_.find(header.from.endpoint); known != connections_.end()) {
     Connection& connection = *known->second;
     if (identity(connection.channel.peer()) == header.from) handle_message(connection, *message);
@@ -158,7 +164,7 @@ void ConnectionManager::receive(const UdQp::Datagram& datagram) {
 // that the sender wrote, so it does not reveal our token.
 void ConnectionManager::reject(const UdQp::Datagram& datagram, const CmHeader& header,
                                RejectReason why) {
-  if (header.type == CmType::rej) return;
+  if (!has_body(header.type)) return;
   if (why == RejectReason::version && header.to == identity(self_)) {
     tell_user("refusing a connection: " + explain_reject(header).cause);
   }
@@ -210,7 +216,8 @@ void ConnectionManager::apply(Connection& connection, const CmStateMachine::Step
 void ConnectionManager::send(Connection& connection, CmType type, RejectReason why) {
   const wire::Address& address = connection.channel.peer();
   CmMessage message = make_reject(identity(address), identity(self_), why);
-  if (type != CmType::rej) {
+  message.header.type = type;
+  if (has_body(type)) {
     if (!create_qps(connection)) return;
     message = {
         {.type = type, .to = identity(address), .from = identity(self_)}, self_, connection.info};

@@ -44,6 +44,9 @@ class ConnectionManager {
   // the peer's messages from then on.
   void disconnect(const Channel& channel);
 
+  // Sends the channel's peer a WAKE. It may be lost, so the caller repeats it while it waits.
+  void wake_peer(const Channel& channel);
+
   // Removes and returns the queued events, oldest first.
   std::vector<Event> take_events();
 
@@ -62,7 +65,7 @@ class ConnectionManager {
     CmStateMachine state_machine;
     // Our side's QPs. It lists no rails until they have been created.
     ConnectionInfo info{};
-    // The address of the peer's UD QP. It is kept only during the handshake.
+    // The address of the peer's UD QP. It is kept during the handshake, and after a WAKE.
     Destination destination{};
     // Why the last CM message could not be sent. A timeout quotes it.
     std::string last_error{};

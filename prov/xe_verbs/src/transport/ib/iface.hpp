@@ -13,6 +13,7 @@
 namespace xe::ib {
 
 class Channel;
+class RmaConnection;
 
 // A prebuilt work request for inline sends, and the packet that it points to. The driver copies an
 // inline packet during ibv_post_send, so one of these serves all of an endpoint's channels.
@@ -34,7 +35,9 @@ class InlineSend {
 
 class Iface {
  public:
-  explicit Iface(WakeupSignal& wakeup) : wakeup_(wakeup) {}
+  // `wake_peer` asks a channel's peer for its service thread.
+  Iface(WakeupSignal& wakeup, std::function<void(const Channel&)> wake_peer)
+      : wakeup_(wakeup), wake_peer_(std::move(wake_peer)) {}
 
   // Opens a rail on each port, and creates the buffers and the SRQ on the first. If a later rail
   // fails, the endpoint goes on with those before it.
@@ -49,6 +52,9 @@ class Iface {
 
   // Wakes the polling thread if it sleeps. Any thread may call it.
   void wake_poller() { wakeup_.notify(); }
+
+  // Asks the domain's service thread to poll. Any thread may call it.
+  void wake_service() { wakeup_.service().request(); }
 
   // Makes the next poll take its slow path, which looks beyond the CQs. Any thread may call it.
   void request_slow_progress() {
@@ -66,12 +72,26 @@ class Iface {
   ZcopyOps& zcopy_ops() { return zcopy_ops_; }
   InlineSend& inline_send() { return inline_send_; }
 
+  void wake_peer(const Channel& channel) { wake_peer_(channel); }
+
+  // Registers `memory` on up to `op.rails` NICs, stopping at the first failure, and fills in the
+  // operation's local side. It fails only if no NIC can register the memory.
+  Status register_rails(const gpu::Span& memory, ZcopyOp& op);
+
+  // Has the next poll close the connection's batches.
+  void add_open_batch(RmaConnection& connection) {
+    open_batches_.push_back(&connection);
+    request_slow_progress();
+  }
+  std::vector<RmaConnection*>& open_batches() { return open_batches_; }
+
   // Queues a channel for the slow path, which takes it through the steps of closing.
   void add_closing(Channel& channel) { closing_.push_back(&channel); }
   std::vector<Channel*> take_closing() { return std::exchange(closing_, {}); }
 
  private:
   WakeupSignal& wakeup_;
+  std::function<void(const Channel&)> wake_peer_;
   std::atomic<bool> slow_progress_{false};
   // Declared before the queues below, so that the CQs outlive them.
   std::deque<Rail> rails_;
@@ -81,6 +101,7 @@ class Iface {
   Srq srq_;
   ZcopyOps zcopy_ops_;
   std::vector<Channel*> closing_;
+  std::vector<RmaConnection*> open_batches_;
   InlineSend inline_send_;
 };
 

@@ -91,7 +91,6 @@ Result<mr::MrRef> Nic::register_dmabuf(int fd, size_t size, uint64_t address) {
                ibv_reg_dmabuf_mr(pd(), 0, size, address, fd, kBulkAccess | IBV_ACCESS_LOCAL_WRITE));
 }
 
-// Takes ownership of the MR that `verb` returned, or reports the verb's errno if it is null.
 Result<mr::MrRef> Nic::adopt(const char* verb, ibv_mr* mr) const {
   if (mr == nullptr) return fail_call(verb);
   count(Counter::registrations);
@@ -125,7 +124,9 @@ void Nic::read_event() {
   const ibv_event_type type = event.event_type;
   ibv_ack_async_event(&event);
   if (type == IBV_EVENT_DEVICE_FATAL) failed_ = true;
-  if (type != IBV_EVENT_QP_LAST_WQE_REACHED && type != IBV_EVENT_COMM_EST) {
+  // An access error is what a peer's RMA meets in a region that has just been closed.
+  if (type != IBV_EVENT_QP_LAST_WQE_REACHED && type != IBV_EVENT_COMM_EST &&
+      type != IBV_EVENT_QP_ACCESS_ERR) {
     log_warn("{}: {}", name_, ibv_event_type_str(type));
   }
 }

@@ -47,6 +47,9 @@ class Nic final : public mr::Registrar {
   // Returns a one-byte destination for keep-alives and flush reads, whose data is not needed.
   ibv_sge discard_sge() const { return discard_byte_.part(0, 1); }
 
+  // Takes ownership of the MR that `verb` returned, or reports the verb's errno if it is null.
+  Result<mr::MrRef> adopt(const char* verb, ibv_mr* mr) const;
+
   Result<mr::MrRef> register_host(const mr::Range& range, mr::Access access) override;
   Result<mr::MrRef> register_dmabuf(int fd, size_t size, uint64_t address) override;
   topo::Check check_dmabuf() override;
@@ -54,7 +57,6 @@ class Nic final : public mr::Registrar {
 
  private:
   Status start(const std::string& name);
-  Result<mr::MrRef> adopt(const char* verb, ibv_mr* mr) const;
   void read_event();
 
   const pid_t process_ = ::getpid();

@@ -48,6 +48,8 @@ Status RcQp::open(Rail& rail, size_t rail_index, const RcQpConfig& config, RcQpO
   rail_ = &rail;
   rail_index_ = rail_index;
   owner_ = &owner;
+  connected_ = false;
+  finished_ = posted_;
   RcQpConfig fitted = config;
   fitted.sends = std::min<uint32_t>(config.sends, rail.nic().limits().max_qp_wr);
   capacity_ = fitted.sends - 1;
@@ -55,6 +57,7 @@ Status RcQp::open(Rail& rail, size_t rail_index, const RcQpConfig& config, RcQpO
   update_unsignalled_limit();
   unsignalled_.qp = this;
   contexts_.assign(std::bit_ceil(fitted.sends), unsignalled_);
+  context_mask_ = contexts_.size() - 1;
 
   Status status =
       store(cq_reservation_, rail.cqs().reserve(static_cast<int>(fitted.sends + fitted.receives)));
@@ -66,7 +69,7 @@ Status RcQp::open(Rail& rail, size_t rail_index, const RcQpConfig& config, RcQpO
   initial.qp_state = IBV_QPS_INIT;
   initial.pkey_index = rail.port().pkey_index;
   initial.port_num = rail.port().number;
-  initial.qp_access_flags = IBV_ACCESS_REMOTE_READ;
+  initial.qp_access_flags = config.remote_access;
   return modify(initial, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 }
 
@@ -147,7 +150,7 @@ int RcQp::read(ibv_sge into, uint64_t from, uint32_t rkey, const Slice& slice) {
 int RcQp::post(ibv_send_wr& request, unsigned flags, const WrResources& resources) {
   signalled_ = ++posted_;
   update_unsignalled_limit();
-  WrContext& context = contexts_[posted_ & (contexts_.size() - 1)];
+  WrContext& context = contexts_[posted_ & context_mask_];
   context.number = posted_;
   request.wr_id = reinterpret_cast<uintptr_t>(&context);
   request.send_flags = flags | IBV_SEND_SIGNALED;
@@ -172,9 +175,10 @@ void RcQp::retire(const ibv_wc& completion) {
 }
 
 void RcQp::complete(const ibv_wc& completion) {
-  retire(completion);
   RcQp& qp = *WrContext::of(completion).qp;
-  if (!qp.is_open()) return;
+  // Some drivers leave the completions of a destroyed QP in the CQ.
+  if (!qp.is_open() || completion.qp_num != qp.handle()->qp_num) return;
+  retire(completion);
   const WrResources resources = std::exchange(WrContext::of(completion).resources, {});
   if (resources.slice.op != nullptr && resources.buffer == nullptr) --qp.reads_;
   qp.owner_->completed(qp, resources, completion.status);

@@ -57,6 +57,7 @@ struct RcQpConfig {
   uint32_t inline_size = 0;
   uint32_t receives = 0;
   ibv_srq* srq = nullptr;
+  unsigned remote_access = IBV_ACCESS_REMOTE_READ;
 };
 
 // A CQ can still hold completions that point into this object after close(), so it must stay alive,
@@ -64,7 +65,7 @@ struct RcQpConfig {
 class RcQp {
  public:
   // Creates the QP in the INIT state. It reserves CQ entries, so call it only on the async thread
-  // or under with_async_blocked.
+  // or under with_async_blocked. After close() it may be called again with the same `config`.
   Status open(Rail& rail, size_t rail_index, const RcQpConfig& config, RcQpOwner& owner);
   // Returns what the peer needs in order to connect to this QP.
   QpInfo info() const;
@@ -87,6 +88,8 @@ class RcQp {
 
   // Request numbers wrap around, so these functions compare only their differences.
   uint32_t posted() const { return posted_; }
+  uint32_t finished() const { return finished_; }
+  uint32_t capacity() const { return capacity_; }
   uint32_t outstanding() const { return posted_ - finished_; }
   bool has_finished(uint32_t number) const { return posted_ - number >= outstanding(); }
   // Returns whether the last request was signalled, so that a completion covers all requests so
@@ -123,6 +126,14 @@ class RcQp {
   int send(std::span<ibv_sge> parts, const WrResources& resources);
   int read(ibv_sge into, uint64_t from, uint32_t rkey, const Slice& slice);
 
+  // Numbers a request that the caller will post itself, so that a failed completion identifies it
+  // even if it is unsignalled. Returns the number.
+  uint32_t number(ibv_send_wr& request) {
+    WrContext& context = contexts_[++posted_ & context_mask_];
+    request.wr_id = reinterpret_cast<uintptr_t>(&context);
+    return context.number = posted_;
+  }
+
   // Frees the send queue entries that a completion covers, and passes it to the owner of its QP.
   static void complete(const ibv_wc& completion);
   // Frees the send queue entries that a completion covers, without telling the owner.
@@ -143,6 +154,7 @@ class RcQp {
   uint32_t reads_ = 0;
   uint32_t capacity_ = 0;
   uint32_t signal_mask_ = 0;
+  uint32_t context_mask_ = 0;
   uint32_t inline_size_ = 0;
   bool connected_ = false;
   // The context of all unsignalled requests. It appears in a completion only after an error.

@@ -20,7 +20,8 @@ constexpr int kCompletionsAtOnce = 32;
 class Transport final : public transport::Transport {
  public:
   Transport(transport::Acceptor& acceptor, WakeupSignal& wakeup)
-      : acceptor_(acceptor), iface_(wakeup) {}
+      : acceptor_(acceptor),
+        iface_(wakeup, [this](const Channel& channel) { cm_.wake_peer(channel); }) {}
   ~Transport() override;
 
   Status start(const std::vector<Port>& ports, wire::Address& self);
@@ -178,9 +179,12 @@ bool Transport::poll() {
   if (!status) tell_user("receive buffers could not be posted: " + status.error().cause);
 }
 
-// Does the rare work: CM events, keep-alives, the check for a failed NIC, and closing channels.
+// Does the rare work: RMA batches, CM events, keep-alives, the check for a failed NIC, and closing
+// channels.
 [[gnu::noinline]] void Transport::progress_slow() {
   iface_.clear_slow_progress_request();
+  for (RmaConnection* connection : iface_.open_batches()) connection->close_batches();
+  iface_.open_batches().clear();
   handle_cm_events();
   if (tick_due_.exchange(false)) {
     for (const auto& [qp_num, channel] : channels_) channel->on_timer();

@@ -50,7 +50,7 @@ void ZcopyOps::complete_slice(const Slice& slice, const Status& status) {
 void ZcopyOps::finish(ZcopyOp& op) {
   if (op.status_ && op.kind != ZcopyOp::Kind::send) {
     count(Counter::rdma_bytes, op.size);
-    if (op.kind == ZcopyOp::Kind::read_to_device) {
+    if (op.kind == ZcopyOp::Kind::read_to_device || op.kind == ZcopyOp::Kind::write_to_device) {
       count(Counter::device_rdma_bytes, op.size);
     }
   }

@@ -1,5 +1,5 @@
-// An endpoint's outstanding zero-copy operations: RDMA reads, and sends whose payload the NIC
-// gathers from device memory.
+// An endpoint's outstanding zero-copy operations: RDMA reads and writes, and sends whose payload
+// the NIC gathers from device memory.
 #pragma once
 
 #include <deque>
@@ -13,7 +13,9 @@ namespace xe::ib {
 // One operation. The channel fills in the public fields, and then hands it to ZcopyOps::add.
 class ZcopyOp {
  public:
-  enum class Kind : uint8_t { send, read_to_host, read_to_device };
+  enum class Kind : uint8_t { send, read_to_host, read_to_device, write_to_host, write_to_device };
+
+  bool is_read() const { return kind == Kind::read_to_host || kind == Kind::read_to_device; }
 
   Kind kind = Kind::send;
   transport::Completion* completion = nullptr;

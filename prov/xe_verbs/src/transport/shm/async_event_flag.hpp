@@ -24,6 +24,8 @@ class AsyncEventFlag {
   // Wakes sleepers without setting the flag. An ordinary poll is enough to find a packet.
   void wake_sleepers() { wakeup_.notify(); }
 
+  void wake_service() { wakeup_.service().request(); }
+
   bool is_set() const { return is_set_.load(std::memory_order_relaxed); }
 
   // Call this before handling the events, so that one which arrives meanwhile is not lost.

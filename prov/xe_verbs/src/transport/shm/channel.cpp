@@ -19,6 +19,7 @@ Channel::Channel(const wire::Address& self, const wire::Address& peer, RingShape
 Channel::~Channel() {
   while (cooperative_read_ && cooperative_read_->peer_is_writing() && !in_.socket->peer_is_gone())
     ::sched_yield();
+  device_copies_.clear();
   close(kClosed);
 }
 
@@ -46,8 +47,14 @@ inline bool Channel::after_push() {
 // The atomic exchange is a full fence between publishing the packet and reading the sleep state. It
 // is expensive, so after_push skips it until the consumer has blocked once.
 [[gnu::noinline]] bool Channel::wake_consumer() {
-  if (out_.ring.control().sleep_state.exchange(kAwake) == kAsleep) out_.socket->wake_peer();
+  if (out_.ring.control().sleep_state.exchange(kAwake) == kAsleep) {
+    out_.socket->wake_peer(ControlSocket::Wake::sleepers);
+  }
   return true;
+}
+
+void Channel::wake_peer() {
+  if (out_.socket) out_.socket->wake_peer(ControlSocket::Wake::service);
 }
 
 void Channel::arm() {
@@ -155,9 +162,15 @@ void Channel::report_end() {
   const Error why = end_cause();
   close(kAborted);
   in_.ring.detach_fastbox();
-  out_ = {};
-  if (!reading_) in_ = {};  // Otherwise progress_reads unmaps it after the last read.
+  in_.ring.stop();
+  release_rings();
   handler_->lost(why);
+}
+
+// Unmaps the rings of a channel that has ended, except where a copy by either side still needs one.
+void Channel::release_rings() {
+  if (accesses_ == 0) out_ = {};
+  if (!reading_ && has_stopped(UINT64_MAX)) in_ = {};
 }
 
 }  // namespace xe::shm

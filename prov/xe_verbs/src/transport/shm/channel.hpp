@@ -1,18 +1,18 @@
-// The shared-memory channel to one peer: a ring in each direction for packets, and bulk reads of
-// the peer's memory. Only the thread that is using the transport touches a channel.
+// The shared-memory channel to one peer: a ring in each direction for packets, bulk reads of the
+// peer's memory, and direct RMA. Only the thread that is using the transport touches a channel.
 #pragma once
 
 #include <list>
 #include <optional>
 
 #include "gpu/copy.hpp"
+#include "transport/rma.hpp"
 #include "transport/shm/cma.hpp"
 #include "transport/shm/connection.hpp"
-#include "transport/transport.hpp"
 
 namespace xe::shm {
 
-class Channel final : public transport::Channel {
+class Channel final : public transport::Channel, private transport::RmaChannel {
  public:
   // `shape` is that of the outgoing ring. `self` and `events` must outlive the channel.
   Channel(const wire::Address& self, const wire::Address& peer, RingShape shape,
@@ -28,6 +28,8 @@ class Channel final : public transport::Channel {
                                                   const gpu::SharedHandle& segment) override;
   transport::ReadStart read(const wire::RemoteBuffer& from, uint64_t offset, const gpu::Span& into,
                             transport::Completion& completion) override;
+  transport::RmaChannel* rma() override { return this; }
+  void wake_peer() override;
   void disconnect(Error why) override;
 
   // Must be called before the first poll.
@@ -67,10 +69,19 @@ class Channel final : public transport::Channel {
   void report_end();
 
  private:
-  // A read that a GPU copy is carrying out.
-  struct DeviceRead {
+  class Region;
+
+  // Keeps the target from closing its regions for as long as it exists.
+  struct EndAccess {
+    void operator()(Channel* channel) const;
+  };
+  using OpenAccess = std::unique_ptr<Channel, EndAccess>;
+
+  // A read or an RMA access that a GPU copy is carrying out. Destroying it waits for the copy.
+  struct DeviceCopy {
     transport::Completion* completion;
-    std::shared_ptr<const void> source;  // Keeps the peer's memory mapped during the copy.
+    std::shared_ptr<const void> remote;  // Keeps the peer's memory mapped during the copy.
+    OpenAccess access;
     std::unique_ptr<gpu::Work> work;
   };
 
@@ -92,11 +103,20 @@ class Channel final : public transport::Channel {
                                     const gpu::Span& into, transport::Completion& completion);
   Status check_source() const;
   bool progress_reads();
+  void release_rings();
+
+  Result<wire::RemoteBuffer> expose(transport::ExposedRegion& region) override;
+  Result<std::unique_ptr<transport::RemoteRegion>> open_region(const wire::RemoteBuffer& buffer,
+                                                               bool ordered) override;
+  uint64_t revoke() override;
+  void note_revocation() override { ++revocations_seen_; }
+  bool has_stopped(uint64_t revocation) override;
+  OpenAccess begin_access();
 
   RingEnd<Producer> out_;
   RingEnd<Consumer> in_;
   transport::ChannelHandler* handler_ = nullptr;
-  bool reading_ = false;          // A cooperative read or a device read is in progress.
+  bool reading_ = false;          // A cooperative read or a device copy is in progress.
   bool prefetching_ = false;      // The outgoing ring may have data lines to prefetch.
   bool can_write_peer_ = true;    // Cleared once process_vm_writev has failed.
   bool ended_ = false;            // This side has marked the rings closed or aborted.
@@ -104,7 +124,9 @@ class Channel final : public transport::Channel {
 
   std::optional<CooperativeRead> cooperative_read_;
   transport::Completion* cooperative_completion_ = nullptr;
-  std::list<DeviceRead> device_reads_;
+  uint32_t accesses_ = 0;  // How many OpenAccess objects exist.
+  uint64_t revocations_seen_ = 0;
+  std::list<DeviceCopy> device_copies_;
 
   uint64_t written_at_last_check_ = 0;
   Clock::time_point idle_since_;

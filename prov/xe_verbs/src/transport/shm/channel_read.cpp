@@ -113,7 +113,7 @@ ReadStart Channel::read_device(const wire::RemoteBuffer& from, uint64_t offset,
   if (!source) return bad_source(source.error());
   auto work = gpu::start_copy(into, source->part(offset, into.size));
   if (!work) return bad_source(work.error());
-  device_reads_.push_back({&completion, source->allocation, std::move(*work)});
+  device_copies_.push_back({&completion, source->allocation, nullptr, std::move(*work)});
   reading_ = true;
   count(Counter::ipc_bytes, into.size);
   return {ReadStart::started};
@@ -128,7 +128,7 @@ ReadStart Channel::read_segment(const wire::RemoteBuffer& from, uint64_t offset,
     return bad_source(make_error(FI_EINVAL, StagingReason::segment_too_short));
   auto work = gpu::start_copy(into, (*segment)->part(offset, into.size));
   if (!work) return bad_source(work.error());
-  device_reads_.push_back({&completion, std::move(*segment), std::move(*work)});
+  device_copies_.push_back({&completion, std::move(*segment), nullptr, std::move(*work)});
   reading_ = true;
   return {ReadStart::started};
 }
@@ -148,19 +148,20 @@ bool Channel::progress_reads() {
     cooperative_completion_->finished(status);
     worked = true;
   }
-  for (auto read = device_reads_.begin(); read != device_reads_.end();) {
+  for (auto read = device_copies_.begin(); read != device_copies_.end();) {
     const auto done = read->work->done();
     if (done && !*done) {
       ++read;
       continue;
     }
     transport::Completion& completion = *read->completion;
-    read = device_reads_.erase(read);
-    completion.finished(done ? check_source() : fail(done));
+    const Status status = done ? check_source() : fail(done);
+    read = device_copies_.erase(read);
+    completion.finished(status);
     worked = true;
   }
-  reading_ = cooperative_read_ || !device_reads_.empty();
-  if (ended_ && !reading_) in_ = {};
+  reading_ = cooperative_read_ || !device_copies_.empty();
+  if (ended_) release_rings();
   return worked;
 }
 

@@ -1,4 +1,4 @@
-// Both sides of a cross-memory read.
+// Cross-memory copies, and both sides of a cooperative read.
 #include "transport/shm/cma.hpp"
 
 #include <sys/uio.h>
@@ -37,6 +37,14 @@ Status cma_read(pid_t peer, void* to, uint64_t from, size_t size) {
   const ssize_t moved = ::process_vm_readv(peer, &local, 1, &remote, 1, 0);
   if (moved == static_cast<ssize_t>(size)) return {};
   return fail_call("process_vm_readv", moved < 0 ? errno : EFAULT);
+}
+
+Status cma_write(pid_t peer, uint64_t to, void* from, size_t size) {
+  const iovec local{from, size};
+  const iovec remote{reinterpret_cast<void*>(to), size};
+  const ssize_t moved = ::process_vm_writev(peer, &local, 1, &remote, 1, 0);
+  if (moved == static_cast<ssize_t>(size)) return {};
+  return fail_call("process_vm_writev", moved < 0 ? errno : EFAULT);
 }
 
 CooperativeRead::CooperativeRead(CmaRequest& request, pid_t peer, std::byte* to, uint64_t from,
@@ -82,10 +90,8 @@ bool write_cma_chunks(CmaRequest& request, pid_t reader) {
     const uint32_t written = request.chunks_written.load(std::memory_order_relaxed) + chunks;
     const size_t offset = (chunks_in(request.size) - written) * CooperativeRead::kChunk;
     const size_t size = std::min(chunks * CooperativeRead::kChunk, request.size - offset);
-    const iovec local{reinterpret_cast<void*>(request.from + offset), size};
-    const iovec remote{reinterpret_cast<void*>(request.to + offset), size};
-    const bool allowed =
-        ::process_vm_writev(reader, &local, 1, &remote, 1, 0) == static_cast<ssize_t>(size);
+    auto* from = reinterpret_cast<void*>(request.from + offset);
+    const bool allowed = cma_write(reader, request.to + offset, from, size).has_value();
     if (!allowed) request.write_failed.store(1, std::memory_order_relaxed);
     request.chunks_written.store(written, std::memory_order_release);
     if (!allowed) return false;

@@ -1,4 +1,4 @@
-// Reads another process's host memory with cross-memory attach (CMA), that is, with
+// Reads and writes another process's host memory with cross-memory attach (CMA), that is, with
 // process_vm_readv and process_vm_writev.
 #pragma once
 
@@ -11,6 +11,8 @@ namespace xe::shm {
 
 // Copies `size` bytes from address `from` in process `peer`. A partial copy is a failure.
 Status cma_read(pid_t peer, void* to, uint64_t from, size_t size);
+// The same in the other direction.
+Status cma_write(pid_t peer, uint64_t to, void* from, size_t size);
 
 // The reader's side of a large read in which both processes copy.
 //

@@ -26,9 +26,9 @@ ControlSocket::~ControlSocket() {
   with_async_blocked([this] { handler_ = {}; });
 }
 
-void ControlSocket::wake_peer() const {
+void ControlSocket::wake_peer(Wake which) const {
   // Failure is harmless: a full socket already holds a wake-up, and on_readable sees a broken one.
-  (void)send_datagram(connection_.socket.get(), bytes_of(char{}));
+  (void)send_datagram(connection_.socket.get(), bytes_of(which));
 }
 
 bool ControlSocket::peer_is_gone() const {
@@ -41,7 +41,10 @@ void ControlSocket::on_readable() {
   std::array<std::byte, wire::kMaxCause> buffer{};
   const auto datagram = receive_datagram(connection_.socket.get(), buffer);
   if (!datagram && datagram.error().code == FI_EAGAIN) return;
-  if (datagram && datagram->size == 1) return events_.wake_sleepers();
+  if (datagram && datagram->size == 1) {
+    if (static_cast<Wake>(buffer[0]) == Wake::service) events_.wake_service();
+    return events_.wake_sleepers();
+  }
   if (datagram) reject_reason_ = wire::carried_text(Bytes(buffer).first(datagram->size));
   hung_up_ = true;
   handler_ = {};

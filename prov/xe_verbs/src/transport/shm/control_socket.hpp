@@ -1,5 +1,5 @@
 // The Unix socket that accompanies one ring. It first carries the ring's descriptor, and after that
-// only wake-ups for a sleeping consumer. When it hangs up, the peer has gone.
+// only wake-ups for the consumer. When it hangs up, the peer has gone.
 #pragma once
 
 #include <atomic>
@@ -24,8 +24,11 @@ class ControlSocket {
 
   pid_t peer_process() const { return connection_.peer_process; }
 
-  // Sends one byte, on which the peer's async thread wakes the peer's sleeping threads.
-  void wake_peer() const;
+  // Which of the peer's threads its async thread is to wake. The value is the byte that is sent.
+  enum class Wake : uint8_t { sleepers, service };
+  void wake_peer(Wake which) const;
+
+  bool has_hung_up() const { return hung_up_.load(std::memory_order_relaxed); }
 
   // Whether the socket has hung up or the peer's process has ended. Both are checked, because a
   // forked child keeps a dead parent's socket open. This makes a system call.

@@ -72,11 +72,16 @@ struct RingControl {
   alignas(2 * kCacheLine) std::atomic<uint32_t> slots_consumed;
   std::atomic<uint64_t> data_consumed;
 
+  // While the producer accesses the consumer's regions, this is one more than the `revocations`
+  // that it had seen when it began. Otherwise it is zero.
+  alignas(kCacheLine) std::atomic<uint64_t> accessing;
+
   // These are seldom written, so both sides keep the line in their caches.
   alignas(2 * kCacheLine) std::atomic<SleepState> sleep_state;
   std::atomic<EndState> producer_state;
   std::atomic<EndState> consumer_state;
   CmaRequest cma;
+  std::atomic<uint64_t> revocations;  // How many of the producer's grants the consumer has revoked.
 
   Slot fastbox;  // A pair uses only the one in the ring that the lower endpoint produces into.
 };

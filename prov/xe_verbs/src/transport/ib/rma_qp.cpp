@@ -1,0 +1,66 @@
+// Opens and closes an RMA QP, closes its batches, and reports its requests.
+#include "transport/ib/rma_qp.hpp"
+
+namespace xe::ib {
+
+Status RmaQp::open(Rail& rail, size_t rail_index, uint32_t inline_size, RcQpOwner& owner) {
+  Status status;
+  if (rail_index == 0 && !slots_.mr) {
+    status = store(slots_, rail.nic().allocate(kDepth * transport::kMaxSmallAccess));
+  }
+  if (!status) return status;
+  const RcQpConfig config{.sends = kDepth - 1, .inline_size = inline_size, .remote_access = 0};
+  with_async_blocked([&] { status = qp_.open(rail, rail_index, config, owner); });
+  released_ = signalled_ = unfenced_read_ = qp_.posted();
+  for (Unposted& unposted : batch_) {
+    unposted.request.sg_list = &unposted.local;
+    unposted.request.num_sge = 1;
+  }
+  return status;
+}
+
+void RmaQp::add_slice(const RmaRequest& request, ibv_sge local, const Slice& slice, bool striped) {
+  const bool signalled = striped && !request.needs_flush && unflushed_.address == 0;
+  add(request, local, signalled ? IBV_SEND_SIGNALED : 0) = {nullptr, nullptr, slice};
+}
+
+void RmaQp::add_closing_read() {
+  const RemoteAddress byte = unflushed_.address != 0 ? std::exchange(unflushed_, {}) : keepalive_;
+  append(IBV_WR_RDMA_READ, byte, qp_.rail().nic().discard_sge(), IBV_SEND_SIGNALED) = {};
+  ++closing_reads_;
+}
+
+int RmaQp::close_batch() {
+  if (has_unsignalled_tail() && closing_reads_ == 0) add_closing_read();
+  return post();
+}
+
+// A callback may add requests, so each entry is freed before it is reported.
+void RmaQp::release(uint32_t last, const Status& status, ZcopyOps& ops) {
+  while (released_ != last) {
+    const Entry entry = entries_[++released_ % kDepth];
+    if (entry.completion != nullptr) [[likely]] {
+      if (entry.destination != nullptr && status) {
+        const auto* slot = reinterpret_cast<const void*>(slot_of(released_, 0).addr);
+        std::memcpy(entry.destination, slot, entry.slice.size);
+      }
+      entry.completion->finished(status);
+    } else if (entry.slice.op != nullptr) {
+      entry.slice.op->mark_written_by(qp_.rail_index());
+      ops.complete_slice(entry.slice, status);
+    } else {
+      --closing_reads_;
+    }
+  }
+}
+
+void RmaQp::close(uint32_t executed, const Error& why, ZcopyOps& ops) {
+  qp_.close();
+  batched_ = 0;
+  unflushed_ = {};
+  signalled_ = qp_.posted();
+  release(released_ + executed, {}, ops);
+  release(qp_.posted(), Failure(why), ops);
+}
+
+}  // namespace xe::ib

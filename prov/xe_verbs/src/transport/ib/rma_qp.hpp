@@ -1,0 +1,155 @@
+// An RC QP that carries only an initiator's RDMA reads and writes on one rail.
+//
+// A request has ended when it, or a later one, has a completion. Most requests in a deep queue ask
+// for none, and neither does a write whose ACK does not show that the bytes have arrived. A batch
+// that ends with such a request is closed by a signalled read of one byte, which cannot pass them.
+#pragma once
+
+#include "transport/ib/zcopy_ops.hpp"
+#include "transport/rma.hpp"
+
+namespace xe::ib {
+
+struct RemoteAddress {
+  uint64_t address = 0;
+  uint32_t rkey = 0;
+};
+
+// What one work request is to do.
+struct RmaRequest {
+  RemoteAddress remote;
+  bool writes;
+  bool needs_flush;  // It is a write that only a read of the same memory can confirm.
+  bool ordered;      // It must not pass earlier reads.
+};
+
+class RmaQp {
+ public:
+  // Creates the QP in the INIT state. It may be called again after close().
+  Status open(Rail& rail, size_t rail_index, uint32_t inline_size, RcQpOwner& owner);
+  RcQp& qp() { return qp_; }
+  // Names a byte of the peer's host memory, for closing a batch that needs no flush.
+  void set_keepalive(RemoteAddress byte) { keepalive_ = byte; }
+
+  uint32_t outstanding() const { return qp_.posted() - released_; }
+  // Room is kept for a read on either side of the request.
+  bool has_room() const { return outstanding() + 3 <= qp_.capacity() && batched_ + 3 <= kMaxBatch; }
+
+  // These add a request to the batch. The caller has checked has_room().
+  void add_small(const RmaRequest& request, std::byte* local, uint32_t size,
+                 transport::Completion& completion);
+  // A `striped` slice asks for a completion where it can, since only the first rail has a
+  // keep-alive byte with which to close a batch.
+  void add_slice(const RmaRequest& request, ibv_sge local, const Slice& slice, bool striped);
+
+  // Posts the batch with one call, and returns the result of ibv_post_send.
+  int post() {
+    if (batched_ == 0 || !qp_.is_open()) return 0;
+    batch_[std::exchange(batched_, 0) - 1].request.next = nullptr;
+    ibv_send_wr* bad_wr;
+    return ibv_post_send(qp_.handle(), &batch_[0].request, &bad_wr);
+  }
+
+  // Whether some request would never end without close_batch().
+  bool has_open_batch() const { return batched_ != 0 || has_unsignalled_tail(); }
+  bool has_unsignalled_tail() const { return signalled_ != qp_.posted(); }
+  // Posts the batch, with a closing read if it needs one. While an earlier closing read is
+  // outstanding the new one is put off, so that a stream of writes costs one for each round trip.
+  int close_batch();
+
+  // Reports the requests that the QP's last completion covers, which was a success.
+  void release_finished(ZcopyOps& ops) { release(qp_.finished(), {}, ops); }
+  // Destroys the QP. The first `executed` outstanding requests are reported as successes, and the
+  // rest fail with `why`.
+  void close(uint32_t executed, const Error& why, ZcopyOps& ops);
+  // After a failed completion, returns how many outstanding requests came before the failed one.
+  uint32_t executed_before_failure() const { return qp_.finished() - released_ - 1; }
+
+ private:
+  static constexpr uint32_t kDepth = 128;
+  static constexpr uint32_t kMaxBatch = 66;  // This leaves 64 for accesses.
+
+  // What to report when a request has ended. A closing read has neither completion nor slice.
+  struct Entry {
+    transport::Completion* completion;
+    std::byte* destination;  // Where a small read's slot is copied to.
+    Slice slice;             // Of a small read, only the size is set.
+  };
+
+  struct Unposted {
+    ibv_send_wr request;
+    ibv_sge local;
+  };
+
+  Entry& add(const RmaRequest& request, ibv_sge local, unsigned flags);
+  Entry& append(ibv_wr_opcode opcode, RemoteAddress remote, ibv_sge local, unsigned flags);
+  void add_closing_read();
+  void release(uint32_t last, const Status& status, ZcopyOps& ops);
+  ibv_sge slot_of(uint32_t number, uint32_t size) const {
+    return slots_.part(number % kDepth * transport::kMaxSmallAccess, size);
+  }
+
+  // Registered room for each request's small payload. It outlives the QP.
+  PinnedMemory slots_;
+  RcQp qp_;
+  // These are the numbers of the last request that was reported, that is signalled, and that is a
+  // read which no later write waits for.
+  uint32_t released_ = 0;
+  uint32_t signalled_ = 0;
+  uint32_t unfenced_read_ = 0;
+  uint32_t closing_reads_ = 0;  // How many are outstanding.
+  uint32_t batched_ = 0;
+  RemoteAddress keepalive_;
+  // The last byte written that still needs a flush. Its address is zero if there is none.
+  RemoteAddress unflushed_;
+  std::array<Entry, kDepth> entries_{};
+  std::array<Unposted, kMaxBatch> batch_{};
+};
+
+[[gnu::always_inline]] inline RmaQp::Entry& RmaQp::append(ibv_wr_opcode opcode,
+                                                          RemoteAddress remote, ibv_sge local,
+                                                          unsigned flags) {
+  Unposted& next = batch_[batched_++];
+  next.local = local;
+  next.request.next = &(&next + 1)->request;
+  next.request.opcode = opcode;
+  next.request.send_flags = flags;
+  next.request.wr.rdma = {remote.address, remote.rkey};
+  const uint32_t number = qp_.number(next.request);
+  if (flags & IBV_SEND_SIGNALED) signalled_ = number;
+  return entries_[number % kDepth];
+}
+
+[[gnu::always_inline]] inline RmaQp::Entry& RmaQp::add(const RmaRequest& request, ibv_sge local,
+                                                       unsigned flags) {
+  constexpr uint32_t kShallow = 4;
+  constexpr uint32_t kSignalInterval = 32;
+  if (request.needs_flush) {
+    // Another region may be on another GPU, which a read of this one would not flush.
+    if (unflushed_.address != 0 && unflushed_.rkey != request.remote.rkey) add_closing_read();
+    unflushed_ = {request.remote.address + local.length - 1, request.remote.rkey};
+  } else if (unflushed_.address == 0 &&
+             (outstanding() < kShallow || qp_.posted() % kSignalInterval == 0)) {
+    flags |= IBV_SEND_SIGNALED;
+  }
+  if (request.ordered && !request.writes) {
+    unfenced_read_ = qp_.posted() + 1;
+  } else if (request.ordered && !qp_.has_finished(std::exchange(unfenced_read_, released_))) {
+    flags |= IBV_SEND_FENCE;
+  }
+  return append(request.writes ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, request.remote, local,
+                flags);
+}
+
+[[gnu::always_inline]] inline void RmaQp::add_small(const RmaRequest& request, std::byte* local,
+                                                    uint32_t size,
+                                                    transport::Completion& completion) {
+  const bool is_inline = request.writes && size <= qp_.inline_size();
+  add(request, {reinterpret_cast<uintptr_t>(local), size, 0}, is_inline ? IBV_SEND_INLINE : 0) = {
+      &completion, request.writes ? nullptr : local, {nullptr, 0, size}};
+  if (is_inline) return;
+  const ibv_sge slot = batch_[batched_ - 1].local = slot_of(qp_.posted(), size);
+  if (request.writes) std::memcpy(reinterpret_cast<void*>(slot.addr), local, size);
+}
+
+}  // namespace xe::ib
