@@ -68,6 +68,10 @@ std::vector<Benchmark> benchmarks(Options& o) {
   const std::vector<Option> streams =
       join({messages,
             {amount("--window", o.window, 1, kMaxWindow, "Messages in flight (default: 64)")}});
+  const std::vector<Option> accesses =
+      join({{provider, plugin, memory, devices, sizes, max_size, json,
+             amount("--window", o.window, 1, kMaxWindow, "Operations in flight (default: 64)")},
+            timing});
   const std::vector<Option> collectives =
       join({{amounts("--counts,--count", o.counts, 1, INT_MAX, "Elements a rank (default: 8K,8M)"),
              choice("--datatype", o.datatype,
@@ -89,6 +93,9 @@ std::vector<Benchmark> benchmarks(Options& o) {
       {{"latency", "Half the round trip of a ping-pong", messages}, run_point_to_point},
       {{"rate", "Small messages a second, one way", streams}, run_point_to_point},
       {{"bandwidth", "Bytes a second, one way", streams}, run_point_to_point},
+      {{"put", "The time of one RMA write, in a window of them", accesses}, run_one_sided},
+      {{"get", "The same for an RMA read", accesses}, run_one_sided},
+      {{"atomic", "The same for a 64-bit fetch-and-add", accesses}, run_one_sided},
       {{"allreduce", "MPI_Allreduce with MPI_SUM", collectives}, run_collective},
       {{"allgather", "MPI_Allgather", collectives}, run_collective},
       {{"alltoall", "MPI_Alltoall", collectives}, run_collective},
@@ -108,6 +115,7 @@ std::vector<Benchmark> benchmarks(Options& o) {
       {{"instructions",
         "Instructions a message, counted by callgrind",
         {provider, plugin, memory, devices, sizes, json,
+         choice("--operation", o.operation, {"message", "put", "get", "atomic"}, "What to count"),
          iterations("Windows of 32 messages to count (default: 100)"),
          text("--profile", o.profile, "FILE", "Keep callgrind's output, for callgrind_annotate"),
          flag("--under-callgrind", o.under_callgrind, "Given by xe-bench to its own child")}},
@@ -150,13 +158,15 @@ const char* complete(Options& o, const Benchmark& benchmark) {
   if (o.memory.empty()) o.memory = bare ? "exportable" : collective || demo ? "device" : "host";
   if (o.iterations == 0 && counting) o.iterations = 100;
   if (o.iterations == 0 && benchmark.run == run_matching) o.iterations = 200;
-  if (o.sizes.empty() && (counting || o.benchmark == "rate")) o.sizes = {8};
+  const bool atomic = o.benchmark == "atomic" || o.operation == "atomic";
+  if (o.sizes.empty() && (counting || atomic || o.benchmark == "rate")) o.sizes = {8};
   if (o.sizes.empty()) {
     for (uint64_t size = 8; size < o.max_size; size *= demo ? 8 : 2) o.sizes.push_back(size);
     o.sizes.push_back(o.max_size);
   }
 
   const bool host = o.memory == "host";
+  if (atomic && o.sizes != std::vector<uint64_t>{8}) return "an atomic has 8 bytes";
   if (counting && o.sizes.size() > 1) return "instructions takes one size";
   if (bare && o.memory != "exportable") return "the copy baselines take only --memory=exportable";
   if (host && !o.devices.empty()) return "--devices needs a --memory other than host";

@@ -7,6 +7,7 @@ namespace xe::bench {
 
 int run_demo(const Options& options);
 int run_point_to_point(const Options& options);  // latency, rate, bandwidth
+int run_one_sided(const Options& options);       // put, get, atomic
 int run_collective(const Options& options);
 int run_coherence(const Options& options);
 int run_instructions(const Options& options);

@@ -1,5 +1,6 @@
 // Counts the instructions of one message with callgrind: posting the receive, sending, and reading
-// both completions. Messages go 32 at a time between two endpoints of one process. The program runs
+// both completions. For a one-sided operation it counts both ends too, until the operation is
+// complete. They go 32 at a time between two endpoints of one process. The program runs
 // itself again under callgrind, which collects only inside xe_bench_counted.
 #include <spawn.h>
 #include <sys/mman.h>
@@ -77,6 +78,44 @@ void exchange_windows(const Options& options) {
   std::ofstream(options.profile) << from.port->description() << '\n';
 }
 
+void run_window(RmaPort& initiator, RmaPort& target, RmaOperation operation, size_t size,
+                void (*perform)(const std::function<void()>&)) {
+  size_t left = kWindow;
+  bool complete = false;
+  for (int naps = 0; naps < kMaxNaps; ++naps) {
+    if (left != 0) perform([&] { left -= initiator.start(operation, size, left); });
+    std::this_thread::sleep_for(kNap);
+    perform([&] {
+      target.poll();
+      complete = initiator.poll();
+    });
+    if (complete && left == 0) return;
+  }
+  throw std::runtime_error("a window of operations did not complete");
+}
+
+void access_windows(const Options& options) {
+  const size_t size = options.sizes.front();
+  const RmaOperation operation = rma_operation_named(options.operation);
+  const RmaStation from(options, 0, size);
+  const RmaStation to(options, 1, size);
+  from.port->connect(to.port->address());
+  to.port->connect(from.port->address());
+  for (uint64_t i = 0; i < kWarmUpWindows; ++i) {
+    run_window(*from.port, *to.port, operation, size,
+               [](const std::function<void()>& step) { step(); });
+  }
+  for (const RmaStation* station : {&from, &to})
+    station->prepare(operation, size, station == &from);
+  for (uint64_t i = 0; i < options.iterations; ++i) {
+    run_window(*from.port, *to.port, operation, size, xe_bench_counted);
+  }
+  for (const RmaStation* station : {&from, &to}) {
+    station->verify(operation, size, station == &from, options.iterations * kWindow);
+  }
+  std::ofstream(options.profile) << from.port->description() << '\n';
+}
+
 // A file with no name, and a path to it that also works in a child.
 struct ScratchFile {
   UniqueFd descriptor{::memfd_create(kTool, 0)};
@@ -122,7 +161,7 @@ uint64_t collected(const std::string& counts) {
 int run_instructions(const Options& options) {
   if (options.under_callgrind) {
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    exchange_windows(options);
+    options.operation == "message" ? exchange_windows(options) : access_windows(options);
     return 0;
   }
   const ScratchFile counts;
@@ -135,7 +174,9 @@ int run_instructions(const Options& options) {
   std::string library;
   std::getline(std::ifstream(description.path), library);
   const uint64_t messages = options.iterations * kWindow;
-  Report report(options, 0, {word("library", library), word("memory", options.memory)});
+  Report report(options, 0,
+                {word("library", library), word("memory", options.memory),
+                 word("operation", options.operation)});
   report.add({whole("bytes", options.sizes.front()), whole("messages", messages),
               figure("instructions", static_cast<double>(collected(counts.path)) / messages, 1)});
   report.finish();

@@ -16,7 +16,7 @@ provide_external() {
 
 provide_ucx() {
   provide_external ucx conda:ucx=1.22 || return
-  local ucx=${peer_prefix[ucx]} sources=("$root"/tools/xe-bench/ports/{ucx_port.cpp,port.hpp})
+  local ucx=${peer_prefix[ucx]} sources=("$root"/tools/xe-bench/ports/{ucx_port.cpp,port.hpp,rma_port.hpp})
   ucx_plugin=$ucx/xe-bench-$(cat "${sources[@]}" | cksum | cut -d' ' -f1).so
   [[ -e $ucx_plugin ]] || "${CXX:-g++}" -std=c++20 -O2 -shared -fPIC -idirafter "$ucx/include" \
     "${sources[0]}" "$ucx/lib/libucp.so" -o "$ucx_plugin" >&2

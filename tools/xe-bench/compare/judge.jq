@@ -17,6 +17,12 @@ def targets: [
    beside: "ucx|shm", at_most: 400},
   {row: "verbs-instructions", measure: "Instructions a message, 8 B, over verbs",
    beside: "ucx.*|rxm", at_most: 750},
+  {row: "verbs-one-sided", measure: "Instructions a put, 8 B, over verbs",
+   where: {operation: "put"}, peers: "ucx.*", at_most: 1},
+  {row: "verbs-one-sided", measure: "Instructions a get, 8 B, over verbs",
+   where: {operation: "get"}, peers: "ucx.*", at_most: 1},
+  {row: "verbs-one-sided", measure: "Instructions an atomic, 8 B, over verbs",
+   where: {operation: "atomic"}, peers: "ucx.*", at_most: 1},
   {row: "mpi-pingpong", measure: "MPI ping-pong, 8 B, glue loaded",
    peers: "mpich.*", needs: ["mpich-ucx"], at_most: 1},
   {row: "host-collectives", measure: "Host collectives, glue loaded", peers: "mpich.*", at_most: 1.05},
@@ -64,6 +70,7 @@ def placement: .line_ns | if . == null then null elif . < 80 then "near" else "f
 
 def case:
   {benchmark, ranks, bytes, state, peers, waiting, order, depth, placement: placement,
+   operation: (if .row == "verbs-one-sided" then .operation else null end),
    form: (if .row == "host-collectives" then .form else null end)} | del(.[] | nulls);
 
 def statistics:

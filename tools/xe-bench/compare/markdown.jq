@@ -19,7 +19,7 @@ def reading($figure):
   + if .rounds > 1 and .spread > 0 then " ±\(.spread * 50 | round)% of \(.rounds)" else "" end;
 
 def case_name: [
-  (.form | values),
+  (.form | values), (.operation | values),
   (.ranks | values | select(. != 2) | "\(.) ranks"), (.bytes | values | size),
   (.state | values), (.peers | values | "\(.) peers"),
   (.depth | values), (.waiting | values), (.order | values | "\(.) order"),
@@ -33,7 +33,7 @@ def table($heads):
   | "| " + ([., $widths] | transpose | map(.[0] + (" " * (.[1] - (.[0] | length)) // "")) | join(" | ")) + " |";
 
 (.series | map(. as $series | [
-    .row + (if .row | test("collectives|forms") then ": \(.case.benchmark)" else "" end),
+    .row + (if .row | test("collectives|forms|^one-sided") then ": \(.case.benchmark)" else "" end),
     (.case | case_name), .contender, (.figures[.main_figure] | reading($series.main_figure)),
     ([.figures["driver_calls", "driver_queries", "driver_copies"] | values | .median | rounded | tostring]
      | join(" / ")),

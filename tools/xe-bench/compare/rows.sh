@@ -2,9 +2,9 @@
 # What each row runs. judge.jq has the targets that go with them.
 
 declare -A row_sets=(
-  [local]="latency rate bandwidth instructions mpi-pingpong host-collectives device-small
+  [local]="latency rate bandwidth instructions one-sided mpi-pingpong host-collectives device-small
     device-large device-fabric device-pingpong device-allreduce memory matching"
-  [verbs]="verbs-memory verbs-instructions"
+  [verbs]="verbs-memory verbs-instructions verbs-one-sided"
   [gpu]="gpu-pingpong gpu-allreduce gpu-forms"
 )
 
@@ -30,6 +30,11 @@ row_latency() { timed 'xe_verbs ucx ucx-eager shm shm-sar' 30ms latency --sizes=
 row_rate() { timed 'xe_verbs ucx shm' 200ms rate; }
 row_bandwidth() { timed 'xe_verbs ucx ucx-eager shm shm-sar' 30ms bandwidth --sizes="$(host_sizes)"; }
 row_instructions() { measure 1 'xe_verbs ucx shm' instructions; }
+row_one_sided() {
+  timed 'xe_verbs ucx shm' 30ms put --sizes="$(scaled 8,4K,1M 8)"
+  timed 'xe_verbs ucx shm' 30ms get --sizes="$(scaled 8,4K,1M 8)"
+  timed 'xe_verbs ucx shm' 30ms atomic
+}
 row_mpi_pingpong() { timed 'glue mpich-ucx mpich-shm mpich-own' 100ms latency --sizes=8; }
 
 # usage: forms_of COLLECTIVE    (beside the blocking one)
@@ -70,6 +75,13 @@ row_matching() {
 
 row_verbs_instructions() {
   measure 1 'xe_verbs-verbs ucx-verbs rxm' instructions --iterations="$(scaled 20 1)"
+}
+
+row_verbs_one_sided() {
+  local operation
+  for operation in put get atomic; do
+    measure 1 'xe_verbs-verbs ucx-verbs' instructions --operation=$operation --iterations="$(scaled 20 1)"
+  done
 }
 
 # The guest cannot hold 1,000 endpoints.

@@ -36,6 +36,7 @@ struct Options {
   bool baseline = false;
   bool verify = false;
 
+  std::string operation = "message";
   std::string profile;
   bool under_callgrind = false;
   std::vector<std::string> command_line;

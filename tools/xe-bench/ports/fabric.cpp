@@ -107,17 +107,7 @@ class FabricPort final : public Port {
     const int mode = domain_.info->domain_attr->mr_mode;
     const bool on_gpu = memory.gpu() != nullptr;
     if ((mode & (on_gpu ? FI_MR_LOCAL | FI_MR_HMEM : FI_MR_LOCAL)) == 0) return nullptr;
-    const iovec range{buffer, setup_.capacity};
-    fi_mr_attr attributes{};
-    attributes.mr_iov = &range;
-    attributes.iov_count = 1;
-    attributes.access = FI_SEND | FI_RECV;
-    attributes.requested_key = key;
-    attributes.iface = on_gpu ? FI_HMEM_ZE : FI_HMEM_SYSTEM;
-    attributes.device.ze = static_cast<int>(memory.device_index());
-    return opened<fid_mr>("fi_mr_regattr", [&](fid_mr** region) {
-      return fi_mr_regattr(domain_.domain.get(), &attributes, 0, region);
-    });
+    return domain_.register_buffer(memory, buffer, setup_.capacity, FI_SEND | FI_RECV, key);
   }
 
   PortSetup setup_;
@@ -170,7 +160,29 @@ std::string Domain::description() const {
                      FI_MINOR(fi_version()));
 }
 
-Endpoint::Endpoint(const Domain& domain) {
+Owned<fid_mr> Domain::register_buffer(const Memory& memory, void* buffer, size_t size,
+                                      uint64_t access, uint64_t key) const {
+  const iovec range{buffer, size};
+  fi_mr_attr attributes{};
+  attributes.mr_iov = &range;
+  attributes.iov_count = 1;
+  attributes.access = access;
+  attributes.requested_key = key;
+  attributes.iface = memory.gpu() != nullptr ? FI_HMEM_ZE : FI_HMEM_SYSTEM;
+  attributes.device.ze = static_cast<int>(memory.device_index());
+  return opened<fid_mr>("fi_mr_regattr", [&](fid_mr** region) {
+    return fi_mr_regattr(domain.get(), &attributes, 0, region);
+  });
+}
+
+Owned<fid_cntr> Domain::open_counter() const {
+  fi_cntr_attr attributes{};
+  return opened<fid_cntr>("fi_cntr_open", [&](fid_cntr** made) {
+    return fi_cntr_open(domain.get(), &attributes, made, nullptr);
+  });
+}
+
+Endpoint::Endpoint(const Domain& domain, fid_cntr* counter) {
   fid_domain* const parent = domain.domain.get();
   fi_av_attr table{};
   table.type = FI_AV_TABLE;
@@ -184,7 +196,9 @@ Endpoint::Endpoint(const Domain& domain) {
     return fi_endpoint(parent, domain.info.get(), made, nullptr);
   });
   check(fi_ep_bind(get(), &peers_->fid, 0), "fi_ep_bind");
-  check(fi_ep_bind(get(), &completions_->fid, FI_TRANSMIT | FI_RECV), "fi_ep_bind");
+  const uint64_t selective = counter != nullptr ? FI_SELECTIVE_COMPLETION : 0;
+  check(fi_ep_bind(get(), &completions_->fid, FI_TRANSMIT | FI_RECV | selective), "fi_ep_bind");
+  if (counter != nullptr) check(fi_ep_bind(get(), &counter->fid, FI_READ | FI_WRITE), "fi_ep_bind");
   check(fi_enable(get()), "fi_enable");
 }
 

@@ -1,4 +1,4 @@
-// Reliable tagged endpoints of any libfabric provider.
+// Reliable endpoints of any libfabric provider.
 #pragma once
 
 #include <rdma/fabric.h>
@@ -8,6 +8,7 @@
 #include <memory>
 #include <string>
 
+#include "harness/memory.hpp"
 #include "harness/options.hpp"
 
 namespace xe::bench {
@@ -35,6 +36,9 @@ struct Domain {
   Domain(const Options& options, uint64_t capabilities, bool may_register);
 
   std::string description() const;
+  Owned<fid_mr> register_buffer(const Memory& memory, void* buffer, size_t size, uint64_t access,
+                                uint64_t key) const;
+  Owned<fid_cntr> open_counter() const;
 
   Owned<fi_info> info;
   Owned<fid_fabric> fabric;
@@ -44,7 +48,8 @@ struct Domain {
 // Has its own address vector, and one completion queue for both directions.
 class Endpoint {
  public:
-  explicit Endpoint(const Domain& domain);
+  // With a counter, reads and writes report there, and only their errors go to the queue.
+  explicit Endpoint(const Domain& domain, fid_cntr* counter = nullptr);
 
   fid_ep* get() const { return endpoint_.get(); }
   std::string address() const;
