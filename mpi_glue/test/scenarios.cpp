@@ -22,12 +22,13 @@ SCENARIO(refusals, "fatal") {
   show(MPI_Scan(MPI_IN_PLACE, memory.get(), 40000 / sizeof(long double), MPI_LONG_DOUBLE, MPI_MAX,
                 MPI_COMM_WORLD));
   EXPECT(exchange(pattern(40000, 0).data()) == MPI_SUCCESS);
-#ifdef MPICH
-  MPI_Win win = MPI_WIN_NULL;
-  MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &win);
-  MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
-  show(MPI_Win_attach(win, memory.get(), 8));
-  MPI_Win_free(&win);
+#ifdef MPIX_STREAM_NULL
+  MPIX_Stream stream = MPIX_STREAM_NULL;
+  MPI_Comm streamed = MPI_COMM_NULL;
+  MPIX_Stream_comm_create_multiplex(MPI_COMM_SELF, 1, &stream, &streamed);
+  MPI_Comm_set_errhandler(streamed, MPI_ERRORS_RETURN);
+  show(MPIX_Stream_send(memory.get(), 8, MPI_BYTE, MPI_PROC_NULL, 0, streamed, 0, 0));
+  MPI_Comm_free(&streamed);
 #endif
 }
 

@@ -15,11 +15,6 @@ bool can_compute(Device* device, kernels::Reduction reduction) {
   return !needs_fp64(reduction.type) || ops().device_has_fp64(device) != 0;
 }
 
-bool has_kernel(Device* device, MPI_Op op, MPI_Datatype element) {
-  const auto reduction = reduction_of(op, element);
-  return reduction && can_compute(device, *reduction);
-}
-
 void start_reduction(Work& work, kernels::Reduction reduction, std::span<const void* const> inputs,
                      const Span& result) {
   const size_t count = result.size / size_of(reduction.type);

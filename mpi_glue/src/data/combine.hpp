@@ -8,7 +8,6 @@
 namespace xe::glue {
 
 bool can_compute(Device* device, kernels::Reduction reduction);
-bool has_kernel(Device* device, MPI_Op op, MPI_Datatype element);
 
 // Starts result = inputs[0] op inputs[1] op ..., without calling MPI. All lie where the result
 // does: on a device that can compute it, or on the host.

@@ -23,10 +23,15 @@ class Data {
   std::byte* base() const { return base_; }
   MPI_Count count() const { return count_; }
   const Shape& shape() const { return *shape_; }
+  const ShapePointer& shape_pointer() const { return shape_; }
   size_t bytes() const { return count_ * shape_->size; }
   // The range that holds it all.
   std::byte* begin() const;
   std::byte* end() const;
+  bool has_no_gaps() const {
+    return bytes() == 0 ||
+           (shape_->is_one_run() && (count_ == 1 || shape_->size == shape_->extent));
+  }
 
   Data moved_by(int64_t bytes) const { return {offset_by(base_, bytes), count_, shape_}; }
   Data elements(MPI_Count first, MPI_Count count) const {
@@ -71,10 +76,6 @@ class Data {
     bool scattered = false;
   };
 
-  bool has_no_gaps() const {
-    return bytes() == 0 ||
-           (shape_->is_one_run() && (count_ == 1 || shape_->size == shape_->extent));
-  }
   const Place& place() const;
   Place find_place() const;
 

@@ -53,4 +53,9 @@ Span span_of(T& value) {
   return {offset_by(&value, 0), sizeof value, nullptr};
 }
 
+template <class Array>
+Span span_of_array(Array& values) {
+  return {offset_by(values.data(), 0), values.size() * sizeof values[0], nullptr};
+}
+
 }  // namespace xe::glue

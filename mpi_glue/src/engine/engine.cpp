@@ -18,21 +18,28 @@ using namespace std::chrono_literals;
 // Whether a task is under way, or a peer waits for the endpoint to finish something.
 constinit std::atomic<bool> busy = false;
 
+// An idle endpoint is polled at one in so many of MPI's idle polls: for the peers that have run
+// ahead to connect to it, and more often for their requests.
+constexpr unsigned kRarely = 256;
+constexpr unsigned kOften = 4;
+constinit std::atomic<unsigned> idle_period = kRarely;
+
 struct Engine {
   void advance(Task& task) {
     if (task.is_linked()) runnable.erase(runnable.iterator_to(task));
     const Task::State state = task.run();
-    if (state == Task::State::runnable) runnable.push_back(task);
+    if (state == Task::State::runnable && !task.is_linked()) runnable.push_back(task);
     if (state != Task::State::done) return;
     --tasks;
-    // Its owner may destroy it from here on.
-    task.announce_done();
+    Task* parent = task.announce_done();
+    if (parent != nullptr && !parent->is_linked()) runnable.push_back(*parent);
   }
+
+  bool has_work() const { return !runnable.empty() || !glue_ops().is_idle(endpoint); }
 
   bool poll() {
     const fi_xe_verbs_glue_ops& provider = glue_ops();
-    provider.progress(endpoint);
-    bool worked = false;
+    bool worked = provider.progress(endpoint) > 0;
     for (GlueCompletion completion{}; provider.take(endpoint, &completion) != 0; worked = true) {
       Message& message = *static_cast<Message*>(completion.context);
       Task& task = *message.task;
@@ -40,7 +47,7 @@ struct Engine {
       if (!task.is_linked()) runnable.push_back(task);
     }
     for (size_t left = runnable.size(); left > 0; --left) advance(runnable.front());
-    if (tasks == 0 && provider.is_idle(endpoint)) busy.store(false, std::memory_order_relaxed);
+    busy.store(worked || tasks != 0 || has_work(), std::memory_order_relaxed);
     return worked;
   }
 
@@ -73,13 +80,20 @@ struct Engine {
   bool closing = false;
 };
 
-// An idle endpoint is polled now and then, for the peers that have run ahead to connect to it.
+GlueTurn take_service_turn() {
+  auto& engine = process_wide<Engine>();
+  const std::unique_lock lock(engine.mutex, std::try_to_lock);
+  if (!lock || engine.endpoint == nullptr) return GlueTurn::skipped;
+  if (engine.poll()) return GlueTurn::worked;
+  return engine.has_work() ? GlueTurn::waiting : GlueTurn::idle;
+}
+
 bool poll_from_provider() {
-  constexpr unsigned kIdlePeriod = 256;
   static constinit std::atomic<unsigned> calls = 0;
   const unsigned call = calls.load(std::memory_order_relaxed);
   calls.store(call + 1, std::memory_order_relaxed);
-  return (busy.load(std::memory_order_relaxed) || call % kIdlePeriod == 0) && poll_engine();
+  const bool is_due = (call & (idle_period.load(std::memory_order_relaxed) - 1)) == 0;
+  return (is_due || busy.load(std::memory_order_relaxed)) && poll_engine();
 }
 
 }  // namespace
@@ -89,7 +103,7 @@ Result<GlueEndpointName> open_engine() {
   const std::lock_guard lock(engine.mutex);
   return attempt([&] {
     if (engine.endpoint == nullptr) {
-      require(checked(glue_ops().open_endpoint(&engine.endpoint, &engine.name)));
+      require(checked(glue_ops().open_endpoint(&engine.endpoint, &engine.name, take_service_turn)));
       glue_ops().set_idle_hook(poll_from_provider);
       engine.closing = false;
     }
@@ -137,6 +151,8 @@ bool poll_engine() {
   return lock && engine.endpoint != nullptr && engine.poll();
 }
 
+void expect_requests(bool expected) { idle_period = expected ? kOften : kRarely; }
+
 LockedEngine::LockedEngine() : lock_(process_wide<Engine>().mutex) {}
 
 void LockedEngine::admit() { ++process_wide<Engine>().tasks; }
@@ -147,6 +163,8 @@ void LockedEngine::advance(Task& task) {
   engine.advance(task);
   if (engine.thread.joinable()) engine.wakeup.notify_one();
 }
+
+void LockedEngine::poll() { process_wide<Engine>().poll(); }
 
 GlueEndpoint* engine_endpoint() { return process_wide<Engine>().endpoint; }
 

@@ -27,14 +27,18 @@ uint64_t address_of(const GlueEndpointName& name);
 // Advances every task that can, unless another thread is doing so. Returns whether a message ended.
 bool poll_engine();
 
+// Says whether peers may send requests at any time. An idle engine is then polled more often.
+void expect_requests(bool expected);
+
 class LockedEngine {
  public:
   LockedEngine();
 
-  // `admit` comes once for each start of a task. `advance` then runs it as far as it can go, and
-  // the engine goes on from there.
-  void admit();
-  void advance(Task& task);
+  // The caller of these holds the lock. `admit` comes once for each start of a task. `advance` then
+  // runs it as far as it can go, and the engine goes on from there.
+  static void admit();
+  static void advance(Task& task);
+  static void poll();
 
  private:
   std::unique_lock<std::mutex> lock_;

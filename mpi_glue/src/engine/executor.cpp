@@ -52,4 +52,10 @@ bool Executor::take(const step::DirectReduce* step) {
   return outcome != DirectReduction::Outcome::waiting;
 }
 
+bool Executor::take(const step::Function* function) {
+  const bool done = (*function)(*this);
+  if (!done) poll_again();
+  return done;
+}
+
 }  // namespace xe::glue

@@ -25,6 +25,7 @@ class Executor final : public Task {
   bool take(const step::Reduce& reduce);
   bool take(const step::Count& count);
   bool take(const step::DirectReduce* step);
+  bool take(const step::Function* function);
 
   size_t next_ = 0;
   std::unique_ptr<DirectReduction> direct_;

@@ -18,7 +18,7 @@ void PartitionedSend::post_part(const Range& range) {
 }
 
 void PartitionedSend::send(int low, int high, const Status& failure) {
-  LockedEngine engine;
+  const LockedEngine engine;
   const auto first = ready_.begin() + low;
   const auto last = ready_.begin() + high + 1;
   if (const auto again = std::find(first, last, true); again != last) {
@@ -28,7 +28,7 @@ void PartitionedSend::send(int low, int high, const Status& failure) {
   unready_ -= high - low + 1;
   if (!failure) fail(failure.error());
   post_part(range_of(low, high));
-  engine.advance(*this);
+  LockedEngine::advance(*this);
 }
 
 bool PartitionedSend::advance() {

@@ -1,10 +1,11 @@
-// One rank's part in a collective, as a list of steps. It is built once, and serves the blocking,
-// nonblocking and persistent forms.
+// One rank's part in a collective or a one-sided operation, as a list of steps. It is built once,
+// and serves the blocking, nonblocking and persistent forms.
 //
 // Steps start in order, and run side by side until a fence. Empty ones are left out.
 #pragma once
 
 #include <boost/container/small_vector.hpp>
+#include <functional>
 #include <list>
 #include <variant>
 
@@ -53,10 +54,13 @@ struct DirectReduce {
   size_t replaced = 0;
 };
 
+// Is called until it returns true, even if the task has failed. Later steps wait for that.
+using Function = std::function<bool(Task&)>;
+
 }  // namespace step
 
 using Step = std::variant<step::Fence, Message, step::Copy, step::Transfer, step::Reduce,
-                          step::Count, step::DirectReduce*>;
+                          step::Count, step::DirectReduce*, step::Function*>;
 
 class Schedule {
  public:
@@ -74,6 +78,8 @@ class Schedule {
   // The inputs lie where the result does, and it may be one of them.
   void reduce(std::span<const Span> inputs, const Span& result);
 
+  void call(step::Function function) { add(&keep(std::move(function))); }
+
   // The steps that `add_replaced` adds are the way to the same result by messages.
   template <class AddReplaced>
   void try_direct(const step::DirectReduce& step, AddReplaced&& add_replaced) {
@@ -87,6 +93,11 @@ class Schedule {
   // Memory that lasts as long as the schedule. Where there is none, the schedule fails when it
   // runs, so that the peers hear of it.
   Span scratch(Device* device, size_t size);
+  // Returns a copy that lasts as long as the schedule.
+  template <class T>
+  T& keep(T value) {
+    return *static_cast<T*>(memory_.emplace_back(std::make_shared<T>(std::move(value))).get());
+  }
 
   boost::container::small_vector<Step, 6> steps;
   boost::container::small_vector<const void*, 4> operands;

@@ -7,17 +7,54 @@
 
 namespace xe::glue {
 
+namespace {
+
+// The low bits of a tag are the stream, and whether the message goes from a target to its origin.
+constexpr uint64_t kToOrigin = 4;
+constexpr uint64_t kLowBits = 7;
+
+}  // namespace
+
+void Task::talk_to(int peer, Role role, Task* parent) {
+  peer_ = peer;
+  role_ = role;
+  parent_ = parent;
+}
+
+void Task::await_peer(bool waits) const {
+  if (role_ != Role::any)
+    glue_ops().await_peer(engine_endpoint(), roster_->addresses[peer_], waits);
+}
+
 void Task::start() {
-  LockedEngine engine;
+  const LockedEngine engine;
+  start_locked();
+}
+
+void Task::start_in_order() {
+  const LockedEngine engine;
+  start_locked();
+  while (!backlog_.empty()) LockedEngine::poll();
+}
+
+void Task::start_locked() {
   restart();
-  constexpr uint64_t kStreamBits = 3;
-  tag_ = mix(id_ + starts_++) & ~kStreamBits;
+  tag_ = mix(id_ + starts_++) & ~kLowBits;
   notices_.clear();
   result_ = {};
   failed_elsewhere_ = false;
   done_.store(false, std::memory_order_relaxed);
-  engine.admit();
-  engine.advance(*this);
+  await_peer(true);
+  LockedEngine::admit();
+  LockedEngine::advance(*this);
+}
+
+Task* Task::announce_done() {
+  await_peer(false);
+  Task* parent = parent_;
+  // Its owner may destroy it from here on.
+  done_.store(true, std::memory_order_release);
+  return parent;
 }
 
 bool Task::test() const {
@@ -40,9 +77,16 @@ void Task::wait() const {
 }
 
 void Task::post(Message& message) {
+  if (message.remote != nullptr && has_failed()) return;
   message.task = this;
   ++unfinished_;
   if (!backlog_.empty() || !try_post(message)) backlog_.push_back(&message);
+}
+
+uint64_t Task::tag_of(const Message& message) const {
+  const auto stream = static_cast<uint64_t>(message.stream);
+  if (message.stream == Stream::request) return stream;
+  return tag_ | stream | (role_ == (message.is_send ? Role::target : Role::origin) ? kToOrigin : 0);
 }
 
 // Returns false if the endpoint has no room for it now.
@@ -50,15 +94,19 @@ bool Task::try_post(Message& message) {
   const bool replaced = has_failed() && message.stream == Stream::data;
   message.is_notice = replaced && message.is_send;
   const Span data = replaced ? Span() : message.data;
-  const GlueMessage posted{data.address,
-                           data.size,
-                           data.device == nullptr,
-                           roster_->addresses[message.peer],
-                           tag_ | static_cast<uint64_t>(message.stream),
-                           message.is_notice ? uint64_t(result_.error().code) : 0,
-                           &message};
+  const GlueMessage posted{
+      data.address,
+      data.size,
+      data.device == nullptr,
+      message.peer == Message::kAnyPeer ? kAnyGluePeer : roster_->addresses[message.peer],
+      tag_of(message),
+      message.is_notice ? uint64_t(result_.error().code) : 0,
+      &message};
   const int code =
-      (message.is_send ? glue_ops().send : glue_ops().receive)(engine_endpoint(), &posted);
+      message.remote != nullptr
+          ? glue_ops().access(engine_endpoint(), &posted, message.is_send, message.remote->key,
+                              message.remote->offset)
+          : (message.is_send ? glue_ops().send : glue_ops().receive)(engine_endpoint(), &posted);
   if (code == -FI_EAGAIN) return false;
   if (code < 0 && !replaced && message.stream == Stream::data) {
     // If the buffer was at fault, the peer must still be kept in step.

@@ -1,4 +1,4 @@
-// A collective or partitioned operation, as the engine runs it.
+// A collective, partitioned or one-sided operation, as the engine runs it.
 //
 // A task that has failed starts no more copies or kernels, but it goes on through its messages. It
 // discards what it receives, and sends a notice in place of data. So each peer that needs its data
@@ -26,7 +26,18 @@ class Task : public boost::intrusive::list_base_hook<> {
 
   // ---- For the owner, which keeps the task until it is done, and may then start it again ----
 
+  // The two ends of a one-sided operation may be on one rank, and each must match only the other.
+  enum class Role : uint8_t { any, origin, target };
+  // Makes it one end of such an operation. While it runs, the peer's service thread is woken if the
+  // peer is late. The engine advances `parent` when this task is done.
+  void talk_to(int peer, Role role, Task* parent = nullptr);
+
   void start();
+  // Also waits until the endpoint has taken the first messages, so that no later task's pass them.
+  void start_in_order();
+  // For a caller that holds the engine's lock.
+  void start_locked();
+  uint64_t id() const { return id_; }
   bool is_done() const { return done_.load(std::memory_order_acquire); }
   // Both keep MPI going.
   bool test() const;
@@ -56,7 +67,8 @@ class Task : public boost::intrusive::list_base_hook<> {
   enum class State { waiting, runnable, done };
   State run() noexcept;
   void complete(Message& message, const GlueCompletion& completion) noexcept;
-  void announce_done() { done_.store(true, std::memory_order_release); }
+  // Returns the parent, if it has one.
+  Task* announce_done();
 
  private:
   // The empty message that stands for a failed rank's data, and the cause that follows it.
@@ -70,7 +82,9 @@ class Task : public boost::intrusive::list_base_hook<> {
   virtual bool advance() = 0;
   virtual void on_received(const Message& /*message*/, bool /*succeeded*/) {}
 
+  uint64_t tag_of(const Message& message) const;
   bool try_post(Message& message);
+  void await_peer(bool waits) const;
   void post_cause(int peer, bool sends, int code);
   void end(Message& message, const GlueCompletion& completion);
   void fail_with_peer(const Message& message, int code);
@@ -78,6 +92,9 @@ class Task : public boost::intrusive::list_base_hook<> {
   std::shared_ptr<const Roster> roster_;
   uint64_t id_;
   uint64_t tag_ = 0;
+  Task* parent_ = nullptr;
+  int peer_ = 0;
+  Role role_ = Role::any;
   uint32_t starts_ = 0;
   uint32_t unfinished_ = 0;      // Messages, including those in the backlog.
   std::list<Message*> backlog_;  // What the endpoint had no room for, in order.

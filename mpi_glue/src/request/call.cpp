@@ -19,7 +19,21 @@ void Call::after(std::function<void(const MPI_Status&)> step) {
   });
 }
 
-int Call::execute(LibraryStep library) {
+void Call::call_library_now() {
+  require(library_());
+  done_ = true;
+}
+
+void Call::complete_with(std::shared_ptr<Task> task) {
+  if (is_blocking()) return;
+  require(PMPI_Wait(*form_.request, MPI_STATUS_IGNORE));
+  operation().task = std::move(task);
+  operation().task_has_started = true;
+  done_ = false;
+}
+
+int Call::execute() {
+  const LibraryStep library = library_;
   if (done_) return MPI_SUCCESS;
   if (!operation_) return library();
   Operation& operation = *operation_;
@@ -66,9 +80,9 @@ int run(const Site& site, Form form, FunctionRef<void(Call&)> plan, LibraryStep 
     return library();
   }
   const int code = guarded(site, [&] {
-    Call call(site, form);
+    Call call(site, form, library);
     plan(call);
-    return call.execute(library);
+    return call.execute();
   });
   poll_detached();
   return code;

@@ -20,7 +20,8 @@ inline Form persistent(MPI_Request*& request) { return {nullptr, &request, true}
 
 class Call {
  public:
-  Call(const Site& site, Form form) : site_(site), form_(form) {}
+  Call(const Site& site, Form form, LibraryStep library)
+      : site_(site), form_(form), library_(library) {}
 
   const Site& site() const { return site_; }
   bool is_blocking() const { return form_.request == nullptr; }
@@ -47,13 +48,19 @@ class Call {
   // Says that the plan has done all of a blocking call, so that MPI's own is not made.
   void set_done() { done_ = true; }
 
-  int execute(LibraryStep library);
+  // Makes MPI's own call at once, which then is all of the call.
+  void call_library_now();
+  // After that, has a nonblocking form's request stand for a task that has started.
+  void complete_with(std::shared_ptr<Task> task);
+
+  int execute();
 
  private:
   int execute_blocking(LibraryStep post);
 
   const Site& site_;
   Form form_;
+  LibraryStep library_;
   std::shared_ptr<Operation> operation_;
   Operation::Step post_;
   std::function<void(LibraryStep)> driver_;

@@ -1,67 +1,46 @@
 #include "request/deferred.hpp"
 
+#include <algorithm>
+
 #include "runtime/lifetime.hpp"
 
 namespace xe::glue {
 namespace {
 
-struct Entry {
-  int rank;
-  std::shared_ptr<Operation> operation;
+// A file has at most one at a time.
+struct Deferred {
+  std::mutex mutex;
+  std::vector<std::shared_ptr<Operation>> operations;
 };
 
-// An entry stays until it is concluded, so that every thread's flush waits for that.
-class Deferred {
- public:
-  void add(Entry entry) {
-    const std::lock_guard lock(mutex_);
-    entries_.push_back(std::move(entry));
-    deferred_count = entries_.size();
-  }
-
-  std::vector<Entry> covered_by(const Owner& owner, int rank) {
-    std::vector<Entry> covered;
-    const std::lock_guard lock(mutex_);
-    for (const Entry& entry : entries_) {
-      if (entry.operation->site.owner == owner && (rank == kEveryRank || rank == entry.rank)) {
-        covered.push_back(entry);
-      }
-    }
-    return covered;
-  }
-
-  void forget_concluded() {
-    const std::lock_guard lock(mutex_);
-    std::erase_if(entries_, [](const Entry& entry) { return entry.operation->concluded(); });
-    deferred_count = entries_.size();
-  }
-
- private:
-  std::mutex mutex_;
-  std::vector<Entry> entries_;
-};
+std::shared_ptr<Operation> take_deferred(const Owner& file) {
+  auto& [mutex, operations] = process_wide<Deferred>();
+  const std::lock_guard lock(mutex);
+  const auto found = std::ranges::find_if(
+      operations, [&](const auto& operation) { return operation->site.owner == file; });
+  if (found == operations.end()) return nullptr;
+  auto taken = std::move(*found);
+  operations.erase(found);
+  --deferred_count;
+  return taken;
+}
 
 }  // namespace
 
-void defer(Call& call, int rank) {
+void defer(Call& call) {
   if (!call.has_steps()) return;
-  // Those with a request may be completed by it alone.
-  if (!call.is_blocking()) process_wide<Deferred>().forget_concluded();
   call.operation().outlives_call = true;
-  call.operation().posted = [rank](Operation& operation) {
-    process_wide<Deferred>().add({rank, operation.shared_from_this()});
+  call.operation().posted = [](Operation& operation) {
+    auto& [mutex, operations] = process_wide<Deferred>();
+    const std::lock_guard lock(mutex);
+    operations.push_back(operation.shared_from_this());
+    ++deferred_count;
   };
 }
 
-void conclude_deferred(Call& call, int rank) {
-  call.after([covered = process_wide<Deferred>().covered_by(call.site().owner, rank)](auto&) {
-    int code = MPI_SUCCESS;
-    for (const Entry& entry : covered) {
-      const int result = entry.operation->conclude();
-      if (code == MPI_SUCCESS) code = result;
-    }
-    process_wide<Deferred>().forget_concluded();
-    require(code);
+void conclude_deferred(Call& call) {
+  call.after([file = call.site().owner](auto&) {
+    if (const auto operation = take_deferred(file)) require(operation->conclude());
   });
 }
 

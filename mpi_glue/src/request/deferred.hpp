@@ -1,4 +1,4 @@
-// Operations without a request, which a later call on the same window or file completes.
+// Split collective file operations. They have no request, and a later call on the file ends them.
 #pragma once
 
 #include <atomic>
@@ -7,15 +7,11 @@
 
 namespace xe::glue {
 
-constexpr int kEveryRank = -1000;
-
 inline constinit std::atomic<size_t> deferred_count = 0;
 inline bool any_deferred() { return deferred_count.load(std::memory_order_relaxed) != 0; }
 
-// Leaves the call's steps after, if it has any steps, to a call that covers `rank`.
-void defer(Call& call, int rank);
-
-// Makes this call conclude what has been deferred so far.
-void conclude_deferred(Call& call, int rank);
+// Leaves the call's steps after, if it has any steps, to conclude_deferred on the same file.
+void defer(Call& call);
+void conclude_deferred(Call& call);
 
 }  // namespace xe::glue

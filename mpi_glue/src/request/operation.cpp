@@ -17,7 +17,7 @@ int Operation::start(LibraryStep post) {
   // Once it is posted, other threads may poll it.
   const int code = guarded(site, [&] {
     for (const Step& step : before) step(*this);
-    task ? task->start() : require(post());
+    if (!task_has_started) task ? task->start() : require(post());
     if (posted) posted(*this);
     return MPI_SUCCESS;
   });

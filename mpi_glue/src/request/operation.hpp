@@ -50,6 +50,7 @@ class Operation : public std::enable_shared_from_this<Operation> {
   std::shared_ptr<std::recursive_mutex> shared_mutex;
 
   std::shared_ptr<Task> task;
+  bool task_has_started = false;
   MPI_Request request = MPI_REQUEST_NULL;
   MPI_Request send_request = MPI_REQUEST_NULL;  // The other half of a send and receive.
   MPI_Status status{};

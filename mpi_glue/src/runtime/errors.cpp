@@ -36,6 +36,8 @@ int class_of(const Error& error) {
       return MPI_ERR_ARG;
     case ERANGE:
       return MPI_ERR_RMA_RANGE;
+    case ENOLCK:
+      return MPI_ERR_RMA_SYNC;
     case EBADR:
       return MPI_ERR_REQUEST;
     case FI_EFAULT:

@@ -44,6 +44,21 @@ inline bool on_any_rank(bool condition, MPI_Comm comm) {
   return any != 0;
 }
 
+// Collective. Throws on every rank if any has failed.
+inline void require_of_all(const Status& own, MPI_Comm comm) {
+  const bool failed = on_any_rank(!own, comm);
+  require(own);
+  if (failed) refuse(FI_EOTHER, "the call has failed on another rank");
+}
+
+// Collective. Returns each rank's value.
+template <class T>
+std::vector<T> gather_all(const T& own, MPI_Comm comm) {
+  std::vector<T> all(ranks_in(comm));
+  require(PMPI_Allgather(&own, sizeof own, MPI_BYTE, all.data(), sizeof own, MPI_BYTE, comm));
+  return all;
+}
+
 struct OwnedComm {
   OwnedComm() = default;
   OwnedComm(OwnedComm&& other) noexcept { std::swap(handle, other.handle); }

@@ -37,6 +37,9 @@ class Numbers {
   Numbers(int&& constant) : constant_(constant) {}
 
   bool is_array() const { return array_ != nullptr; }
+  bool is_same_array(const Numbers& other) const {
+    return is_array() && other.is_array() && elements() == other.elements();
+  }
   bool is_null_array() const { return is_array() && elements() == nullptr; }
   MPI_Count operator[](size_t index) const;
 
@@ -108,6 +111,12 @@ class Blocks {
 
   bool in_place() const { return address.get() == MPI_IN_PLACE; }
   bool has_places() const { return places_.is_array(); }
+
+  // Whether both were given the very same array of counts, and the same type or array of types.
+  bool shares_arrays_with(const Blocks& other) const {
+    return counts_.is_same_array(other.counts_) &&
+           (types_ != nullptr ? *types_ == *other.types_ : *type_ == *other.type_);
+  }
 
   // The first `n`, or nothing for arguments that MPI refuses.
   std::optional<Pieces> pieces(size_t n) const;

@@ -202,6 +202,9 @@ void alltoall(Call& call, const Blocks& send, const Blocks& receive, MPI_Comm co
   if (aliased && !sent.pieces[0].is_empty() && sent.pieces[0].type == received.pieces[0].type) {
     refuse_aliasing();
   }
+  if (!group.inter && sent.has_same_buffer(received) && send.shares_arrays_with(receive)) {
+    refuse_aliasing();
+  }
   group.run(call, [&](Schedule& schedule, Packing& packing) {
     const bool forwarded =
         regular && group.has_default_settings() &&

@@ -40,16 +40,16 @@ void send_directly(Call& call, const Buffer& buffer) {
   }
 }
 
-void receive_directly(Call& call, const Buffer& buffer, Arrival arrival) {
-  if (!passes_as_it_is(buffer)) receive_as_bytes(call, buffer, arrival);
+void receive_directly(Call& call, const Buffer& buffer) {
+  if (!passes_as_it_is(buffer)) receive_as_bytes(call, buffer);
 }
 
-void receive_as_bytes(Call& call, const Buffer& buffer, Arrival arrival) {
+void receive_as_bytes(Call& call, const Buffer& buffer) {
   if (auto packed = make_contiguous(call, buffer)) {
     call.operation().receives = true;
-    call.after([packed = *packed, arrival](const MPI_Status& status) {
-      MPI_Count bytes = packed.data.bytes();
-      if (arrival == Arrival::as_in_status) require(PMPI_Get_elements_x(&status, MPI_BYTE, &bytes));
+    call.after([packed = *packed](const MPI_Status& status) {
+      MPI_Count bytes = 0;
+      require(PMPI_Get_elements_x(&status, MPI_BYTE, &bytes));
       unpack(packed.scratch.part({0, size_t(bytes)}), packed.data);
     });
   }

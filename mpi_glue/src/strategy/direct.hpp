@@ -8,9 +8,8 @@ namespace xe::glue {
 
 void send_directly(Call& call, const Buffer& buffer);
 
-enum class Arrival { as_in_status, whole };
-void receive_directly(Call& call, const Buffer& buffer, Arrival arrival);
+void receive_directly(Call& call, const Buffer& buffer);
 // The same for any kind of memory.
-void receive_as_bytes(Call& call, const Buffer& buffer, Arrival arrival);
+void receive_as_bytes(Call& call, const Buffer& buffer);
 
 }  // namespace xe::glue

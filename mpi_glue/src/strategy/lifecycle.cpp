@@ -6,6 +6,7 @@
 #include "runtime/half_types.hpp"
 #include "runtime/lifetime.hpp"
 #include "runtime/settings.hpp"
+#include "window/server.hpp"
 
 namespace xe::glue {
 namespace {
@@ -37,6 +38,7 @@ int close_mpi(LibraryStep library) {
   if (code != MPI_SUCCESS || --open_count != 0) return code;
   const Status closed = attempt([] {
     close_engine();
+    forget_server();
     forget_world_team();
     free_idle_scratch();
   });

@@ -64,9 +64,9 @@ void send_buffered(Call& call, const Buffer& buffer, int& peer, int tag, MPI_Com
 
 void receive(Call& call, const Buffer& buffer, int peer, int tag, MPI_Comm comm) {
   if (peer == MPI_PROC_NULL || !buffer.plausible_message()) return;
-  if (!may_be_self(peer, comm)) return receive_directly(call, buffer, Arrival::as_in_status);
+  if (!may_be_self(peer, comm)) return receive_directly(call, buffer);
   const Data data = buffer.message();
-  receive_directly(call, buffer, Arrival::as_in_status);
+  receive_directly(call, buffer);
   receive_from_self(call, data, tag, comm);
 }
 
@@ -84,9 +84,9 @@ void receive_matched(Call& call, const Buffer& buffer, const MPI_Message* messag
   if (receive_matched_from_self(call, buffer, *message)) return buffer.count.set(0);
   // Over libfabric, Open MPI 4.1 never unpacks a matched message, even into host memory.
   if (!kMpich && buffer.plausible() && !is_plain(buffer.type) && !buffer.on_device()) {
-    return receive_as_bytes(call, buffer, Arrival::as_in_status);
+    return receive_as_bytes(call, buffer);
   }
-  receive_directly(call, buffer, Arrival::as_in_status);
+  receive_directly(call, buffer);
 }
 
 void send_and_receive(Call& call, const Addressed& out, const Addressed& in, MPI_Comm comm) {

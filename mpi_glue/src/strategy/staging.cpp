@@ -10,8 +10,6 @@
 namespace xe::glue {
 namespace {
 
-constexpr size_t kEagerLimit = 8 * kKiB;
-
 class Mirror {
  public:
   // At least one part holds data.
@@ -61,7 +59,7 @@ void mirror_on_host(Call& call, Address address, const Pieces& pieces, Access ac
 }  // namespace
 
 void admit_staging(size_t bytes, const char* reason) {
-  count_through_host(bytes, bytes > kEagerLimit ? reason : nullptr);
+  count_through_host(bytes, reason_unless_small(bytes, reason));
 }
 
 void stage(Call& call, Address address, const Pieces& pieces, Access access, const char* reason) {
@@ -82,21 +80,6 @@ void stage_for_file(Call& call, const Buffer& buffer, Access access) {
   if (buffer.on_device() || classify(data.begin()).kind == FI_XE_VERBS_SHARED_USM) {
     mirror_on_host(call, buffer.address, {{0, data.count(), buffer.type}}, access, kFileAccess);
   }
-}
-
-void stage_packed(Call& call, const Buffer& buffer, Access access, const char* reason) {
-  if (!buffer.plausible()) return;
-  const bool device = buffer.on_device();
-  if (!device && is_plain(buffer.type)) return;
-  const Data data = buffer.data();
-  if (!device && data.is_contiguous()) return buffer.become_bytes(call, data.begin(), data.bytes());
-  const Scratch packed = device ? pinned_scratch(data.bytes()) : scratch_on(nullptr, data.bytes());
-  buffer.become_bytes(call, packed.address, data.bytes());
-  call.before([=] {
-    if (device) admit_staging(data.bytes(), reason);
-    if (access == Access::read) pack(data, packed);
-  });
-  if (access == Access::write) call.after([=](auto&) { unpack(packed, data); });
 }
 
 void refuse_device(Call& /*call*/, const void* address, MPI_Count count, MPI_Datatype type) {

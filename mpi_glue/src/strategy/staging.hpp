@@ -20,9 +20,6 @@ void admit_staging(size_t bytes, const char* reason);
 void stage(Call& call, Address address, const Pieces& pieces, Access access, const char* reason);
 void stage(Call& call, const Buffer& buffer, Access access, const char* reason);
 
-// The copy is packed, and is also made of noncontiguous host data. `access` is read or write.
-void stage_packed(Call& call, const Buffer& buffer, Access access, const char* reason);
-
 // Shared USM too: it migrates on a page fault, which a system call does not cause.
 void stage_for_file(Call& call, const Buffer& buffer, Access access);
 

@@ -1,162 +1,234 @@
 #include "strategy/windows.hpp"
 
-#include "request/deferred.hpp"
+#include <numeric>
+
+#include "request/tracker.hpp"
+#include "runtime/info.hpp"
 #include "runtime/lifetime.hpp"
 #include "runtime/nodes.hpp"
+#include "runtime/progress.hpp"
 #include "runtime/settings.hpp"
-#include "strategy/device_window.hpp"
-#include "strategy/direct.hpp"
-#include "strategy/staging.hpp"
 
 namespace xe::glue {
 namespace {
 
-constexpr bool kUsesProvider = kMpich;
-
-constexpr const char* kOneSided = "a one-sided operation that MPI runs on the CPU";
-
-struct Window {
-  // Whether MPI hands the operation's contiguous origin to the provider.
-  bool is_direct(const Target& target) const {
-    return registered && target.rank != rank && is_plain(target.type);
-  }
-
-  int rank = 0;
-  bool registered = false;
-  std::unique_ptr<DeviceWindow> device;
-};
-
-std::shared_ptr<Window> window_of(MPI_Win win) {
-  if (auto window = WindowAttribute<Window>::find(win)) return window;
-  auto window = std::make_shared<Window>();
-  MPI_Group group = MPI_GROUP_NULL;
-  require(PMPI_Win_get_group(win, &group));
-  PMPI_Group_rank(group, &window->rank);
-  PMPI_Group_free(&group);
-  int* flavor = nullptr;
-  int found = 0;
-  require(PMPI_Win_get_attr(win, MPI_WIN_CREATE_FLAVOR, static_cast<void*>(&flavor), &found));
-  window->registered =
-      kUsesProvider && (*flavor == MPI_WIN_FLAVOR_CREATE || *flavor == MPI_WIN_FLAVOR_ALLOCATE);
-  return WindowAttribute<Window>::attach(win, window);
+bool is_allocated(const NewWindow& wanted) {
+  return wanted.flavor == MPI_WIN_FLAVOR_ALLOCATE || wanted.flavor == MPI_WIN_FLAVOR_SHARED;
 }
 
-// Null where MPI will touch no memory: it refuses the call, or has nothing to do.
-std::shared_ptr<Window> window_of(const Target& target) {
-  if (target.win == MPI_WIN_NULL || target.rank < 0 || target.count <= 0 ||
-      target.type == MPI_DATATYPE_NULL) {
+bool wants_device(MPI_Info info) {
+  return info_value(info, "mpi_memory_alloc_kinds") == "level_zero:device";
+}
+
+// Null where MPI is to make the window, or to refuse it.
+Team* team_for(const NewWindow& wanted) {
+  if (wanted.comm == MPI_COMM_NULL || wanted.size < 0 || wanted.unit <= 0 || !wanted.win ||
+      (wanted.base == nullptr && (is_allocated(wanted) || wanted.size != 0))) {
     return nullptr;
   }
-  auto window = window_of(target.win);
-  return window->device && !window->device->has_rank(target.rank) ? nullptr : window;
+  Team* team = team_of(wanted.comm);
+  if (team == nullptr) return nullptr;
+  const Roster& roster = *team->roster();
+  if (roster.remote_size() != 0 || (!kMpich && !roster.has_gpu)) return nullptr;
+  const bool shared = wanted.flavor == MPI_WIN_FLAVOR_SHARED;
+  return shared && require(nodes_of(wanted.comm))->count > 1 ? nullptr : team;
 }
 
-struct Operands {
-  const Buffer* origin = nullptr;
-  const Buffer* result = nullptr;
-  const Buffer* compare = nullptr;
-};
+Storage allocate(const NewWindow& wanted) {
+  const bool shared = wanted.flavor == MPI_WIN_FLAVOR_SHARED;
+  const bool packed = shared && info_value(wanted.info, "alloc_shared_noncontig") != "true";
+  return {{wanted.size, wants_device(wanted.info), packed},
+          shared,
+          require(nodes_of(wanted.comm))->of_rank,
+          wanted.comm};
+}
 
-// Does it now on a device window, leaving MPI an operation on nobody. Else stages device operands.
-void access_indirectly(Call& call, Window& window, const Target& target, const Operands& operands,
-                       MPI_Op op, bool atomic) {
-  if (!window.device) {
-    for (const Buffer* input : {operands.origin, operands.compare}) {
-      if (input != nullptr) stage(call, *input, Access::read, kOneSided);
-    }
-    if (operands.result != nullptr) stage(call, *operands.result, Access::write, kOneSided);
-    return defer(call, target.rank);
+// MPI's window describes the same memory, for Fortran's attribute calls, which do not reach the
+// glue. Open MPI would fail to register device memory, so it is given none.
+void create_handle(const NewWindow& wanted, void* base) {
+  const bool hides = !kMpich && on_device(base, wanted.size, MPI_BYTE);
+  require(wanted.flavor == MPI_WIN_FLAVOR_DYNAMIC
+              ? PMPI_Win_create_dynamic(wanted.info, wanted.comm, wanted.win)
+              : XE_LARGE_FORM(PMPI_Win_create)(hides ? nullptr : base, hides ? 0 : wanted.size,
+                                               wanted.unit, wanted.info, wanted.comm, wanted.win));
+}
+
+// For a window that is MPI's own. It is collective, so that no rank is left waiting.
+void refuse_device_memory(const NewWindow& wanted) {
+  if (wanted.comm == MPI_COMM_NULL || wanted.size < 0 || is_inter(wanted.comm)) return;
+  if (on_any_rank(is_allocated(wanted) ? wants_device(wanted.info)
+                                       : on_device(wanted.base, wanted.size, MPI_BYTE),
+                  wanted.comm)) {
+    refuse_device_window();
   }
-  for (const Buffer* operand : {operands.origin, operands.result, operands.compare}) {
-    if (operand != nullptr && !operand->plausible()) return;
+}
+
+std::vector<int> ranks_in_window(MPI_Group group, MPI_Win win) {
+  int size = 0;
+  require(PMPI_Group_size(group, &size));
+  std::vector<int> numbers(size);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  std::vector<int> ranks(size);
+  if (size == 0) return ranks;
+  MPI_Group whole = MPI_GROUP_NULL;
+  require(PMPI_Win_get_group(win, &whole));
+  const int code = PMPI_Group_translate_ranks(group, size, numbers.data(), whole, ranks.data());
+  PMPI_Group_free(&whole);
+  require(code);
+  if (std::ranges::count(ranks, MPI_UNDEFINED) != 0) {
+    refuse(FI_EINVAL, "the group has a process that the window does not");
   }
-  const auto data_of = [](const Buffer* buffer) {
-    return buffer != nullptr ? std::optional(buffer->data()) : std::nullopt;
+  return ranks;
+}
+
+// Nothing is done for MPI_PROC_NULL.
+int on_rank(const Site& site, MPI_Win win, int rank, FunctionRef<void(Window&)> body,
+            LibraryStep library) {
+  const auto checked_body = [&](Window& window) {
+    const bool exists = rank == Window::kAllRanks || window.has_rank(rank);
+    if (exists) body(window);
+    return exists || rank == MPI_PROC_NULL;
   };
-  window.device->perform({target.rank, target.place, Data(nullptr, target.count, target.type), op,
-                          atomic, data_of(operands.origin), data_of(operands.result),
-                          data_of(operands.compare)});
-  target.rank = MPI_PROC_NULL;
-}
-
-void transfer(Call& call, const Buffer& own, const Target& target, Access access) {
-  const auto window = window_of(target);
-  if (!window) return;
-  const bool puts = access == Access::read;
-  if (window->is_direct(target) && (is_plain(own.type) || own.on_device())) {
-    puts ? send_directly(call, own) : receive_directly(call, own, Arrival::whole);
-  } else if (window->device) {
-    return access_indirectly(call, *window, target, {puts ? &own : nullptr, puts ? nullptr : &own},
-                             puts ? MPI_REPLACE : MPI_NO_OP, false);
-  } else if ((window->registered && !call.is_blocking()) || own.on_device()) {
-    // Host data too: over libfabric, MPICH 4.3 crashes if it has to pack for MPI_Rput or MPI_Rget.
-    stage_packed(call, own, access, kOneSided);
-  }
-  defer(call, target.rank);
+  return on_window(site, win, checked_body, library);
 }
 
 }  // namespace
 
-int create_window(const char* name, void* base, MPI_Aint size, MPI_Aint unit, MPI_Comm comm,
-                  MPI_Win* win, LibraryStep library) {
-  if (comm == MPI_COMM_NULL || size < 0 || unit <= 0 || win == nullptr) return library();
-  return guarded({name, Owner::of_comm(comm)}, [&] {
-    if (is_inter(comm)) return library();
-    const bool own_device = on_device(base, size, MPI_BYTE);
-    Status usable = own_device ? direct_path() : Status();
-    if (own_device && !kUsesProvider) {
-      usable = fail(FI_EOPNOTSUPP, "windows of device memory need MPICH");
+void refuse_device_window() {
+  require(direct_path());
+  refuse(FI_EOPNOTSUPP, "one-sided calls take device memory only if every rank uses xe_verbs");
+}
+
+std::shared_ptr<Window> window_of(MPI_Win win) {
+  return win != MPI_WIN_NULL && any_windows() ? WindowAttribute<Window>::find(win) : nullptr;
+}
+
+int create_window(const Site& site, const NewWindow& wanted, LibraryStep library) {
+  return then_poll_detached(guarded(site, [&] {
+    Team* team = team_for(wanted);
+    if (team == nullptr) {
+      if (wanted.comm != MPI_COMM_NULL && team_of(wanted.comm) == nullptr) {
+        refuse_device_memory(wanted);
+      }
+      return library();
     }
-    enum Need { kHost, kDevice, kRefused };
-    int need = !usable ? kRefused : own_device ? kDevice : kHost;
-    require(PMPI_Allreduce(MPI_IN_PLACE, &need, 1, MPI_INT, MPI_MAX, comm));
-    require(usable);
-    if (need == kRefused) refuse(FI_EOPNOTSUPP, "another rank's device memory was refused");
-    require(library());
-    if (need == kDevice) {
-      window_of(*win)->device =
-          std::make_unique<DeviceWindow>(base, DeviceWindow::Part{size, unit, own_device}, comm);
-      ++device_window_count;
-    }
+    Storage storage = is_allocated(wanted) ? allocate(wanted) : Storage();
+    void* base = is_allocated(wanted) ? storage.part(rank_in(wanted.comm)).address : wanted.base;
+    auto window = std::make_shared<Window>(*team, wanted.comm, wanted.flavor, base, wanted.size,
+                                           wanted.unit, std::move(storage));
+    create_handle(wanted, base);
+    WindowAttribute<Window>::attach(*wanted.win, std::move(window));
+    ++window_count;
+    if (is_allocated(wanted)) *static_cast<void**>(wanted.base) = base;
     return MPI_SUCCESS;
-  });
+  }));
 }
 
+// The memory stays until the program's attribute callbacks have run.
 int free_window(MPI_Win* win) {
-  if (*win == MPI_WIN_NULL || device_window_count == 0) return PMPI_Win_free(win);
-  return guarded({"MPI_Win_free", Owner::of_win(*win)}, [&] {
-    const auto window = WindowAttribute<Window>::find(*win);
+  return then_poll_detached(guarded({"MPI_Win_free", Owner::of_win(*win)}, [&] {
+    const auto window = window_of(*win);
+    if (window) window->close();
     require(PMPI_Win_free(win));
-    if (!window || !window->device) return MPI_SUCCESS;
-    --device_window_count;
-    return window->device->close();
+    if (window) --window_count;
+    return MPI_SUCCESS;
+  }));
+}
+
+int on_window(const Site& site, MPI_Win win, FunctionRef<bool(Window&)> body, LibraryStep library) {
+  return then_poll_detached(guarded(site, [&] {
+    const auto window = window_of(win);
+    return window && body(*window) ? MPI_SUCCESS : library();
+  }));
+}
+
+int attach_memory(const Site& site, MPI_Win win, void* base, MPI_Aint size, LibraryStep library) {
+  const auto attach = [&](Window& window) {
+    if (window.is_dynamic() && size >= 0) window.attach(base, size);
+    return window.is_dynamic() && size >= 0;
+  };
+  return on_window(site, win, attach, [&] {
+    if (!window_of(win) && on_device(base, size, MPI_BYTE)) refuse_device_window();
+    return library();
   });
 }
 
-void put(Call& call, const Buffer& origin, const Target& target) {
-  transfer(call, origin, target, Access::read);
+int detach_memory(const Site& site, MPI_Win win, const void* base, LibraryStep library) {
+  const auto detach = [&](Window& window) {
+    if (window.is_dynamic()) window.detach(base);
+    return window.is_dynamic();
+  };
+  return on_window(site, win, detach, library);
 }
 
-void get(Call& call, const Buffer& result, const Target& target) {
-  transfer(call, result, target, Access::write);
+int window_attribute(const Site& site, MPI_Win win, int key, void* value, int* flag,
+                     LibraryStep library) {
+  const auto get = [&](Window& window) {
+    const auto found = window.attribute(key);
+    if (!found || value == nullptr || flag == nullptr) return false;
+    *static_cast<void**>(value) = *found;
+    *flag = 1;
+    return true;
+  };
+  return on_window(site, win, get, library);
 }
 
-void accumulate(Call& call, const Buffer& origin, const std::optional<Buffer>& result,
-                const Target& target, MPI_Op op) {
-  const auto window = window_of(target);
-  if (!window || op == MPI_OP_NULL) return;
-  if (!window->device && is_supplied_half(target.type) && op != MPI_REPLACE && op != MPI_NO_OP) {
-    refuse(EDOM, "this MPI cannot accumulate the glue's 16-bit types in a window of host memory");
-  }
-  access_indirectly(call, *window, target,
-                    {op != MPI_NO_OP ? &origin : nullptr, result ? &*result : nullptr}, op, true);
+int lock_window(const Site& site, MPI_Win win, int type, int rank, int assertions,
+                LibraryStep library) {
+  const bool exclusive = type == MPI_LOCK_EXCLUSIVE;
+  if ((!exclusive && type != MPI_LOCK_SHARED) || (assertions & ~MPI_MODE_NOCHECK)) return library();
+  return on_rank(
+      site, win, rank, [&](Window& window) { window.lock(rank, exclusive, assertions); }, library);
 }
 
-void compare_and_swap(Call& call, const Buffer& origin, const Buffer& compare, const Buffer& result,
-                      const Target& target) {
-  if (const auto window = window_of(target)) {
-    access_indirectly(call, *window, target, {&origin, &result, &compare}, MPI_REPLACE, true);
-  }
+int unlock_window(const Site& site, MPI_Win win, int rank, LibraryStep library) {
+  return on_rank(
+      site, win, rank, [&](Window& window) { window.unlock(rank); }, library);
+}
+
+int flush_window(const Site& site, MPI_Win win, int rank, LibraryStep library) {
+  return on_rank(
+      site, win, rank, [&](Window& window) { window.flush(rank); }, library);
+}
+
+int fence_window(const Site& site, MPI_Win win, int assertions, LibraryStep library) {
+  return on_rank(
+      site, win, Window::kAllRanks, [&](Window& window) { window.fence(assertions); }, library);
+}
+
+// Peers may be waiting for this rank while it polls memory.
+int sync_window(const Site& site, MPI_Win win, LibraryStep library) {
+  const auto sync = [](Window&) {
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    poll_engine();
+    progress();
+  };
+  return on_rank(site, win, Window::kAllRanks, sync, library);
+}
+
+int open_epoch(const Site& site, MPI_Win win, EpochKind kind, MPI_Group group, int assertions,
+               LibraryStep library) {
+  if (group == MPI_GROUP_NULL) return library();
+  const auto open = [&](Window& window) {
+    const std::vector<int> ranks = ranks_in_window(group, win);
+    kind == EpochKind::access ? window.start_epoch(ranks, assertions)
+                              : window.post(ranks, assertions);
+  };
+  return on_rank(site, win, Window::kAllRanks, open, library);
+}
+
+int close_epoch(const Site& site, MPI_Win win, EpochKind kind, LibraryStep library) {
+  const auto close = [&](Window& window) {
+    kind == EpochKind::access ? window.complete_epoch() : void(window.end_exposure(true));
+  };
+  return on_rank(site, win, Window::kAllRanks, close, library);
+}
+
+int test_epoch(const Site& site, MPI_Win win, int* flag, LibraryStep library) {
+  if (flag == nullptr) return library();
+  return on_rank(
+      site, win, Window::kAllRanks, [&](Window& window) { *flag = window.end_exposure(false); },
+      library);
 }
 
 }  // namespace xe::glue

@@ -109,7 +109,7 @@ def wrapper(call: Call) -> str:
     body += f"  return {result};\n"
 
     handler = ""
-    when = call.family.get(f"{call.form}_when", call.family.get("when", "true"))
+    when = call.family.get("when", "true")
     if when != "true":
         # The handler stays out of line, so that a call that needs none is a test and a jump.
         name = f"handle_{call.name}"

@@ -6,8 +6,6 @@
 namespace test {
 namespace {
 
-constexpr bool kDeviceWindows = kMpich;
-
 // Each rank is the target of one other, or of itself.
 class Epoch {
  public:
@@ -73,10 +71,9 @@ void access_window(Step& step) {
   MPI_Type_get_extent(t, &bound, &extent);
   MPI_Aint place = 2 + (std::abs(low) + 7) / 8;
   const int bytes = place * 8 + std::abs(low) + span + p.in_count * extent;
-  void* base = flavor < 2 && kDeviceWindows ? step.buffer(bytes, MPI_BYTE)
-                                            : step.host_buffer(bytes, MPI_BYTE);
+  void* base = flavor != 2 ? step.buffer(bytes, MPI_BYTE) : step.host_buffer(bytes, MPI_BYTE);
   MPI_Win win = MPI_WIN_NULL;
-  if (flavor < 3 || !kDeviceWindows) {
+  if (flavor < 3 || !kMpich) {
     MPI_Win_create(base, bytes, 8, MPI_INFO_NULL, comm, &win);
   } else {
     MPI_Win_create_dynamic(MPI_INFO_NULL, comm, &win);
