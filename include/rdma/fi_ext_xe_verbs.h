@@ -34,8 +34,9 @@ struct fi_xe_verbs_peer {
   size_t recommended_payload; /* The largest that travels in one packet, with no round trip. */
 };
 
-/* Messages, RMA and atomics alike. The network is quiet when, over all endpoints, nothing is
- * pending and the sums of sent and received are equal, with the same sums twice in a row. */
+/* Messages, atomics, and the RMA that its target hears of. The network is quiet when, over all
+ * endpoints, nothing is pending and the sums of sent and received are equal, with the same sums
+ * twice in a row. */
 struct fi_xe_verbs_traffic {
   uint64_t sent;     /* Operations that this endpoint has started. */
   uint64_t received; /* Operations of any peer that have reached it. */
