@@ -110,6 +110,19 @@ SCENARIO(exclusive_locks) {
   EXPECT(rank_in() != 0 || counter.read<int>()[0] == kRounds * ranks_in());
 }
 
+// Some ranks take every lock while the others take one each, in whatever order the requests arrive.
+SCENARIO(mixed_locks) {
+  Memory memory(nullptr, std::nullopt, bytes_of(std::vector<int>(1)));
+  MPI_Win win = window_on(memory);
+  const int rank = rank_in();
+  for (int round = 0; round < 100; ++round) {
+    EXPECT((rank < 2 ? MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 3 * rank, 0, win)
+                     : MPI_Win_lock_all(0, win)) == MPI_SUCCESS);
+    EXPECT((rank < 2 ? MPI_Win_unlock(3 * rank, win) : MPI_Win_unlock_all(win)) == MPI_SUCCESS);
+  }
+  MPI_Win_free(&win);
+}
+
 // A strided target takes a few commands of its GPU, and many small accumulates take little memory.
 SCENARIO(window_costs) {
   constexpr int kCount = 20000;

@@ -109,10 +109,8 @@ Status configure_mpi() {
   nolocal = !local || local->is_on();
   if (!nolocal) return ruled_out(*local, "MPICH would copy them with the CPU within a node");
 
-  for (const char* name : {"CH4_OFI_ENABLE_TAGGED", "CH4_OFI_ENABLE_RMA"}) {
-    if (const auto native = cvar(name); native && native->is({"0"})) {
-      return ruled_out(*native, "MPICH would copy them into active messages");
-    }
+  if (const auto native = cvar("CH4_OFI_ENABLE_TAGGED"); native && native->is({"0"})) {
+    return ruled_out(*native, "MPICH would copy them into active messages");
   }
   if (const auto threshold = cvar("CH4_OFI_EAGER_THRESHOLD"); threshold && !threshold->is({"-1"})) {
     return ruled_out(*threshold, "MPICH's own rendezvous may copy them with the CPU");

@@ -14,6 +14,12 @@ namespace {
 // MPI_Init and every session count.
 constinit std::atomic<int> open_count = 0;
 
+// Threads may start and end sessions at once. A finalize callback may do so too.
+struct Lifecycle {
+  std::recursive_mutex mutex;
+};
+auto lock_lifecycle() { return std::unique_lock(process_wide<Lifecycle>().mutex); }
+
 // The last use that the glue makes of MPI.
 void release_if_last() noexcept {
   if (open_count != 1) return;
@@ -34,6 +40,7 @@ struct AtFinalize {
 };
 
 int close_mpi(LibraryStep library) {
+  const auto lock = lock_lifecycle();
   const int code = library();
   if (code != MPI_SUCCESS || --open_count != 0) return code;
   const Status closed = attempt([] {
@@ -49,6 +56,7 @@ int close_mpi(LibraryStep library) {
 }  // namespace
 
 int initialize_session(LibraryStep library) {
+  const auto lock = lock_lifecycle();
   if (!attempt(prepare_settings)) return MPI_ERR_NO_MEM;
   const int code = library();
   if (code == MPI_SUCCESS) ++open_count;
@@ -74,6 +82,7 @@ int initialize_world(const Site& site, LibraryStep library) {
 int finalize_world(LibraryStep library) { return close_mpi(library); }
 
 int finalize_session(LibraryStep library) {
+  const auto lock = lock_lifecycle();
   release_if_last();
   return close_mpi(library);
 }

@@ -44,8 +44,17 @@ Storage allocate(const NewWindow& wanted) {
 }
 
 // MPI's window describes the same memory, for Fortran's attribute calls, which do not reach the
-// glue. Open MPI would fail to register device memory, so it is given none.
+// glue. Open MPI would fail to register device memory, so it is given none. It may have
+// a component for allocated windows where it has none for others.
 void create_handle(const NewWindow& wanted, void* base) {
+  if (!kMpich && is_allocated(wanted)) {
+    void* unused = nullptr;
+    return require(wanted.flavor == MPI_WIN_FLAVOR_SHARED
+                       ? PMPI_Win_allocate_shared(0, int(wanted.unit), wanted.info, wanted.comm,
+                                                  static_cast<void*>(&unused), wanted.win)
+                       : PMPI_Win_allocate(0, int(wanted.unit), wanted.info, wanted.comm,
+                                           static_cast<void*>(&unused), wanted.win));
+  }
   const bool hides = !kMpich && on_device(base, wanted.size, MPI_BYTE);
   require(wanted.flavor == MPI_WIN_FLAVOR_DYNAMIC
               ? PMPI_Win_create_dynamic(wanted.info, wanted.comm, wanted.win)

@@ -111,6 +111,11 @@ void Window::close() {
     require_epoch(!exposure_epoch_, "an exposure epoch is still open");
   }
   barrier();
+  if (std::ranges::none_of(parts_, &Part::on_device)) return;
+  // The peers drop their imports as they poll in the second barrier. The program may then free the
+  // memory and get it back at once.
+  close_region();
+  barrier();
 }
 
 // Sends a request about its lock to one rank, or to each.
@@ -158,23 +163,31 @@ void Window::unlock(int rank) {
 }
 
 // The signals of one kind from one rank to another are matched in order.
-std::shared_ptr<Executor> Window::start_signals(uint64_t kind, std::span<const int> ranks,
-                                                bool sends) {
+std::shared_ptr<Executor> Window::receive_signals(uint64_t kind, std::span<const int> ranks) {
   auto task = std::make_shared<Executor>(roster_, mix(id_ - kind));
-  for (const int rank : ranks) {
-    task->schedule.add(sends ? Message::send(rank, {}) : Message::receive(rank, {}));
-  }
+  for (const int rank : ranks) task->schedule.add(Message::receive(rank, {}));
   task->start();
   return task;
+}
+
+void Window::send_signals(uint64_t kind, std::span<const int> ranks) {
+  std::vector<std::shared_ptr<Executor>> tasks;
+  for (const int rank : ranks) {
+    Executor& task = *tasks.emplace_back(std::make_shared<Executor>(roster_, mix(id_ - kind)));
+    task.talk_to(rank, Task::Role::origin);
+    task.schedule.add(Message::send(rank, {}));
+  }
+  for (const auto& task : tasks) task->start();
+  wait_for(tasks);
 }
 
 void Window::post(const std::vector<int>& origins, int assertions) {
   {
     const std::lock_guard lock(mutex_);
     require_epoch(!exposure_epoch_, "an exposure epoch is open already");
-    exposure_epoch_ = start_signals(kCompleted, origins, false);
+    exposure_epoch_ = receive_signals(kCompleted, origins);
   }
-  if (!(assertions & MPI_MODE_NOCHECK)) wait_for(std::array{start_signals(kPosted, origins, true)});
+  if (!(assertions & MPI_MODE_NOCHECK)) send_signals(kPosted, origins);
 }
 
 void Window::start_epoch(const std::vector<int>& targets, int assertions) {
@@ -185,8 +198,7 @@ void Window::start_epoch(const std::vector<int>& targets, int assertions) {
     targets_ = targets;
     std::ranges::sort(targets_);
   }
-  if (!(assertions & MPI_MODE_NOCHECK))
-    wait_for(std::array{start_signals(kPosted, targets, false)});
+  if (!(assertions & MPI_MODE_NOCHECK)) wait_for(std::array{receive_signals(kPosted, targets)});
 }
 
 void Window::complete_epoch() {
@@ -196,7 +208,7 @@ void Window::complete_epoch() {
   const std::vector<int> targets = std::move(targets_);
   lock.unlock();
   const Status finished = finish(kAllRanks);
-  wait_for(std::array{start_signals(kCompleted, targets, true)});
+  send_signals(kCompleted, targets);
   require(finished);
 }
 

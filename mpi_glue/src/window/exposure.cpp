@@ -84,6 +84,8 @@ Span Exposure::add_access(Schedule& schedule, const Data& target, const Update& 
     schedule.call([=, this](Task& task) {
       bool locked = false;
       task.unless_failed([&] {
+        // A device update's target may have parts on the host too.
+        if (device_is_updating_) return;
         const std::unique_lock lock(mutex_, std::try_to_lock);
         locked = lock.owns_lock();
         if (locked) update_on_host(target, update, payload, old);
@@ -148,25 +150,32 @@ void Exposure::add_device_update(Schedule& schedule, const Data& target, const U
   if (!in_place) schedule.transfer(target, updated, Direction::unpack);
 }
 
-// Locks are granted in the order of their requests. One whose holder has died is never released.
-bool Exposure::may_hold(std::list<Lock>::const_iterator lock) const {
+// Locks are granted in the order of their requests. But a shared one that has waited for long goes
+// ahead of exclusive ones that only wait: two ranks in MPI_Win_lock_all could otherwise each hold
+// what keeps the other's turn from coming. A lock whose holder has died is never released.
+bool Exposure::may_hold(const Lock& lock) const {
+  constexpr std::chrono::milliseconds kPatience{20};
+  bool keeps_order = lock.exclusive || std::chrono::steady_clock::now() - lock.since < kPatience;
   bool is_free = true;
-  for (auto earlier = locks_.begin(); earlier != lock; ++earlier) {
-    if (!earlier->exclusive && !lock->exclusive) continue;
+  for (const Lock& other : locks_) {
+    keeps_order = keeps_order && &other != &lock;
+    if (!(other.held || keeps_order) || !(other.exclusive || lock.exclusive)) continue;
     is_free = false;
-    if (glue_ops().check_peer(engine_endpoint(), roster_->addresses[earlier->origin]) != 0) {
-      refuse(FI_ECONNRESET, "rank {} was lost while it held the lock", earlier->origin);
+    if (glue_ops().check_peer(engine_endpoint(), roster_->addresses[other.origin]) != 0) {
+      refuse(FI_ECONNRESET, "rank {} was lost while it held the lock", other.origin);
     }
   }
   return is_free;
 }
 
 void Exposure::serve_lock(Schedule& schedule, int origin, bool exclusive) {
-  schedule.call([this, lock = locks_.insert(locks_.end(), {origin, exclusive})](Task& task) {
-    bool held = false;
-    task.unless_failed([&] { held = may_hold(lock); });
-    if (task.has_failed()) locks_.erase(lock);
-    return held || task.has_failed();
+  const auto lock =
+      locks_.insert(locks_.end(), {origin, exclusive, false, std::chrono::steady_clock::now()});
+  schedule.call([this, lock](Task& task) {
+    task.unless_failed([&] { lock->held = may_hold(*lock); });
+    if (!task.has_failed()) return lock->held;
+    locks_.erase(lock);
+    return true;
   });
   schedule.add(Message::send(origin, {}));
 }

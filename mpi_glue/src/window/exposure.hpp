@@ -2,6 +2,7 @@
 // Everything here runs with the engine's lock, and never calls MPI.
 #pragma once
 
+#include <chrono>
 #include <list>
 #include <map>
 
@@ -31,6 +32,8 @@ class Exposure {
   struct Lock {
     int origin;
     bool exclusive;
+    bool held;
+    std::chrono::steady_clock::time_point since;
   };
 
   Data target_of(const Request& request, const ShapePointer& shape) const;
@@ -38,7 +41,7 @@ class Exposure {
   Span add_access(Schedule& schedule, const Data& target, const Update& update, Span payload);
   void add_device_update(Schedule& schedule, const Data& target, const Update& update, Span payload,
                          const Span& old);
-  bool may_hold(std::list<Lock>::const_iterator lock) const;
+  bool may_hold(const Lock& lock) const;
 
   std::shared_ptr<const Roster> roster_;
   std::byte* base_;

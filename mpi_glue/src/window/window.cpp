@@ -22,7 +22,7 @@ Window::Window(Team& team, MPI_Comm comm, int flavor, void* base, MPI_Aint size,
   exposure_ = std::make_shared<Exposure>(roster_, base_, shared != nullptr ? *shared : own_mutex_);
   if (size != 0) exposure_->attach(base, size);
   // No rank leaves the exchange before every server knows the window.
-  Part own{size, unit, 0};
+  Part own{size, unit, 0, !is_on_host_ && size != 0};
   {
     const LockedEngine engine;
     serve_window(id_, exposure_);
@@ -35,10 +35,14 @@ Window::Window(Team& team, MPI_Comm comm, int flavor, void* base, MPI_Aint size,
 // A window that the program never freed may outlast the engine.
 Window::~Window() {
   if (generation_ != generation()) return;
+  close_region();
   const LockedEngine engine;
-  if (engine_endpoint() == nullptr) return;
   stop_serving(id_);
-  if (region_ != nullptr) glue_ops().close_region(region_);
+}
+
+void Window::close_region() {
+  const LockedEngine engine;
+  if (region_ != nullptr) glue_ops().close_region(std::exchange(region_, nullptr));
 }
 
 Storage::Mapped Window::mapped(int rank) {

@@ -30,6 +30,7 @@ class Window {
     MPI_Aint size;
     MPI_Aint unit;
     uint64_t key;  // Of its region at the engine's endpoint.
+    bool on_device;
   };
 
   // Collective. `flavor` is an MPI_WIN_FLAVOR, and `base` is null for a dynamic window.
@@ -93,7 +94,9 @@ class Window {
   void finish_operations(int rank, size_t may_remain = 0);
   Status finish(int rank);
   std::vector<std::shared_ptr<Executor>> request_locks(int rank, Action action);
-  std::shared_ptr<Executor> start_signals(uint64_t kind, std::span<const int> ranks, bool sends);
+  std::shared_ptr<Executor> receive_signals(uint64_t kind, std::span<const int> ranks);
+  void send_signals(uint64_t kind, std::span<const int> ranks);
+  void close_region();
   void barrier();
   Storage::Mapped mapped(int rank);
 

@@ -162,11 +162,7 @@ void check_coherence(const Options& options, Team& team) {
   });
   Row facts{word("library", describe_mpi())};
   describe_memory(facts, options, *memory);
-  std::vector transfers{Transfer::message, Transfer::put, Transfer::allreduce};
-#ifdef OPEN_MPI
-  std::erase(transfers, Transfer::put);
-  facts.push_back(word("put", "skipped, as device windows are refused under Open MPI"));
-#endif
+  const std::vector transfers{Transfer::message, Transfer::put, Transfer::allreduce};
   Report report(options, team.rank, facts);
 
   uint64_t all_wrong = 0;

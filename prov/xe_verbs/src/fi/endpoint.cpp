@@ -19,6 +19,7 @@ namespace {
 // them as sent, and MPI libraries close without a barrier. Then it ends the peers' direct RMA.
 int drain(Endpoint& endpoint) {
   const auto deadline = Clock::now() + settings().connect_timeout;
+  const auto waits = endpoint.rdm.await_notified_peers();
   while (!endpoint.rdm.is_drained() && Clock::now() < deadline) {
     endpoint.domain->progress();
     ::sched_yield();
@@ -223,10 +224,9 @@ int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** out, void* context
   if (info->ep_attr != nullptr && info->ep_attr->type != FI_EP_RDM) {
     return log_and_return(fail(FI_EINVAL, "the only endpoint type is FI_EP_RDM"));
   }
-  const rdm::EpOptions options{
-      .reports_sources = (info->caps & FI_SOURCE) != 0,
-      .orders_rma = (info->tx_attr->msg_order & kCostlyOrders) != 0,
-      .rma_follows_messages = (info->tx_attr->msg_order & (FI_ORDER_RAS | FI_ORDER_WAS)) != 0};
+  const rdm::EpOptions options{.reports_sources = (info->caps & FI_SOURCE) != 0,
+                               .orders_rma = (info->tx_attr->msg_order & kCostlyOrders) != 0,
+                               .orders_reads = (info->tx_attr->msg_order & kFreeOrders) != 0};
   auto endpoint = std::make_unique<Endpoint>(static_cast<Domain&>(*domain), options);
   static_cast<fid_ep&>(*endpoint) = {{},       &endpoint_ops, &connection_ops, &message_ops,
                                      &rma_ops, &tagged_ops,   &atomic_ops,     &collective_ops};

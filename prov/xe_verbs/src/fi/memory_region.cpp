@@ -26,7 +26,7 @@ struct MemoryRegion : fid_mr {
 // Ends the direct accesses to a region. Those that follow ask for a new grant.
 void revoke_grants(Domain& domain, const MemoryRegion& registration) {
   for (rdm::RdmEndpoint* endpoint : domain.endpoints())
-    endpoint->grantor().revoke(registration.key);
+    endpoint->grantor().revoke(registration.key, *registration.region);
   registration.region->exposed.reset();
   domain.wait_for_revocations();
 }

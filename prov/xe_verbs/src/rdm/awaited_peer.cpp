@@ -16,8 +16,7 @@ void AwaitedPeer::wake_if_late(Clock::time_point now, bool will_sleep) {
   const Clock::duration waited = now - since_;
   const auto interval = std::clamp<Clock::duration>(waited / 4, ServiceThread::kLinger / 2, 1s);
   if ((waited < kPatience && !will_sleep) || now - last_wake_ < interval) return;
-  last_wake_ = now;
-  if (channel_ != nullptr) channel_->wake_peer();
+  if (channel_ != nullptr && channel_->wake_peer()) last_wake_ = now;
 }
 
 }  // namespace xe::rdm

@@ -1,6 +1,8 @@
 // Cuts a direct RMA into steps, and takes each through its bounce buffer and the transport.
 #include "rdm/direct_transfer.hpp"
 
+#include <algorithm>
+
 #include "gpu/device_allocation.hpp"
 #include "gpu/query_pointer.hpp"
 #include "util/settings.hpp"
@@ -19,6 +21,11 @@ void DirectTransfer::Step::finished(const Status& status) {
 
 void DirectTransfer::give_up(const Error& why) {
   if (!error_) error_ = why;
+}
+
+bool DirectTransfer::is_handed_over() const {
+  return begun_ == memory_.size() &&
+         std::ranges::all_of(steps_, [](const Step& step) { return step.state >= Step::moving; });
 }
 
 void DirectTransfer::advance() {

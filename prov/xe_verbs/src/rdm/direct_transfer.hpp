@@ -22,8 +22,8 @@ class DirectTransfer {
   void give_up(const Error& why);
 
   bool has_begun() const { return begun_ != 0 || error_; }
-  // Whether the transport has been given every byte in place, and so keeps it in order.
-  bool is_handed_over() const { return begun_ == memory_.size() && bounce_ == Bouncing::none; }
+  // Whether the transport has been given every byte, and so keeps them in order.
+  bool is_handed_over() const;
   // Whether a copy or the transport may still touch memory.
   bool is_active() const { return !steps_.empty(); }
   bool has_ended() const { return !is_active() && (error_ || begun_ == memory_.size()); }

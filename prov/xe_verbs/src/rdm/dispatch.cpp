@@ -70,6 +70,7 @@ bool Peer::continue_exchange(const wire::Header& header, Bytes payload) {
 void Peer::lost(const Error& why) {
   error_ = why;
   pending_ctrl_.clear();
+  unprompted_wait_.reset();
   grants_.clear();
   for_each_request([&](Request& request) { request.on_lost(why); });
   // After an orderly close, receives from this peer stay posted. The application may expect nothing

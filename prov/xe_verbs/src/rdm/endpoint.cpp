@@ -178,4 +178,12 @@ bool RdmEndpoint::is_drained() {
          (!ib_transport_ || ib_transport_->drained());
 }
 
+std::vector<AwaitedPeer::Wait> RdmEndpoint::await_notified_peers() {
+  std::vector<AwaitedPeer::Wait> waits;
+  for (const auto& [endpoint, peer] : peers_) {
+    if (peer->has_been_notified()) waits.push_back(peer->awaited().wait());
+  }
+  return waits;
+}
+
 }  // namespace xe::rdm

@@ -70,6 +70,8 @@ class RdmEndpoint final : private AddressTable::Observer {
   size_t pending() const;
   // Returns whether everything that the application regards as sent has left this process.
   bool is_drained();
+  // Until the result is destroyed, wakes the peers that may have to make room for our notices.
+  std::vector<AwaitedPeer::Wait> await_notified_peers();
 
  private:
   // Gives each incoming connection of one transport its Peer.

@@ -17,9 +17,9 @@ namespace xe::rdm {
 
 // What the application asked for when it opened the endpoint.
 struct EpOptions {
-  bool reports_sources = false;      // Completions name the sender (FI_SOURCE).
-  bool orders_rma = false;           // Nothing overtakes RMA or an atomic to the same peer.
-  bool rma_follows_messages = true;  // FI_ORDER_RAS and FI_ORDER_WAS hold.
+  bool reports_sources = false;  // Completions name the sender (FI_SOURCE).
+  bool orders_rma = false;       // Nothing overtakes RMA or an atomic to the same peer.
+  bool orders_reads = true;      // RMA follows messages, and reads follow reads.
 };
 
 class EpContext {
@@ -31,7 +31,10 @@ class EpContext {
   const Scheduler& requests() const { return requests_; }
   bool reports_sources() const { return options_.reports_sources; }
   bool orders_rma() const { return options_.orders_rma; }
-  bool rma_follows_messages() const { return options_.rma_follows_messages; }
+  transport::RmaOrdering rma_ordering() const {
+    using enum transport::RmaOrdering;
+    return options_.orders_rma ? all : options_.orders_reads ? short_reads : none;
+  }
   Grantor& grantor() { return grantor_; }
   AwaitedPeer::PeerList& awaited_peers() { return awaited_peers_; }
   bool awaits_peers() const { return !awaited_peers_.empty(); }

@@ -8,6 +8,8 @@
 namespace xe::rdm {
 namespace {
 
+constexpr const char* kWritesOff = "FI_XE_VERBS_REMOTE_WRITE is off";
+
 // Returns why no region of this endpoint can be granted, if that is so.
 Status check_endpoint(const Peer& peer) {
   if (!peer.ep().domain().regions().are_backed()) {
@@ -22,6 +24,7 @@ Status check_endpoint(const Peer& peer) {
 Status describe(Peer& peer, Region& region, wire::Grant& grant) {
   const auto exposed = peer.ep().domain().regions().expose(region);
   if (!exposed) return fail(exposed);
+  if (!(*exposed)->readable && !(*exposed)->writable) return fail(FI_EPERM, "{}", kWritesOff);
   const auto buffer = peer.channel()->rma()->expose(**exposed);
   if (!buffer) return fail(buffer);
   const CompletionBindings& bindings = peer.ep().bindings();
@@ -32,7 +35,7 @@ Status describe(Peer& peer, Region& region, wire::Grant& grant) {
   grant.counted = (bindings.remote_read.cntr != nullptr ? FI_REMOTE_READ : 0) |
                   (counts_writes ? FI_REMOTE_WRITE : 0);
   grant.buffer = *buffer;
-  return settings().remote_write ? Status() : fail(FI_EPERM, "FI_XE_VERBS_REMOTE_WRITE is off");
+  return settings().remote_write ? Status() : fail(FI_EPERM, "{}", kWritesOff);
 }
 
 }  // namespace
@@ -66,12 +69,16 @@ void Grantor::start_revocation(Peer& peer) {
   }
 }
 
-void Grantor::revoke(uint64_t key) {
+void Grantor::revoke(uint64_t key, const Region& region) {
   const auto holders = holders_.extract(key);
   if (holders.empty()) return;
   for (Peer* peer : holders.mapped()) {
     start_revocation(*peer);
     peer->send_unprompted({.type = wire::Type::revoke, .tag = key});
+    // The peer's import keeps device memory allocated until the peer has read this.
+    if (peer->is_local() && region.exposed && !region.exposed->memory.on_host()) {
+      peer->channel()->wake_peer();
+    }
   }
 }
 

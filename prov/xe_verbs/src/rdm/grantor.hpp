@@ -16,8 +16,8 @@ class Grantor {
   // Answers a validated request for a grant.
   void serve(Peer& peer, const wire::Header& header, Bytes offer);
 
-  // Ends the grants for one key.
-  void revoke(uint64_t key);
+  // Ends the grants for the region that has this key.
+  void revoke(uint64_t key, const Region& region);
   // Ends all grants, for an endpoint that is closing. Peers learn of it when the channel ends.
   void revoke_all();
   // Returns whether every peer has stopped using what was revoked. It becomes true by polling.

@@ -90,17 +90,21 @@ void Peer::send_ctrl(const wire::Header& header, Bytes body, Bytes payload) {
 
 void Peer::send_unprompted(const wire::Header& header, Bytes body) {
   send_ctrl(header, {}, body);
-  if (!pending_ctrl_.empty()) ep_.domain().wakeup().service().keep_awake();
+  if (pending_ctrl_.empty() || unprompted_wait_) return;
+  unprompted_wait_ = awaited_.wait();
+  update_fast_path();
+  ep_.domain().wakeup().service().keep_awake();
 }
 
 void Peer::send_notice(const wire::Header& header, const wire::Target& target) {
   send_unprompted(header, bytes_of(target));
+  has_been_notified_ = true;
   ep_.count_sent();
 }
 
 bool Peer::messages_have_arrived() {
-  message_in_flight_ =
-      message_in_flight_ && ep_.rma_follows_messages() && !channel_->rma()->packets_have_arrived();
+  message_in_flight_ = message_in_flight_ && ep_.rma_ordering() != transport::RmaOrdering::none &&
+                       !channel_->rma()->packets_have_arrived();
   return !message_in_flight_;
 }
 
@@ -137,6 +141,7 @@ bool Peer::start(Operation& operation) {
 
 Status Peer::submit(Operation& operation) {
   ++operations_;
+  operation.sequence_ = ++submitted_;
   if (pending_ops_.empty() && start(operation)) return {};
   if (operation.op_context().flags & FI_INJECT) {
     --operations_;
@@ -156,7 +161,10 @@ void Peer::restart(Operation& operation) {
 void Peer::adopt(Operation& operation) {
   ++operations_;
   operation.restarted_ = true;
-  pending_ops_.insert(std::ranges::find(pending_ops_, false, &Operation::restarted_), operation);
+  const auto comes_later = [&](const Operation& other) {
+    return !other.restarted_ || (operation.sequence_ != 0 && other.sequence_ > operation.sequence_);
+  };
+  pending_ops_.insert(std::ranges::find_if(pending_ops_, comes_later), operation);
   update_fast_path();
 }
 
@@ -181,6 +189,7 @@ bool Peer::progress_pending() {
        sent = true) {
     pending_ctrl_.pop_front();
   }
+  if (pending_ctrl_.empty()) unprompted_wait_.reset();
   for (; !pending_ops_.empty(); sent = true) {
     Operation& first = pending_ops_.front();
     if (!start(first)) break;

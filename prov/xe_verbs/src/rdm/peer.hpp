@@ -50,6 +50,7 @@ class Operation : public ListHook<PendingListTag> {
   friend class Peer;
 
   OpContext op_context_;
+  uint64_t sequence_ = 0;  // Its place in the order of submission; zero if it was adopted.
   bool started_ = false;
   bool restarted_ = false;
 };
@@ -123,7 +124,7 @@ class Peer final : public transport::ChannelHandler, public SourceQueues {
   // their own order, but may overtake operations that have not started.
   void send_ctrl(const wire::Header& header, Bytes body = {}, Bytes payload = {});
   // Sends a control packet that the peer is not waiting for. If it has to be queued, the service
-  // thread sees to it.
+  // threads of both sides see to it.
   void send_unprompted(const wire::Header& header, Bytes body = {});
   // Sends a FIN with `status` to the peer's request `id`. It does nothing if `id` is zero.
   void send_fin(uint32_t id, const Status& status);
@@ -138,7 +139,7 @@ class Peer final : public transport::ChannelHandler, public SourceQueues {
 
   // Ends a submitted operation without a report.
   void forget_op(Operation& operation);
-  // Queues a started operation again, behind those that were restarted and ahead of all others.
+  // Queues a started operation again. Restarted ones go first, in the order of their submission.
   void restart(Operation& operation);
   // Does the same for a new operation that takes over from one of the fast path.
   void adopt(Operation& operation);
@@ -149,19 +150,18 @@ class Peer final : public transport::ChannelHandler, public SourceQueues {
   // These count an RMA or atomic from its start to its end; see RmaOrder.
   void add_rma(RmaPath path, bool reads, bool unordered = false) {
     rma_order_.add(path, reads);
-    if (unordered) rma_order_.add_unordered();
-    if (path == RmaPath::software || rma_order_.is_strict()) update_fast_path();
+    if (unordered) rma_order_.add_unordered(path, reads);
+    if (path == RmaPath::software || unordered || rma_order_.is_strict()) update_fast_path();
   }
   void remove_rma(RmaPath path, bool reads, bool unordered = false) {
     rma_order_.remove(path, reads);
-    if (unordered) rma_order_.remove_unordered();
-    if (path == RmaPath::software || rma_order_.is_strict()) update_fast_path();
+    if (unordered) rma_order_.remove_unordered(path, reads);
+    if (path == RmaPath::software || unordered || rma_order_.is_strict()) update_fast_path();
   }
   // Returns whether the order lets a message, an atomic or RMA in software start now. A queued
   // notice belongs to an earlier operation.
   bool may_use_software(bool reads) const {
-    return rma_order_.allows(RmaPath::software, reads) &&
-           (!rma_order_.is_strict() || pending_ctrl_.empty());
+    return rma_order_.allows(RmaPath::software, reads) && !unprompted_wait_;
   }
   // Returns whether a small direct access may skip the queue.
   bool can_access_fast() const { return rma_may_skip_queue_ && !message_in_flight_; }
@@ -170,6 +170,7 @@ class Peer final : public transport::ChannelHandler, public SourceQueues {
   bool messages_have_arrived();
   // Tells the target of a direct access that it counts, or that has CQ data.
   void send_notice(const wire::Header& header, const wire::Target& target);
+  bool has_been_notified() const { return has_been_notified_; }
   bool has_room_for_notice() const { return pending_ctrl_.size() < kMaxPendingOps; }
 
   // Retries the queued control packets and operations. Returns whether anything was sent.
@@ -237,11 +238,14 @@ class Peer final : public transport::ChannelHandler, public SourceQueues {
 
   std::list<CtrlPacket> pending_ctrl_;
   List<Operation, PendingListTag> pending_ops_;
+  uint64_t submitted_ = 0;
   size_t operations_ = 0;
   size_t started_operations_ = 0;
   RmaOrder rma_order_;
   GrantCache grants_;
   AwaitedPeer awaited_;
+  AwaitedPeer::Wait unprompted_wait_;  // Held while such a packet is queued.
+  bool has_been_notified_ = false;
 
   wire::Address address_;
   std::optional<Error> error_;

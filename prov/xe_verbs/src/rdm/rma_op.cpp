@@ -179,8 +179,9 @@ bool RmaOp::start_software() {
   return true;
 }
 
+// The target hears of a call with its last part, unless another part has failed.
 wire::Header RmaOp::for_target(wire::Header header) const {
-  if (!part_.is_last) header.flags = wire::kPartial;
+  if (!part_.is_last || (part_.all && !part_.all->status)) header.flags = wire::kPartial;
   header.tag = part_.offset;
   return header;
 }
@@ -217,10 +218,7 @@ void RmaOp::end_direct() {
     return peer().restart(*this);
   }
   peer().ep().count_direct_rma(memory_.size());
-  // The call as a whole has failed if one of its parts has.
-  if (notifies_ && (!part_.all || part_.all->status)) {
-    peer().send_notice(for_target(call_.notice()), call_.target);
-  }
+  if (notifies_) peer().send_notice(for_target(call_.notice()), call_.target);
   finish({});
 }
 

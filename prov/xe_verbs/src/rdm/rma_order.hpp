@@ -22,15 +22,21 @@ class RmaOrder {
 
   bool allows(RmaPath path, bool reads) const {
     const RmaPath other = path == RmaPath::direct ? RmaPath::software : RmaPath::direct;
-    return strict_ ? is_idle(other) && unordered_ == 0 : !reads || of(other).reads == 0;
+    if (strict_) return is_idle(other) && unordered_ == 0;
+    return !reads || (of(other).reads == 0 && unposted_reads_ == 0);
   }
-  bool allows_message() const { return allows(RmaPath::software, false); }
 
   void add(RmaPath path, bool reads) { ++tally(path, reads); }
   void remove(RmaPath path, bool reads) { --tally(path, reads); }
   // These count the operations that a later one on the same path could overtake.
-  void add_unordered() { ++unordered_; }
-  void remove_unordered() { --unordered_; }
+  void add_unordered(RmaPath path, bool reads) {
+    ++unordered_;
+    unposted_reads_ += path == RmaPath::direct && reads;
+  }
+  void remove_unordered(RmaPath path, bool reads) {
+    --unordered_;
+    unposted_reads_ -= path == RmaPath::direct && reads;
+  }
 
  private:
   struct Unfinished {
@@ -46,6 +52,7 @@ class RmaOrder {
 
   std::array<Unfinished, 2> paths_;
   uint32_t unordered_ = 0;
+  uint32_t unposted_reads_ = 0;  // Direct ones that the transport does not have yet.
   bool strict_;
 };
 

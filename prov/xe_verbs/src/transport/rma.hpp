@@ -23,6 +23,13 @@ struct ExposedRegion {
   std::shared_ptr<void> registrations;  // The verbs transport keeps its MRs here.
 };
 
+// Which accesses to one peer take effect in the order in which they start, whatever their regions.
+enum class RmaOrdering : uint8_t {
+  none,
+  short_reads,  // No read passes an earlier one of at most wire::kEagerLimit bytes.
+  all,
+};
+
 struct RmaAccess {
   uint64_t offset;  // From the start of the region.
   bool writes;
@@ -80,10 +87,9 @@ class RmaChannel {
 
   // At the target: describes the region to this peer, registering it if that has not been done.
   virtual Result<wire::RemoteBuffer> expose(ExposedRegion& region) = 0;
-  // At the initiator: opens what expose() returned. If `ordered`, accesses take effect in the order
-  // in which they start, whatever their regions.
+  // At the initiator: opens what expose() returned.
   virtual Result<std::unique_ptr<RemoteRegion>> open_region(const wire::RemoteBuffer& buffer,
-                                                            bool ordered) = 0;
+                                                            RmaOrdering ordering) = 0;
 
   // Where a deregistration cannot stop an initiator, these three do. The target calls revoke(), and
   // tells the initiator. That starts no access until it has called note_revocation(). The target

@@ -130,8 +130,8 @@ class Channel {
   virtual RmaChannel* rma() { return nullptr; }
 
   // Asks for the service thread of the peer's domain, because the peer seems not to be polling. The
-  // request may be lost.
-  virtual void wake_peer() {}
+  // request may be lost. Returns false if there is no connection to send it on.
+  virtual bool wake_peer() { return false; }
 
   // Ends the connection because of an error. A later poll calls ChannelHandler::lost with `why`.
   virtual void disconnect(Error why) = 0;

@@ -416,6 +416,76 @@ Test(service, delivers_an_inject_whose_initiator_never_polls) {
   cr_expect(initiator.succeeded());
 }
 
+// There are more notices than the channel holds, and the target polls only at the end.
+Test(service, delivers_every_notice_of_an_initiator_that_closes) {
+  const size_t writes = over_verbs() ? 600 : 3000;
+  Child target([&](Pipe& pipe) {
+    Node node;
+    uint8_t byte = 0;
+    const auto region = node.register_memory(&byte, 1);
+    node.meet(pipe);
+    node.receive(&byte, 1);
+    pipe.send(remote_of(region, &byte));
+    pipe.receive<bool>();
+    for (size_t i = 0; i < writes; ++i) REQUIRE(node.success().flags & FI_REMOTE_CQ_DATA);
+    REQUIRE(node.success().flags & FI_RECV);
+  });
+  {
+    Node node;
+    node.meet(target.pipe);
+    const auto remote = target.pipe.receive<Remote>();
+    for (size_t i = 0; i < writes; ++i) write(node, "", 1, remote, 0, FI_REMOTE_CQ_DATA);
+    for (size_t i = 0; i < writes; ++i) node.success();
+    node.send("", 1, 0);
+    node.success();
+  }
+  target.pipe.send(true);
+  cr_expect(target.succeeded());
+}
+
+Test(direct_rma, completes_the_writes_that_a_target_saw_before_it_closed) {
+  constexpr size_t kWrites = 10;
+  Child target([](Pipe& pipe) {
+    const Node node;
+    std::array<std::atomic<uint8_t>, kWrites> bytes{};
+    const auto region = node.register_memory(&bytes, sizeof bytes);
+    node.meet(pipe);
+    pipe.send(remote_of(region, &bytes));
+    REQUIRE(eventually([&] { return bytes.back() != 0; }));
+  });
+  Node node;
+  node.meet(target.pipe);
+  const auto remote = target.pipe.receive<Remote>();
+  write(node, "", 1, remote);
+  node.success();
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));  // The service thread goes to sleep.
+  for (size_t i = 0; i < kWrites; ++i) {
+    MUST(fi_write(node.ep.get(), "x", 1, nullptr, 0, remote.address + i, remote.key, nullptr));
+  }
+  cr_expect(target.succeeded());
+  for (size_t i = 0; i < kWrites; ++i) cr_expect_eq(node.next().err, 0);
+}
+
+// On two rails the parts fail in another order than they were posted in.
+Test(direct_rma, fails_a_call_of_several_ranges_on_a_closed_region) {
+  Pair pair;
+  Data target(kMi);
+  Data local(256 * kKi + 8);
+  auto region = pair.b.register_memory(target.data(), target.size());
+  const Remote remote = remote_of(region, target.data());
+  const std::array<fi_rma_iov, 2> ranges{
+      {{remote.address, 256 * kKi, remote.key}, {remote.address + 512 * kKi, 8, remote.key}}};
+  const iovec range{local.data(), local.size()};
+  const fi_msg_rma message{&range, nullptr, 1, 0, ranges.data(), ranges.size(), nullptr, 0};
+  MUST(fi_writemsg(pair.a.ep.get(), &message, 0));
+  pair.a.success();
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  region.reset();
+  MUST(fi_writemsg(pair.a.ep.get(), &message, 0));
+  cr_expect_eq(pair.a.next().err, FI_EKEYREJECTED);
+  pair.transfer(target.data(), local.data(), 8);
+}
+
 Test(soak, closes_host_regions_under_writes) { close_under_writes(Buffer::host); }
 Test(soak, closes_device_regions_under_writes) {
   use_machine("XE_SIM_PROFILE=max");

@@ -198,12 +198,15 @@ void Channel::move_qp_to_error() {
   state_ = State::qp_error;
   const bool marked = main_qp_.is_connected() && main_qp_.move_to_error() && post_keepalive() == 0;
   if (!marked) ticks_in_error_ = 2;
+  if (rma_connection_) rma_connection_->move_to_error();
 }
 
 // Some drivers never complete a request that was posted in the error state, so the wait for the
 // marker ends at the second timer tick.
 bool Channel::can_close() const {
-  return state_ == State::closed || main_qp_.outstanding() == 0 || ticks_in_error_ >= 2;
+  const bool is_idle =
+      main_qp_.outstanding() == 0 && (!rma_connection_ || rma_connection_->is_idle());
+  return state_ == State::closed || is_idle || ticks_in_error_ >= 2;
 }
 
 void Channel::finish_close() {

@@ -39,8 +39,9 @@ class Channel final : public transport::Channel, private transport::RmaChannel, 
   transport::ReadStart read(const wire::RemoteBuffer& from, uint64_t offset, const gpu::Span& into,
                             transport::Completion& completion) override;
   transport::RmaChannel* rma() override { return this; }
-  void wake_peer() override {
+  bool wake_peer() override {
     if (is_established()) iface_.wake_peer(*this);
+    return is_established();
   }
   void disconnect(Error why) override;
 
@@ -118,9 +119,9 @@ class Channel final : public transport::Channel, private transport::RmaChannel, 
   Result<wire::RemoteBuffer> expose(transport::ExposedRegion& region) override {
     return expose_region(region, iface_.rails());
   }
-  Result<std::unique_ptr<transport::RemoteRegion>> open_region(const wire::RemoteBuffer& buffer,
-                                                               bool ordered) override {
-    return rma_connection().open_region(buffer, ordered);
+  Result<std::unique_ptr<transport::RemoteRegion>> open_region(
+      const wire::RemoteBuffer& buffer, transport::RmaOrdering ordering) override {
+    return rma_connection().open_region(buffer, ordering);
   }
   bool packets_have_arrived() override { return drained(); }
   RmaConnection& rma_connection();

@@ -22,6 +22,11 @@ uint64_t unique_address(uint64_t offset, size_t size) {
   return next.fetch_add(round_up(size, kHugePage) + kHugePage) + offset % kHugePage;
 }
 
+// A write to device memory is flushed by a read of it.
+bool is_readable(const transport::ExposedRegion& region) {
+  return region.readable || (region.writable && !region.memory.on_host());
+}
+
 class RegionMrs {
  public:
   explicit RegionMrs(const gpu::Span& memory)
@@ -37,8 +42,8 @@ class RegionMrs {
   Result<uint32_t> rkey(Nic& nic, const transport::ExposedRegion& region) {
     mr::MrRef& known = mrs_[&nic];
     if (known) return known->rkey;
-    // These MRs are strictly ordered. A write to device memory is flushed by a read of it.
-    const bool readable = region.readable || !region.memory.on_host();
+    // These MRs are strictly ordered.
+    const bool readable = is_readable(region);
     const unsigned access =
         (readable ? IBV_ACCESS_REMOTE_READ : 0) |
         (region.writable ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE : 0);
@@ -89,8 +94,7 @@ Result<wire::RemoteBuffer> expose_region(transport::ExposedRegion& region,
   if (!region.registrations) region.registrations = std::make_shared<RegionMrs>(region.memory);
   auto& mrs = *static_cast<RegionMrs*>(region.registrations.get());
   // A striped write is flushed by a read on each rail, so it needs the right to read.
-  const bool may_stripe =
-      region.memory.size >= kMinStriped && (region.readable || !region.memory.on_host());
+  const bool may_stripe = region.memory.size >= kMinStriped && is_readable(region);
   PackedRkeys keys;
   for (; keys.rails < (may_stripe ? rails.size() : 1); ++keys.rails) {
     const auto rkey = mrs.rkey(rails[keys.rails].nic(), region);

@@ -12,6 +12,7 @@ namespace {
 
 using transport::AccessStart;
 using transport::RmaAccess;
+using transport::RmaOrdering;
 
 ConnectionInfo start_info(const Iface& iface) {
   return {.keepalive_addr =
@@ -34,13 +35,13 @@ Result<ConnectionInfo> unpack_info(Bytes bytes) {
 class RmaConnection::Region final : public transport::RemoteRegion {
  public:
   Region(RmaConnection& connection, const wire::RemoteBuffer& buffer, const PackedRkeys& keys,
-         bool ordered)
+         RmaOrdering ordering)
       : connection_(connection),
         first_qp_(connection.qps_.front()),
         address_(buffer.address),
         generation_(connection.generation_),
         on_device_(buffer.on_device != 0),
-        ordered_(ordered),
+        ordering_(ordering),
         keys_(keys) {}
 
   bool is_stale() const override { return generation_ != connection_.generation_; }
@@ -53,7 +54,7 @@ class RmaConnection::Region final : public transport::RemoteRegion {
     const RmaRequest request{{address_ + access.offset, keys_.rkeys[0]},
                              access.writes,
                              access.writes && on_device_,
-                             ordered_};
+                             ordering_ == RmaOrdering::all};
     first_qp_.add_small(request, local, size, completion);
     if (!connection_.listed_ && (access.more || first_qp_.has_unsignalled_tail())) {
       connection_.note_open_batch();
@@ -70,7 +71,11 @@ class RmaConnection::Region final : public transport::RemoteRegion {
     op.kind = access.writes ? (on_device_ ? Kind::write_to_device : Kind::write_to_host)
                             : (local.on_host() ? Kind::read_to_host : Kind::read_to_device);
     // Nothing orders the requests of different rails.
-    op.rails = ordered_ ? 1 : std::min<size_t>(keys_.rails, connection_.rails_);
+    const bool follows_read =
+        !access.writes && ordering_ != RmaOrdering::none && first_qp_.has_short_read();
+    op.rails = ordering_ == RmaOrdering::all || follows_read
+                   ? 1
+                   : std::min<size_t>(keys_.rails, connection_.rails_);
     Iface& iface = connection_.iface_;
     if (const Status registered = iface.register_rails(local, op); !registered) {
       // Outstanding accesses release their locked memory when they end, so a retry can succeed.
@@ -82,8 +87,10 @@ class RmaConnection::Region final : public transport::RemoteRegion {
     op.completion = &completion;
     op.remote_address = address_ + access.offset;
     op.rkeys = keys_.rkeys;
-    connection_.unposted_request_ = {
-        {}, access.writes, access.writes && (on_device_ || op.rails > 1), ordered_};
+    connection_.unposted_request_ = {{},
+                                     access.writes,
+                                     access.writes && (on_device_ || op.rails > 1),
+                                     ordering_ == RmaOrdering::all};
     connection_.unposted_ = {&iface.zcopy_ops().add(std::move(op)), 0, uint32_t(local.size)};
     connection_.post_slices(access.more);
     return AccessStart::started;
@@ -106,7 +113,7 @@ class RmaConnection::Region final : public transport::RemoteRegion {
   uint64_t address_;
   uint32_t generation_;
   bool on_device_;
-  bool ordered_;
+  RmaOrdering ordering_;
   PackedRkeys keys_;
 };
 
@@ -146,10 +153,10 @@ Status RmaConnection::connect(Bytes answer) {
 
 // A grant can arrive after the connection has broken. Its region is then stale from the start.
 Result<std::unique_ptr<transport::RemoteRegion>> RmaConnection::open_region(
-    const wire::RemoteBuffer& buffer, bool ordered) {
+    const wire::RemoteBuffer& buffer, RmaOrdering ordering) {
   const auto keys = PackedRkeys::of(buffer);
   if (!keys) return fail(FI_EINVAL, StagingReason::bad_remote_buffer);
-  auto region = std::make_unique<Region>(*this, buffer, *keys, ordered);
+  auto region = std::make_unique<Region>(*this, buffer, *keys, ordering);
   if (state_ != State::connected) ++generation_;
   return region;
 }
@@ -213,10 +220,20 @@ void RmaConnection::completed(RcQp& rc_qp, const WrResources& /*resources*/, ibv
     qp.close(qp.executed_before_failure(), why, iface_.zcopy_ops());
     fail_unposted(why);
   }
-  if (state_ == State::draining &&
-      std::ranges::all_of(qps_, [](const RmaQp& one) { return one.outstanding() == 0; })) {
-    close({});
-  }
+  if (state_ != State::draining || !is_idle()) return;
+  close({});
+  iface_.request_slow_progress();
+}
+
+bool RmaConnection::is_idle() const {
+  return std::ranges::all_of(qps_, [](const RmaQp& qp) { return qp.outstanding() == 0; });
+}
+
+void RmaConnection::move_to_error() {
+  ++generation_;
+  state_ = State::draining;
+  fail_unposted({FI_ECONNRESET, std::string(text_of(StagingReason::connection_ended))});
+  for (RmaQp& qp : qps_) qp.move_to_error();
 }
 
 void RmaConnection::fail_unposted(const Error& why) {

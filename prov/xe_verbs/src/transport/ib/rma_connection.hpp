@@ -23,10 +23,13 @@ class RmaConnection final : private RcQpOwner {
   Result<transport::RmaSetup> offer();
   Status connect(Bytes answer);
   Result<std::unique_ptr<transport::RemoteRegion>> open_region(const wire::RemoteBuffer& buffer,
-                                                               bool ordered);
+                                                               transport::RmaOrdering ordering);
 
   // Posts what has been held back. The transport calls it after Iface::add_open_batch.
   void close_batches();
+  // For a channel that is closing: ends the accesses, so that those which have happened succeed.
+  void move_to_error();
+  bool is_idle() const;
   // Destroys the QPs, and fails every access. Call it only from inside Transport::poll.
   void close(const Error& why);
 

@@ -11,7 +11,7 @@ Status RmaQp::open(Rail& rail, size_t rail_index, uint32_t inline_size, RcQpOwne
   if (!status) return status;
   const RcQpConfig config{.sends = kDepth - 1, .inline_size = inline_size, .remote_access = 0};
   with_async_blocked([&] { status = qp_.open(rail, rail_index, config, owner); });
-  released_ = signalled_ = unfenced_read_ = qp_.posted();
+  released_ = signalled_ = unfenced_read_ = short_read_ = qp_.posted();
   for (Unposted& unposted : batch_) {
     unposted.request.sg_list = &unposted.local;
     unposted.request.num_sge = 1;
@@ -25,6 +25,7 @@ void RmaQp::add_slice(const RmaRequest& request, ibv_sge local, const Slice& sli
 }
 
 void RmaQp::add_closing_read() {
+  if (unflushed_.address != 0) note_read(unflushed_.rkey);
   const RemoteAddress byte = unflushed_.address != 0 ? std::exchange(unflushed_, {}) : keepalive_;
   append(IBV_WR_RDMA_READ, byte, qp_.rail().nic().discard_sge(), IBV_SEND_SIGNALED) = {};
   ++closing_reads_;
@@ -52,6 +53,12 @@ void RmaQp::release(uint32_t last, const Status& status, ZcopyOps& ops) {
       --closing_reads_;
     }
   }
+}
+
+void RmaQp::move_to_error() {
+  if (outstanding() == 0 || !qp_.is_open() || !qp_.move_to_error()) return;
+  add_closing_read();
+  post();
 }
 
 void RmaQp::close(uint32_t executed, const Error& why, ZcopyOps& ops) {

@@ -35,6 +35,8 @@ class RmaQp {
   // Room is kept for a read on either side of the request.
   bool has_room() const { return outstanding() + 3 <= qp_.capacity() && batched_ + 3 <= kMaxBatch; }
 
+  bool has_short_read() const { return !qp_.has_finished(short_read_); }
+
   // These add a request to the batch. The caller has checked has_room().
   void add_small(const RmaRequest& request, std::byte* local, uint32_t size,
                  transport::Completion& completion);
@@ -59,6 +61,9 @@ class RmaQp {
 
   // Reports the requests that the QP's last completion covers, which was a success.
   void release_finished(ZcopyOps& ops) { release(qp_.finished(), {}, ops); }
+  // Moves the QP to the error state, and posts a marker. The first failed completion then shows
+  // which requests had been acknowledged.
+  void move_to_error();
   // Destroys the QP. The first `executed` outstanding requests are reported as successes, and the
   // rest fail with `why`.
   void close(uint32_t executed, const Error& why, ZcopyOps& ops);
@@ -66,6 +71,8 @@ class RmaQp {
   uint32_t executed_before_failure() const { return qp_.finished() - released_ - 1; }
 
  private:
+  static constexpr uint64_t kNoRead = UINT64_MAX;
+  static constexpr uint64_t kSeveralRkeys = kNoRead - 1;
   static constexpr uint32_t kDepth = 128;
   static constexpr uint32_t kMaxBatch = 66;  // This leaves 64 for accesses.
 
@@ -84,6 +91,12 @@ class RmaQp {
   Entry& add(const RmaRequest& request, ibv_sge local, unsigned flags);
   Entry& append(ibv_wr_opcode opcode, RemoteAddress remote, ibv_sge local, unsigned flags);
   void add_closing_read();
+  // Records that the next request is a read.
+  void note_read(uint32_t rkey) {
+    const bool alone = read_rkey_ == kNoRead || qp_.has_finished(unfenced_read_);
+    read_rkey_ = alone || read_rkey_ == rkey ? rkey : kSeveralRkeys;
+    unfenced_read_ = qp_.posted() + 1;
+  }
   void release(uint32_t last, const Status& status, ZcopyOps& ops);
   ibv_sge slot_of(uint32_t number, uint32_t size) const {
     return slots_.part(number % kDepth * transport::kMaxSmallAccess, size);
@@ -92,12 +105,14 @@ class RmaQp {
   // Registered room for each request's small payload. It outlives the QP.
   PinnedMemory slots_;
   RcQp qp_;
-  // These are the numbers of the last request that was reported, that is signalled, and that is a
-  // read which no later write waits for.
+  // These are the numbers of the last request that was reported, that is signalled, that is a
+  // read, and that is a short read.
   uint32_t released_ = 0;
   uint32_t signalled_ = 0;
   uint32_t unfenced_read_ = 0;
-  uint32_t closing_reads_ = 0;  // How many are outstanding.
+  uint32_t short_read_ = 0;
+  uint64_t read_rkey_ = kNoRead;  // That of the reads which no later write waits for.
+  uint32_t closing_reads_ = 0;    // How many are outstanding.
   uint32_t batched_ = 0;
   RemoteAddress keepalive_;
   // The last byte written that still needs a flush. Its address is zero if there is none.
@@ -132,10 +147,14 @@ class RmaQp {
              (outstanding() < kShallow || qp_.posted() % kSignalInterval == 0)) {
     flags |= IBV_SEND_SIGNALED;
   }
-  if (request.ordered && !request.writes) {
-    unfenced_read_ = qp_.posted() + 1;
-  } else if (request.ordered && !qp_.has_finished(std::exchange(unfenced_read_, released_))) {
-    flags |= IBV_SEND_FENCE;
+  if (!request.writes) {
+    note_read(request.remote.rkey);
+    if (local.length <= wire::kEagerLimit) short_read_ = unfenced_read_;
+  } else if (read_rkey_ != kNoRead && (request.ordered || read_rkey_ != request.remote.rkey)) {
+    // A write can pass a read at the responder. If that read then failed, the write would be
+    // flushed although it had happened, and would be repeated.
+    if (!qp_.has_finished(unfenced_read_)) flags |= IBV_SEND_FENCE;
+    read_rkey_ = kNoRead;
   }
   return append(request.writes ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, request.remote, local,
                 flags);

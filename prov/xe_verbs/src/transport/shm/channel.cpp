@@ -53,8 +53,9 @@ inline bool Channel::after_push() {
   return true;
 }
 
-void Channel::wake_peer() {
+bool Channel::wake_peer() {
   if (out_.socket) out_.socket->wake_peer(ControlSocket::Wake::service);
+  return out_.socket != nullptr;
 }
 
 void Channel::arm() {

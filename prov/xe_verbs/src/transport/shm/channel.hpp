@@ -29,7 +29,7 @@ class Channel final : public transport::Channel, private transport::RmaChannel {
   transport::ReadStart read(const wire::RemoteBuffer& from, uint64_t offset, const gpu::Span& into,
                             transport::Completion& completion) override;
   transport::RmaChannel* rma() override { return this; }
-  void wake_peer() override;
+  bool wake_peer() override;
   void disconnect(Error why) override;
 
   // Must be called before the first poll.
@@ -83,6 +83,7 @@ class Channel final : public transport::Channel, private transport::RmaChannel {
     std::shared_ptr<const void> remote;  // Keeps the peer's memory mapped during the copy.
     OpenAccess access;
     std::unique_ptr<gpu::Work> work;
+    bool holds_back_reads = false;
   };
 
   void set_up_fastbox();
@@ -106,8 +107,8 @@ class Channel final : public transport::Channel, private transport::RmaChannel {
   void release_rings();
 
   Result<wire::RemoteBuffer> expose(transport::ExposedRegion& region) override;
-  Result<std::unique_ptr<transport::RemoteRegion>> open_region(const wire::RemoteBuffer& buffer,
-                                                               bool ordered) override;
+  Result<std::unique_ptr<transport::RemoteRegion>> open_region(
+      const wire::RemoteBuffer& buffer, transport::RmaOrdering ordering) override;
   uint64_t revoke() override;
   void note_revocation() override { ++revocations_seen_; }
   bool has_stopped(uint64_t revocation) override;

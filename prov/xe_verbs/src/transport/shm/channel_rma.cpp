@@ -3,6 +3,8 @@
 //
 // Neither can be cut off by the target, so the two sides agree through the ring's `revocations` and
 // `accessing`. Each stores to one and then loads the other, so at least one sees the other's store.
+#include <algorithm>
+
 #include "gpu/device_allocation.hpp"
 #include "gpu/share.hpp"
 #include "transport/shm/channel.hpp"
@@ -14,11 +16,12 @@ namespace xe::shm {
 
 using transport::AccessStart;
 using transport::RmaAccess;
+using transport::RmaOrdering;
 
 class Channel::Region final : public transport::RemoteRegion {
  public:
-  Region(Channel& channel, const wire::RemoteBuffer& buffer, bool ordered)
-      : channel_(channel), buffer_(buffer), ordered_(ordered) {}
+  Region(Channel& channel, const wire::RemoteBuffer& buffer, RmaOrdering ordering)
+      : channel_(channel), buffer_(buffer), ordering_(ordering) {}
 
   AccessStart start_small(RmaAccess access, std::byte* local, size_t size,
                           transport::Completion& completion) override {
@@ -29,7 +32,12 @@ class Channel::Region final : public transport::RemoteRegion {
                     transport::Completion& completion) override {
     // Copies finish in any order, and each holds one of the driver's events.
     constexpr uint32_t kMaxCopies = 64;
-    if (channel_.accesses_ >= (ordered_ ? 1 : kMaxCopies)) return AccessStart::busy;
+    if (channel_.accesses_ >= (ordering_ == RmaOrdering::all ? 1 : kMaxCopies))
+      return AccessStart::busy;
+    if (!access.writes &&
+        std::ranges::any_of(channel_.device_copies_, &DeviceCopy::holds_back_reads)) {
+      return AccessStart::busy;
+    }
     OpenAccess open = channel_.begin_access();
     if (!open) return AccessStart::busy;
     return buffer_.on_device ? copy_on_device(access, local, completion, std::move(open))
@@ -73,7 +81,8 @@ class Channel::Region final : public transport::RemoteRegion {
     auto work = access.writes ? gpu::start_copy(remote, local) : gpu::start_copy(local, remote);
     if (!work) return decline(AccessStart::refused, work.error());
     channel_.device_copies_.push_back(
-        {&completion, remote.allocation, std::move(open), std::move(*work)});
+        {&completion, remote.allocation, std::move(open), std::move(*work),
+         !access.writes && ordering_ != RmaOrdering::none && local.size <= wire::kEagerLimit});
     channel_.reading_ = true;
     count(Counter::ipc_bytes, local.size);
     return AccessStart::started;
@@ -82,7 +91,7 @@ class Channel::Region final : public transport::RemoteRegion {
   Channel& channel_;
   wire::RemoteBuffer buffer_;
   gpu::Span imported_;
-  bool ordered_;
+  RmaOrdering ordering_;
 };
 
 Result<wire::RemoteBuffer> Channel::expose(transport::ExposedRegion& region) {
@@ -91,9 +100,9 @@ Result<wire::RemoteBuffer> Channel::expose(transport::ExposedRegion& region) {
 }
 
 Result<std::unique_ptr<transport::RemoteRegion>> Channel::open_region(
-    const wire::RemoteBuffer& buffer, bool ordered) {
+    const wire::RemoteBuffer& buffer, RmaOrdering ordering) {
   if (!buffer.on_device && !settings().cma) return fail(FI_EPERM, StagingReason::cma_off);
-  return std::make_unique<Region>(*this, buffer, ordered);
+  return std::make_unique<Region>(*this, buffer, ordering);
 }
 
 // Announces an access. It returns null if a revocation is on its way, or if accesses from before
