@@ -182,7 +182,8 @@ SCENARIO(shared_layout) {
       int unit = 0;
       char* part = nullptr;
       MPI_Win_shared_query(win, rank, &size, &unit, static_cast<void*>(&part));
-      std::printf("%s: %ld of %d at %ld\n", noncontiguous, size, unit, size != 0 ? part - own : 0);
+      std::printf("%s: %ld of %d at %ld\n", noncontiguous, size, unit,
+                  part != nullptr ? part - own : -1);
     }
     MPI_Win_free(&win);
   }

@@ -22,10 +22,4 @@ void pack_native(Call& call, const Buffer& buffer, const PackedBuffer& packed, A
 void pack_external(Call& call, const char* format, const Buffer& buffer, const PackedBuffer& packed,
                    Access access);
 
-int allocate_memory(MPI_Aint size, MPI_Info info, void* address);
-int free_memory(void* address);
-
-// Adds Level Zero's kinds to the mpi_memory_alloc_kinds of the info that `library` makes.
-int report_memory_kinds(const Site& site, const MPI_Info* info, LibraryStep library);
-
 }  // namespace xe::glue

@@ -8,6 +8,7 @@
 #include "runtime/nodes.hpp"
 #include "runtime/progress.hpp"
 #include "runtime/settings.hpp"
+#include "strategy/memory_kinds.hpp"
 
 namespace xe::glue {
 namespace {
@@ -39,6 +40,7 @@ Storage allocate(const NewWindow& wanted) {
   const bool packed = shared && info_value(wanted.info, "alloc_shared_noncontig") != "true";
   return {{wanted.size, wants_device(wanted.info), packed},
           shared,
+          [&] { return chosen_device(wanted.info); },
           require(nodes_of(wanted.comm))->of_rank,
           wanted.comm};
 }

@@ -48,7 +48,8 @@ int query_shared(const Site& site, MPI_Win win, int rank, MPI_Aint* size, Unit* 
     const auto address = window.shared_address(rank);
     *size = address ? window.part(rank).size : 0;
     *unit = window.part(rank).unit;
-    *static_cast<void**>(baseptr) = address.value_or(nullptr);
+    // MPICH gives an empty part no address, even between contiguous ones.
+    *static_cast<void**>(baseptr) = kMpich && *size == 0 ? nullptr : address.value_or(nullptr);
     return true;
   };
   return on_window(site, win, query, library);

@@ -10,7 +10,8 @@
 
 namespace xe::glue {
 
-Storage::Storage(Wanted own, bool shared, std::span<const int> node_of, MPI_Comm comm)
+Storage::Storage(Wanted own, bool shared, FunctionRef<Device*()> choose_device,
+                 std::span<const int> node_of, MPI_Comm comm)
     : parts_(node_of.size()) {
   std::vector<Wanted> wanted = gather_all(own, comm);
   const bool any_on_device = std::ranges::any_of(wanted, &Wanted::on_device);
@@ -25,7 +26,7 @@ Storage::Storage(Wanted own, bool shared, std::span<const int> node_of, MPI_Comm
     if (node_of[rank] == node && !wanted[rank].on_device) neighbours.push_back(rank);
   }
   map_host_parts(wanted, neighbours, comm);
-  if (any_on_device) map_device_parts(wanted, shared, comm);
+  if (any_on_device) map_device_parts(wanted, shared, choose_device, comm);
 }
 
 // The segment starts with a mutex for each part.
@@ -58,13 +59,16 @@ void Storage::map_host_parts(std::span<const Wanted> wanted, std::span<const int
   holds_.emplace_back(hold);
   require_of_all(opened, comm);
   for (size_t i = 0; i < neighbours.size(); ++i) {
-    parts_[neighbours[i]] = {offset_by(address, offsets[i]),
-                             static_cast<UpdateMutex*>(address) + i};
+    const Wanted& part = wanted[neighbours[i]];
+    parts_[neighbours[i]] = {
+        part.size != 0 || part.packed ? offset_by(address, offsets[i]) : nullptr,
+        static_cast<UpdateMutex*>(address) + i};
   }
 }
 
-// Each part is on its own rank's first GPU, but packed parts are all on the first rank's.
-void Storage::map_device_parts(std::span<const Wanted> wanted, bool shared, MPI_Comm comm) {
+// Each part is on its own rank's GPU, but packed parts are all on the first rank's.
+void Storage::map_device_parts(std::span<const Wanted> wanted, bool shared,
+                               FunctionRef<Device*()> choose_device, MPI_Comm comm) {
   const int own = rank_in(comm);
   const auto owner_of = [&](int rank) { return wanted[rank].packed ? 0 : rank; };
   std::vector<size_t> sizes(wanted.size());
@@ -72,41 +76,40 @@ void Storage::map_device_parts(std::span<const Wanted> wanted, bool shared, MPI_
     if (wanted[rank].on_device) sizes[owner_of(rank)] += wanted[rank].size;
   }
 
+  Device* device = nullptr;
   fi_xe_verbs_handle handle{};
-  require_of_all(attempt([&] {
-                   if (!wanted[own].on_device) return;
-                   if (!gpus_present())
-                     refuse(FI_EOPNOTSUPP, "this rank has no GPU for the window");
-                   if (sizes[own] == 0) return;
-                   void* address = nullptr;
-                   require(checked(ops().allocate(ops().device_at(0), sizes[own], &address)));
-                   device_memory_.reset(address);
-                   parts_[own].address = static_cast<std::byte*>(address);
-                   fi_xe_verbs_hold* hold = nullptr;
-                   if (shared) require(checked(ops().share(address, sizes[own], &handle, &hold)));
-                   holds_.emplace_back(hold);
-                 }),
-                 comm);
+  const auto allocate_own = [&] {
+    if (!wanted[own].on_device) return;
+    if (!gpus_present()) refuse(FI_EOPNOTSUPP, "this rank has no GPU for the window");
+    device = choose_device();
+    if (sizes[own] == 0) return;
+    void* address = nullptr;
+    require(checked(ops().allocate(device, sizes[own], &address)));
+    device_memory_.reset(address);
+    parts_[own].address = static_cast<std::byte*>(address);
+    fi_xe_verbs_hold* hold = nullptr;
+    if (shared) require(checked(ops().share(address, sizes[own], &handle, &hold)));
+    holds_.emplace_back(hold);
+  };
+  require_of_all(attempt(allocate_own), comm);
   if (!shared) return;
 
   const auto handles = gather_all(handle, comm);
-  require_of_all(attempt([&] {
-                   for (int rank = 0; rank < std::ssize(wanted); ++rank) {
-                     void* address = parts_[rank].address;
-                     fi_xe_verbs_hold* hold = nullptr;
-                     if (owner_of(rank) != rank) {
-                       address = offset_by(parts_[rank - 1].address, wanted[rank - 1].size);
-                     } else if (rank != own && sizes[rank] != 0) {
-                       require(when_descriptor_arrives([&] {
-                         return ops().open(&handles[rank], sizes[rank], ops().device_at(0),
-                                           &address, &hold);
-                       }));
-                       holds_.emplace_back(hold);
-                     }
-                     parts_[rank].address = static_cast<std::byte*>(address);
-                   }
-                 }),
-                 comm);
+  const auto open_others = [&] {
+    for (int rank = 0; rank < std::ssize(wanted); ++rank) {
+      void* address = parts_[rank].address;
+      fi_xe_verbs_hold* hold = nullptr;
+      if (owner_of(rank) != rank) {
+        address = offset_by(parts_[rank - 1].address, wanted[rank - 1].size);
+      } else if (rank != own && sizes[rank] != 0) {
+        require(when_descriptor_arrives(
+            [&] { return ops().open(&handles[rank], sizes[rank], device, &address, &hold); }));
+        holds_.emplace_back(hold);
+      }
+      parts_[rank].address = static_cast<std::byte*>(address);
+    }
+  };
+  require_of_all(attempt(open_others), comm);
 }
 
 }  // namespace xe::glue

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "runtime/function_ref.hpp"
 #include "runtime/provider.hpp"
 #include "window/update.hpp"
 
@@ -26,7 +27,9 @@ class Storage {
   Storage() = default;
   // Collective. `node_of` has each rank's node. The host parts of a node lie in one segment, which
   // all its ranks map. Device parts are mapped by the other ranks only if `shared`.
-  Storage(Wanted own, bool shared, std::span<const int> node_of, MPI_Comm comm);
+  // `choose_device` gives this rank's GPU, if one is needed.
+  Storage(Wanted own, bool shared, FunctionRef<Device*()> choose_device,
+          std::span<const int> node_of, MPI_Comm comm);
 
   Mapped part(int rank) const { return parts_.empty() ? Mapped{} : parts_[rank]; }
 
@@ -37,7 +40,8 @@ class Storage {
 
   void map_host_parts(std::span<const Wanted> wanted, std::span<const int> neighbours,
                       MPI_Comm comm);
-  void map_device_parts(std::span<const Wanted> wanted, bool shared, MPI_Comm comm);
+  void map_device_parts(std::span<const Wanted> wanted, bool shared,
+                        FunctionRef<Device*()> choose_device, MPI_Comm comm);
 
   std::vector<Mapped> parts_;
   std::unique_ptr<void, Free> device_memory_;

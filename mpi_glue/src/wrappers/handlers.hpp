@@ -10,6 +10,7 @@
 #include "strategy/dist_graph.hpp"
 #include "strategy/lifecycle.hpp"
 #include "strategy/local.hpp"
+#include "strategy/memory_kinds.hpp"
 #include "strategy/messages.hpp"
 #include "strategy/one_sided.hpp"
 #include "strategy/partitioned.hpp"
