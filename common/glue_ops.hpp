@@ -83,4 +83,7 @@ struct fi_xe_verbs_glue_ops {
   void (*await_peer)(xe::GlueEndpoint* endpoint, uint64_t peer, bool waits);
   // Fails if the peer is known to be lost.
   int (*check_peer)(xe::GlueEndpoint* endpoint, uint64_t peer);
+
+  // Stops the provider from printing why it refuses a call.
+  void (*go_quiet)();
 };

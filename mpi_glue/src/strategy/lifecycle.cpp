@@ -5,6 +5,7 @@
 #include "request/tracker.hpp"
 #include "runtime/half_types.hpp"
 #include "runtime/lifetime.hpp"
+#include "runtime/provider.hpp"
 #include "runtime/settings.hpp"
 #include "window/server.hpp"
 
@@ -85,6 +86,12 @@ int finalize_session(LibraryStep library) {
   const auto lock = lock_lifecycle();
   release_if_last();
   return close_mpi(library);
+}
+
+// MPICH tells the communicator's other ranks, of which some may have ended. That is no failure.
+int abort_ranks(LibraryStep library) {
+  if (provider_loaded()) glue_ops().go_quiet();
+  return library();
 }
 
 int create_comm(const Site& site, const MPI_Comm* made, LibraryStep library) {

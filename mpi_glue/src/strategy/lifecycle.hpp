@@ -10,6 +10,7 @@ int initialize_world(const Site& site, LibraryStep library);
 int finalize_world(LibraryStep library);
 int initialize_session(LibraryStep library);
 int finalize_session(LibraryStep library);
+int abort_ranks(LibraryStep library);
 
 // Gives the communicator that `library` makes its team.
 int create_comm(const Site& site, const MPI_Comm* made, LibraryStep library);

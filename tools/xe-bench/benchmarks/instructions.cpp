@@ -105,6 +105,8 @@ void access_windows(const Options& options) {
     run_window(*from.port, *to.port, operation, size,
                [](const std::function<void()>& step) { step(); });
   }
+  // Only this thread is counted, so any helper thread that the first accesses woke must be asleep.
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
   for (const RmaStation* station : {&from, &to})
     station->prepare(operation, size, station == &from);
   for (uint64_t i = 0; i < options.iterations; ++i) {

@@ -6,6 +6,7 @@
 #include "fi/rma.hpp"
 #include "rdm/rma_op.hpp"
 #include "util/counters.hpp"
+#include "util/log.hpp"
 #include "util/settings.hpp"
 
 namespace xe {
@@ -212,6 +213,7 @@ constexpr fi_xe_verbs_glue_ops kGlueOps{
     .access = access,
     .await_peer = await_peer,
     .check_peer = check_peer,
+    .go_quiet = stop_telling_user,
 };
 
 }  // namespace fi

@@ -19,14 +19,15 @@ constexpr uint64_t kAsBuffers = UINT64_MAX;
 }
 
 [[gnu::noinline]] bool is_on_host(const rdm::Regions& regions, const void* buffer, size_t size,
-                                  const void* descriptor) {
-  const auto span = regions.query_pointer(buffer, size, descriptor);
+                                  void* const* descriptor) {
+  const auto span = regions.query_pointer(buffer, size, regions.descriptor(descriptor, 0));
   return span && span->on_host();
 }
 
 // The entry point of every call with one buffer and one remote range of the same size.
-[[gnu::always_inline]] inline ssize_t post_one(fid_ep* handle, const void* buffer, void* descriptor,
-                                               fi_addr_t number, const RmaCall& call) {
+[[gnu::always_inline]] inline ssize_t post_one(fid_ep* handle, const void* buffer,
+                                               void* const* descriptor, fi_addr_t number,
+                                               const RmaCall& call) {
   Endpoint& endpoint = endpoint_of(handle);
   const size_t size = call.target.size;
   if (size - 1 < transport::kMaxSmallAccess) {
@@ -43,7 +44,7 @@ constexpr uint64_t kAsBuffers = UINT64_MAX;
   }
   const iovec range{const_cast<void*>(buffer), size};
   RmaCall copy = call;
-  return post(endpoint, number, copy, {&copy.target, 1}, {{&range, 1}, &descriptor});
+  return post(endpoint, number, copy, {&copy.target, 1}, {{&range, 1}, descriptor});
 }
 
 // A read has no payload to inject, and brings the target no data.
@@ -65,27 +66,42 @@ ssize_t transfer_vector(fid_ep* handle, const iovec* ranges, void** descriptors,
 template <bool Writes, class Pointer>
 ssize_t transfer(fid_ep* handle, Pointer buffer, size_t size, void* descriptor, fi_addr_t peer,
                  uint64_t address, uint64_t key, void* context) {
-  return post_one(handle, buffer, descriptor, peer,
+  return post_one(handle, buffer, &descriptor, peer,
                   {{address, size, key}, 0, context, default_flags(handle, Writes), Writes});
 }
 
 ssize_t writedata(fid_ep* handle, const void* buffer, size_t size, void* descriptor, uint64_t data,
                   fi_addr_t peer, uint64_t address, uint64_t key, void* context) {
   const uint64_t flags = default_flags(handle, true) | FI_REMOTE_CQ_DATA;
-  return post_one(handle, buffer, descriptor, peer,
+  return post_one(handle, buffer, &descriptor, peer,
                   {{address, size, key}, data, context, flags, true});
 }
 
-// Implements fi_inject_write, and fi_inject_writedata when `Data` is not empty.
-template <class... Data>
-struct Injects {
-  static ssize_t call(fid_ep* handle, const void* buffer, size_t size, Data... data, fi_addr_t peer,
-                      uint64_t address, uint64_t key) {
-    constexpr uint64_t kFlags = kInjectCall | (sizeof...(Data) != 0 ? FI_REMOTE_CQ_DATA : 0);
-    return post_one(handle, buffer, nullptr, peer,
-                    {{address, size, key}, (data | ... | 0), nullptr, kFlags, true});
+ssize_t inject_with_data(fid_ep* handle, const void* buffer, size_t size, uint64_t data,
+                         fi_addr_t peer, uint64_t address, uint64_t key) {
+  return post_one(handle, buffer, nullptr, peer,
+                  {{address, size, key}, data, nullptr, kInjectCall | FI_REMOTE_CQ_DATA, true});
+}
+
+[[gnu::noinline]] ssize_t inject_alone(fid_ep* handle, const void* buffer, size_t size,
+                                       fi_addr_t peer, uint64_t address, uint64_t key) {
+  return post_one(handle, buffer, nullptr, peer,
+                  {{address, size, key}, 0, nullptr, kInjectCall, true});
+}
+
+// No thread sleeps while earlier writes are unfinished, so there is none to wake.
+ssize_t inject(fid_ep* handle, const void* buffer, size_t size, fi_addr_t number, uint64_t address,
+               uint64_t key) {
+  Endpoint& endpoint = endpoint_of(handle);
+  if (size != 0) {
+    const Domain::Lock lock(*endpoint.domain);
+    rdm::Peer* peer = endpoint.rdm.known_peer(number);
+    if (peer != nullptr && !endpoint.domain->resources().regions().needs_pointer_query() &&
+        rdm::try_inject(*peer, {address, size, key}, buffer))
+      return 0;
   }
-};
+  return inject_alone(handle, buffer, size, number, address, key);
+}
 
 [[gnu::noinline]] ssize_t post_ranges(fid_ep* handle, const fi_msg_rma& message,
                                       const RmaCall& call) {
@@ -113,9 +129,7 @@ ssize_t transfer_message(fid_ep* handle, const fi_msg_rma* message, uint64_t fla
     return post_ranges(handle, *message, RmaCall(call));
   }
   call.target = {message->rma_iov->addr, message->rma_iov->len, message->rma_iov->key};
-  const rdm::Regions& regions = endpoint_of(handle).domain->resources().regions();
-  return post_one(handle, message->msg_iov->iov_base,
-                  const_cast<void*>(regions.descriptor(message->desc, 0)), message->addr, call);
+  return post_one(handle, message->msg_iov->iov_base, message->desc, message->addr, call);
 }
 
 }  // namespace
@@ -149,8 +163,8 @@ constinit fi_ops_rma rma_ops{sizeof(fi_ops_rma),
                              kNoThrow<transfer<true, const void*>>,
                              kNoThrow<transfer_vector<true>>,
                              kNoThrow<transfer_message<true>>,
-                             kNoThrow<Injects<>::call>,
+                             kNoThrow<inject>,
                              kNoThrow<writedata>,
-                             kNoThrow<Injects<uint64_t>::call>};
+                             kNoThrow<inject_with_data>};
 
 }  // namespace xe::fi

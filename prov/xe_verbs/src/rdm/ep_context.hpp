@@ -68,7 +68,7 @@ class EpContext {
   // The records of the RMA fast path, and how many of them the transports have.
   Pool<SmallRma>& small_rma() { return small_rma_; }
   void small_rma_started() { ++small_rma_in_flight_; }
-  void small_rma_ended() { --small_rma_in_flight_; }
+  void small_rma_ended(size_t accesses = 1) { small_rma_in_flight_ -= accesses; }
   size_t small_rma_in_flight() const { return small_rma_in_flight_; }
   // These track the other injected writes, which the application regards as sent, until they are.
   void inject_queued() { ++unsent_injects_; }

@@ -53,7 +53,7 @@ bool GrantCache::on_grant(Peer& peer, const wire::Header& header, Bytes payload)
   if (answer.rights != 0 && answer.buffer.on_device && settings().staging == Staging::always) {
     grant->refusal = text_of(StagingReason::forced);
   } else if (answer.rights != 0) {
-    if (auto region = rma.open_region(answer.buffer, peer.ep().rma_ordering())) {
+    if (auto region = rma.open_region(answer.buffer, peer.ep().rma_ordering(), peer)) {
       grant->rights = answer.rights;
       grant->region = std::move(*region);
     } else {

@@ -40,6 +40,7 @@ class GrantCache {
   const Grant* find(uint64_t key) {
     return last_ != nullptr && last_->key == key ? last_ : look_up(key);
   }
+  const Grant* last_used() const { return last_; }
 
   // These handle validated packets, and return false if the packet is not allowed.
   bool on_grant(Peer& peer, const wire::Header& header, Bytes payload);

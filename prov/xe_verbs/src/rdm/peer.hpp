@@ -55,7 +55,9 @@ class Operation : public ListHook<PendingListTag> {
   bool restarted_ = false;
 };
 
-class Peer final : public transport::ChannelHandler, public SourceQueues {
+class Peer final : public transport::ChannelHandler,
+                   public SourceQueues,
+                   public transport::InjectHandler {
  public:
   // The most operations that may wait to start. Started ones have no such limit, because a receiver
   // that wants the last message first would otherwise never get it.
@@ -183,6 +185,8 @@ class Peer final : public transport::ChannelHandler, public SourceQueues {
 
   void deliver(const wire::Header& header, Bytes payload) override;
   void lost(const Error& why) override;
+  void injects_done(uint32_t writes, size_t bytes) override;
+  void inject_failed(uint64_t address, uint64_t key, Bytes payload, const Error& why) override;
 
   // Records an open request. It leaves the list by itself when it retires.
   void add_request(Request& request) { requests_.push_back(request); }

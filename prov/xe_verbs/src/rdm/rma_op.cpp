@@ -266,10 +266,9 @@ void start_rma(Peer& peer, const RmaCall& call, std::span<const wire::Target> ta
   if (peer.ep().requests().size() != 0) peer.ep().domain().wakeup().service().keep_awake();
 }
 
-void repeat_in_software(const SmallRma& small, const Error& why) {
-  Peer& peer = *small.peer;
+void repeat_in_software(Peer& peer, const RmaCall& call, const void* local, const Error& why) {
   auto& op = peer.ep().requests().create<RmaOp>(
-      peer, small.call, Memory(gpu::host_span(small.local, small.call.target.size)), Part{});
+      peer, call, Memory(gpu::host_span(local, call.target.size)), Part{});
   op.use_software(why.cause);
   peer.adopt(op);
   if (const auto& lost = peer.error()) op.on_lost(*lost);

@@ -51,7 +51,23 @@ void start_rma(Peer& peer, const RmaCall& call, std::span<const wire::Target> ta
   return true;
 }
 
+// A still faster path for fi_inject_write, where it follows other writes to the same region. It has
+// the same conditions.
+[[gnu::always_inline]] inline bool try_inject(Peer& peer, const wire::Target& target,
+                                              const void* bytes) {
+  const Grant* grant = peer.grants().last_used();
+  if (!peer.can_access_fast() || grant == nullptr || grant->key != target.key ||
+      !grant->covers(target, FI_REMOTE_WRITE) || (grant->counted & FI_REMOTE_WRITE) ||
+      !grant->region->try_inject(target.address - grant->base, bytes, target.size, target.address,
+                                 target.key)) {
+    return false;
+  }
+  peer.ep().small_rma_started();
+  peer.add_rma(RmaPath::direct, false);
+  return true;
+}
+
 // Starts the software path for a small access that has failed.
-void repeat_in_software(const SmallRma& small, const Error& why);
+void repeat_in_software(Peer& peer, const RmaCall& call, const void* local, const Error& why);
 
 }  // namespace xe::rdm

@@ -28,6 +28,7 @@ class RmaOrder {
 
   void add(RmaPath path, bool reads) { ++tally(path, reads); }
   void remove(RmaPath path, bool reads) { --tally(path, reads); }
+  void remove_direct_writes(uint32_t writes) { tally(RmaPath::direct, false) -= writes; }
   // These count the operations that a later one on the same path could overtake.
   void add_unordered(RmaPath path, bool reads) {
     ++unordered_;

@@ -45,6 +45,17 @@ enum class AccessStart : uint8_t {
   refused,       // RemoteRegion::why() says why the region cannot be reached.
 };
 
+// Learns the results of RemoteRegion::try_inject, from inside Transport::poll.
+class InjectHandler {
+ public:
+  virtual void injects_done(uint32_t writes, size_t bytes) = 0;
+  // The write has not happened. `payload` is valid only during the call.
+  virtual void inject_failed(uint64_t address, uint64_t key, Bytes payload, const Error& why) = 0;
+
+ protected:
+  ~InjectHandler() = default;
+};
+
 // A peer's region, at the initiator. When a write has ended, its bytes are visible to the target's
 // CPU and GPU. An access that ends with a failure may have moved some bytes, unless it is small.
 // This object may be destroyed while its accesses are in progress.
@@ -58,6 +69,13 @@ class RemoteRegion {
   virtual AccessStart start_small(RmaAccess access, std::byte* local, size_t size,
                                   Completion& completion) = 0;
   virtual AccessStart start(RmaAccess access, const gpu::Span& local, Completion& completion) = 0;
+
+  // A cheaper start_small for one write among many, which keeps a copy of the bytes. `address` and
+  // `key` serve only to report a failure. Returns false, having done nothing, if it does not apply.
+  virtual bool try_inject(uint64_t /*offset*/, const void* /*bytes*/, size_t /*size*/,
+                          uint64_t /*address*/, uint64_t /*key*/) {
+    return false;
+  }
 
   // Whether the connection that it was opened on has broken, so that it must be asked for again.
   virtual bool is_stale() const { return false; }
@@ -89,7 +107,8 @@ class RmaChannel {
   virtual Result<wire::RemoteBuffer> expose(ExposedRegion& region) = 0;
   // At the initiator: opens what expose() returned.
   virtual Result<std::unique_ptr<RemoteRegion>> open_region(const wire::RemoteBuffer& buffer,
-                                                            RmaOrdering ordering) = 0;
+                                                            RmaOrdering ordering,
+                                                            InjectHandler& injects) = 0;
 
   // Where a deregistration cannot stop an initiator, these three do. The target calls revoke(), and
   // tells the initiator. That starts no access until it has called note_revocation(). The target

@@ -1,6 +1,7 @@
 // Writes to libfabric's log and to standard error.
 #include "util/log.hpp"
 
+#include <atomic>
 #include <cstdio>
 #include <mutex>
 #include <set>
@@ -19,13 +20,21 @@ void write_log(fi_log_level level, fmt::string_view text, fmt::format_args args)
   fi_log(&provider(), level, FI_LOG_CORE, "", 0, "%s\n", fmt::vformat(text, args).c_str());
 }
 
+namespace {
+
+constinit std::atomic<bool> is_quiet{false};
+
+}  // namespace
+
+void stop_telling_user() { is_quiet = true; }
+
 void tell_user(std::string_view text) {
   // After this many distinct texts, the rest go only to the log, so as not to flood the terminal.
   constexpr size_t kMaxTexts = 64;
   static constinit std::mutex mutex;
   static auto& told = *new std::set<std::string, std::less<>>;
   const std::lock_guard lock(mutex);
-  if (told.size() >= kMaxTexts) {
+  if (told.size() >= kMaxTexts || is_quiet) {
     log_warn("{}", text);
   } else if (told.emplace(text).second) {
     std::fputs(fmt::format("{}: {}\n", kProviderName, text).c_str(), stderr);

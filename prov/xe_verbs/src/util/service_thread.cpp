@@ -47,7 +47,8 @@ void ServiceThread::run() {
   }
 }
 
-// The pause between turns grows while nothing happens, and faster while the application polls.
+// The pause between turns grows while nothing happens, and faster while the application polls. Work
+// does not put the deadline off, or ordinary messages would keep the thread awake for ever.
 void ServiceThread::take_turns(std::unique_lock<std::mutex>& lock) {
   constexpr std::chrono::microseconds kShortestPause{8};
   constexpr std::chrono::microseconds kLongestPause{1000};
@@ -55,10 +56,8 @@ void ServiceThread::take_turns(std::unique_lock<std::mutex>& lock) {
   auto deadline = Clock::now() + kLinger;
   for (Turn turn = Turn::idle; !stopping_;) {
     const auto now = Clock::now();
-    if (std::exchange(has_request_, false) || turn == Turn::worked) {
-      pause = kShortestPause;
-      deadline = now + kLinger;
-    }
+    if (has_request_ || turn == Turn::worked) pause = kShortestPause;
+    if (std::exchange(has_request_, false)) deadline = now + kLinger;
     const bool is_last = now >= deadline;
     awake_ = !is_last;
     lock.unlock();
@@ -69,8 +68,8 @@ void ServiceThread::take_turns(std::unique_lock<std::mutex>& lock) {
     });
     lock.lock();
     if (is_last && turn == Turn::idle) return;
-    if (is_last) deadline = now + kLinger;
     if (turn == Turn::worked) continue;
+    if (is_last) deadline = now + kLinger;
     requested_.wait_for(lock, pause, [this] { return has_request_ || stopping_; });
     pause = std::min(turn == Turn::skipped ? 4 * pause : pause + pause / 8, kLongestPause);
   }

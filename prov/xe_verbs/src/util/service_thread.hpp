@@ -1,8 +1,8 @@
 // A domain's service thread. It makes progress in place of an application that is not polling, when
 // a peer waits for this process or when an RMA of its own needs a further step.
 //
-// The thread starts at the first request. It takes turns until it has been idle for a while, and
-// then sleeps until the next request. So a program that polls in time never runs it.
+// The thread starts at the first request. It takes turns for a while, and until it is idle.
+// Then it sleeps until the next request. So a program that polls in time never runs it.
 #pragma once
 
 #include <atomic>
@@ -16,7 +16,7 @@ namespace xe {
 
 class ServiceThread {
  public:
-  // How long the thread goes on taking turns after a request, or after its last work.
+  // How long the thread goes on taking turns after a request.
   static constexpr std::chrono::milliseconds kLinger{20};
 
   enum class Turn {

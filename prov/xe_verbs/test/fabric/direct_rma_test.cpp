@@ -466,6 +466,36 @@ Test(direct_rma, completes_the_writes_that_a_target_saw_before_it_closed) {
   for (size_t i = 0; i < kWrites; ++i) cr_expect_eq(node.next().err, 0);
 }
 
+// A burst takes the fastest path. In the last, the writes behind a failed one must be repeated.
+Test(direct_rma, counts_each_of_a_burst_of_injects_once) {
+  Pair pair({.before_enable = [](Node& node) { node.add_counter(FI_WRITE); }});
+  fid_cntr* counter = pair.a.counters[0].get();
+  std::array<uint64_t, 100> target{};
+  uint64_t other = 0;
+  const auto region = pair.b.register_memory(&target, sizeof target);
+  auto closing = pair.b.register_memory(&other, sizeof other);
+  const Remote closed = remote_of(closing, &other);
+  const auto inject = [&](uint64_t value, Remote to) {
+    MUST(fi_inject_write(pair.a.ep.get(), &value, sizeof value, 0, to.address, to.key));
+  };
+  uint64_t writes = 0;
+  for (uint64_t round = 1; round <= 3; ++round) {
+    if (round == 3) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      closing.reset();
+    }
+    for (uint64_t i = 0; i < target.size(); ++i) {
+      if (i == 10) inject(round, closed);
+      inject(1000 * round + i, remote_of(region, &target[i]));
+    }
+    writes += target.size() + (round < 3 ? 1 : 0);
+    poll_until([&] { return pair.a.traffic().pending == 0; });
+    cr_expect_eq(fi_cntr_read(counter), writes);
+    for (uint64_t i = 0; i < target.size(); ++i) cr_assert_eq(target[i], 1000 * round + i);
+  }
+  cr_expect(pair.a.next().err == FI_EKEYREJECTED && pair.a.entries.empty() && other == 2);
+}
+
 // On two rails the parts fail in another order than they were posted in.
 Test(direct_rma, fails_a_call_of_several_ranges_on_a_closed_region) {
   Pair pair;

@@ -120,8 +120,9 @@ class Channel final : public transport::Channel, private transport::RmaChannel, 
     return expose_region(region, iface_.rails());
   }
   Result<std::unique_ptr<transport::RemoteRegion>> open_region(
-      const wire::RemoteBuffer& buffer, transport::RmaOrdering ordering) override {
-    return rma_connection().open_region(buffer, ordering);
+      const wire::RemoteBuffer& buffer, transport::RmaOrdering ordering,
+      transport::InjectHandler& injects) override {
+    return rma_connection().open_region(buffer, ordering, injects);
   }
   bool packets_have_arrived() override { return drained(); }
   RmaConnection& rma_connection();

@@ -63,6 +63,18 @@ class RmaConnection::Region final : public transport::RemoteRegion {
     return AccessStart::started;
   }
 
+  // It applies only in the middle of a batch that is already due to be closed.
+  bool try_inject(uint64_t offset, const void* bytes, size_t size, uint64_t address,
+                  uint64_t key) override {
+    if (!connection_.listed_ || on_device_ || is_stale() || connection_.unposted_.op != nullptr ||
+        !first_qp_.can_inject(size)) {
+      return false;
+    }
+    connection_.check_post(
+        first_qp_.inject({address_ + offset, keys_.rkeys[0]}, bytes, size, address, key));
+    return true;
+  }
+
   AccessStart start(RmaAccess access, const gpu::Span& local,
                     transport::Completion& completion) override {
     if (const auto outcome = why_not_now(); outcome != AccessStart::started) return outcome;
@@ -153,9 +165,10 @@ Status RmaConnection::connect(Bytes answer) {
 
 // A grant can arrive after the connection has broken. Its region is then stale from the start.
 Result<std::unique_ptr<transport::RemoteRegion>> RmaConnection::open_region(
-    const wire::RemoteBuffer& buffer, RmaOrdering ordering) {
+    const wire::RemoteBuffer& buffer, RmaOrdering ordering, transport::InjectHandler& injects) {
   const auto keys = PackedRkeys::of(buffer);
   if (!keys) return fail(FI_EINVAL, StagingReason::bad_remote_buffer);
+  qps_.front().set_inject_handler(injects);
   auto region = std::make_unique<Region>(*this, buffer, *keys, ordering);
   if (state_ != State::connected) ++generation_;
   return region;

@@ -23,7 +23,8 @@ class RmaConnection final : private RcQpOwner {
   Result<transport::RmaSetup> offer();
   Status connect(Bytes answer);
   Result<std::unique_ptr<transport::RemoteRegion>> open_region(const wire::RemoteBuffer& buffer,
-                                                               transport::RmaOrdering ordering);
+                                                               transport::RmaOrdering ordering,
+                                                               transport::InjectHandler& injects);
 
   // Posts what has been held back. The transport calls it after Iface::add_open_batch.
   void close_batches();

@@ -36,9 +36,23 @@ int RmaQp::close_batch() {
   return post();
 }
 
+// Reports the injects that come next as done, all at once.
+void RmaQp::release_injects(uint32_t last) {
+  uint32_t number = released_;
+  size_t bytes = 0;
+  for (; number != last; ++number) {
+    const Entry& entry = entries_[(number + 1) % kDepth];
+    if (entry.completion != nullptr || entry.slice.op != nullptr || entry.slice.size == 0) break;
+    bytes += entry.slice.size;
+  }
+  if (bytes != 0) inject_handler_->injects_done(number - std::exchange(released_, number), bytes);
+}
+
 // A callback may add requests, so each entry is freed before it is reported.
 void RmaQp::release(uint32_t last, const Status& status, ZcopyOps& ops) {
   while (released_ != last) {
+    if (status) release_injects(last);
+    if (released_ == last) return;
     const Entry entry = entries_[++released_ % kDepth];
     if (entry.completion != nullptr) [[likely]] {
       if (entry.destination != nullptr && status) {
@@ -49,6 +63,10 @@ void RmaQp::release(uint32_t last, const Status& status, ZcopyOps& ops) {
     } else if (entry.slice.op != nullptr) {
       entry.slice.op->mark_written_by(qp_.rail_index());
       ops.complete_slice(entry.slice, status);
+    } else if (entry.slice.size != 0) {
+      const Injected& injected = injected_[released_ % kDepth];
+      inject_handler_->inject_failed(injected.address, injected.key,
+                                     Bytes(injected.bytes).first(entry.slice.size), status.error());
     } else {
       --closing_reads_;
     }

@@ -44,6 +44,35 @@ class RmaQp {
   // keep-alive byte with which to close a batch.
   void add_slice(const RmaRequest& request, ibv_sge local, const Slice& slice, bool striped);
 
+  // Whether a write to host memory needs no signal, fence or batch, and can go inline.
+  bool can_inject(size_t size) const {
+    return size <= std::min<size_t>(kFewBytes, qp_.inline_size()) && batched_ == 0 &&
+           read_rkey_ == kNoRead && outstanding() + 3 <= qp_.capacity() &&
+           qp_.posted() % kSignalInterval != 0;
+  }
+  // Posts such a write, and returns the result of ibv_post_send. See RemoteRegion::try_inject.
+  int inject(RemoteAddress remote, const void* bytes, uint32_t size, uint64_t address,
+             uint64_t key) {
+    Unposted& only = batch_.front();
+    Entry& entry = entries_[qp_.number(only.request) % kDepth];
+    entry.completion = nullptr;
+    entry.slice.op = nullptr;
+    entry.slice.size = size;
+    Injected& injected = injected_[qp_.posted() % kDepth];
+    injected.address = address;
+    injected.key = key;
+    copy_few_bytes(injected.bytes.data(), bytes, size);
+    only.local.addr = reinterpret_cast<uintptr_t>(bytes);
+    only.local.length = size;
+    only.request.next = nullptr;
+    only.request.opcode = IBV_WR_RDMA_WRITE;
+    only.request.send_flags = IBV_SEND_INLINE;
+    only.request.wr.rdma = {remote.address, remote.rkey};
+    ibv_send_wr* bad_wr;
+    return ibv_post_send(qp_.handle(), &only.request, &bad_wr);
+  }
+  void set_inject_handler(transport::InjectHandler& handler) { inject_handler_ = &handler; }
+
   // Posts the batch with one call, and returns the result of ibv_post_send.
   int post() {
     if (batched_ == 0 || !qp_.is_open()) return 0;
@@ -74,13 +103,21 @@ class RmaQp {
   static constexpr uint64_t kNoRead = UINT64_MAX;
   static constexpr uint64_t kSeveralRkeys = kNoRead - 1;
   static constexpr uint32_t kDepth = 128;
+  static constexpr uint32_t kSignalInterval = 32;
   static constexpr uint32_t kMaxBatch = 66;  // This leaves 64 for accesses.
 
-  // What to report when a request has ended. A closing read has neither completion nor slice.
+  // What to report when a request has ended. An inject has only a size, and a closing read nothing.
   struct Entry {
     transport::Completion* completion;
     std::byte* destination;  // Where a small read's slot is copied to.
     Slice slice;             // Of a small read, only the size is set.
+  };
+
+  // What an inject is repeated from.
+  struct Injected {
+    uint64_t address;
+    uint64_t key;
+    std::array<std::byte, kFewBytes> bytes;
   };
 
   struct Unposted {
@@ -97,6 +134,7 @@ class RmaQp {
     read_rkey_ = alone || read_rkey_ == rkey ? rkey : kSeveralRkeys;
     unfenced_read_ = qp_.posted() + 1;
   }
+  void release_injects(uint32_t last);
   void release(uint32_t last, const Status& status, ZcopyOps& ops);
   ibv_sge slot_of(uint32_t number, uint32_t size) const {
     return slots_.part(number % kDepth * transport::kMaxSmallAccess, size);
@@ -118,6 +156,8 @@ class RmaQp {
   // The last byte written that still needs a flush. Its address is zero if there is none.
   RemoteAddress unflushed_;
   std::array<Entry, kDepth> entries_{};
+  std::array<Injected, kDepth> injected_{};
+  transport::InjectHandler* inject_handler_ = nullptr;
   std::array<Unposted, kMaxBatch> batch_{};
 };
 
@@ -138,7 +178,6 @@ class RmaQp {
 [[gnu::always_inline]] inline RmaQp::Entry& RmaQp::add(const RmaRequest& request, ibv_sge local,
                                                        unsigned flags) {
   constexpr uint32_t kShallow = 4;
-  constexpr uint32_t kSignalInterval = 32;
   if (request.needs_flush) {
     // Another region may be on another GPU, which a read of this one would not flush.
     if (unflushed_.address != 0 && unflushed_.rkey != request.remote.rkey) add_closing_read();

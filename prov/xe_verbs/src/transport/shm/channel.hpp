@@ -108,7 +108,8 @@ class Channel final : public transport::Channel, private transport::RmaChannel {
 
   Result<wire::RemoteBuffer> expose(transport::ExposedRegion& region) override;
   Result<std::unique_ptr<transport::RemoteRegion>> open_region(
-      const wire::RemoteBuffer& buffer, transport::RmaOrdering ordering) override;
+      const wire::RemoteBuffer& buffer, transport::RmaOrdering ordering,
+      transport::InjectHandler& injects) override;
   uint64_t revoke() override;
   void note_revocation() override { ++revocations_seen_; }
   bool has_stopped(uint64_t revocation) override;

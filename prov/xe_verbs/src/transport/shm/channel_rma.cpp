@@ -100,7 +100,7 @@ Result<wire::RemoteBuffer> Channel::expose(transport::ExposedRegion& region) {
 }
 
 Result<std::unique_ptr<transport::RemoteRegion>> Channel::open_region(
-    const wire::RemoteBuffer& buffer, RmaOrdering ordering) {
+    const wire::RemoteBuffer& buffer, RmaOrdering ordering, transport::InjectHandler& /*injects*/) {
   if (!buffer.on_device && !settings().cma) return fail(FI_EPERM, StagingReason::cma_off);
   return std::make_unique<Region>(*this, buffer, ordering);
 }
