@@ -59,17 +59,17 @@ class RmaConnection::Region final : public transport::RemoteRegion {
     if (!connection_.listed_ && (access.more || first_qp_.has_unsignalled_tail())) {
       connection_.note_open_batch();
     }
-    if (!access.more) connection_.check_post(first_qp_.post());
+    if (access.more) return AccessStart::started;
+    connection_.check_post(first_qp_.post());
+    if (access.writes) first_qp_.allow_injects();
     return AccessStart::started;
   }
 
-  // It applies only in the middle of a batch that is already due to be closed.
   bool try_inject(uint64_t offset, const void* bytes, size_t size, uint64_t address,
                   uint64_t key) override {
-    if (!connection_.listed_ || on_device_ || is_stale() || connection_.unposted_.op != nullptr ||
-        !first_qp_.can_inject(size)) {
-      return false;
-    }
+    if (!first_qp_.can_inject() || size > kFewBytes || on_device_ || is_stale()) return false;
+    if (!connection_.listed_) [[unlikely]]
+      connection_.note_open_batch();
     connection_.check_post(
         first_qp_.inject({address_ + offset, keys_.rkeys[0]}, bytes, size, address, key));
     return true;

@@ -41,20 +41,26 @@ void RmaQp::release_injects(uint32_t last) {
   uint32_t number = released_;
   size_t bytes = 0;
   for (; number != last; ++number) {
-    const Entry& entry = entries_[(number + 1) % kDepth];
-    if (entry.completion != nullptr || entry.slice.op != nullptr || entry.slice.size == 0) break;
-    bytes += entry.slice.size;
+    const size_t size = std::exchange(injected_[(number + 1) % kDepth].size, 0);
+    if (size == 0) break;
+    bytes += size;
   }
-  if (bytes != 0) inject_handler_->injects_done(number - std::exchange(released_, number), bytes);
+  inject_handler_->injects_done(number - std::exchange(released_, number), bytes);
 }
 
 // A callback may add requests, so each entry is freed before it is reported.
 void RmaQp::release(uint32_t last, const Status& status, ZcopyOps& ops) {
+  injects_left_ = 0;
   while (released_ != last) {
-    if (status) release_injects(last);
-    if (released_ == last) return;
+    if (injected_[(released_ + 1) % kDepth].size != 0 && status) {
+      release_injects(last);
+      continue;
+    }
     const Entry entry = entries_[++released_ % kDepth];
-    if (entry.completion != nullptr) [[likely]] {
+    if (Injected& injected = injected_[released_ % kDepth]; injected.size != 0) [[unlikely]] {
+      const Bytes payload = Bytes(injected.bytes).first(std::exchange(injected.size, 0));
+      inject_handler_->inject_failed(injected.address, injected.key, payload, status.error());
+    } else if (entry.completion != nullptr) {
       if (entry.destination != nullptr && status) {
         const auto* slot = reinterpret_cast<const void*>(slot_of(released_, 0).addr);
         std::memcpy(entry.destination, slot, entry.slice.size);
@@ -63,10 +69,6 @@ void RmaQp::release(uint32_t last, const Status& status, ZcopyOps& ops) {
     } else if (entry.slice.op != nullptr) {
       entry.slice.op->mark_written_by(qp_.rail_index());
       ops.complete_slice(entry.slice, status);
-    } else if (entry.slice.size != 0) {
-      const Injected& injected = injected_[released_ % kDepth];
-      inject_handler_->inject_failed(injected.address, injected.key,
-                                     Bytes(injected.bytes).first(entry.slice.size), status.error());
     } else {
       --closing_reads_;
     }

@@ -44,29 +44,28 @@ class RmaQp {
   // keep-alive byte with which to close a batch.
   void add_slice(const RmaRequest& request, ibv_sge local, const Slice& slice, bool striped);
 
-  // Whether a write to host memory needs no signal, fence or batch, and can go inline.
-  bool can_inject(size_t size) const {
-    return size <= std::min<size_t>(kFewBytes, qp_.inline_size()) && batched_ == 0 &&
-           read_rkey_ == kNoRead && outstanding() + 3 <= qp_.capacity() &&
-           qp_.posted() % kSignalInterval != 0;
+  // Called after a post. Works out how many unsignalled inline writes to host memory may follow it
+  // with no further test. Any other request, or a completion, ends the run.
+  void allow_injects() {
+    if (qp_.inline_size() < kFewBytes || read_rkey_ != kNoRead || !has_room()) return;
+    injects_left_ = std::min(qp_.capacity() - 2 - outstanding(), -qp_.posted() % kSignalInterval);
+    batch_.front().request.opcode = IBV_WR_RDMA_WRITE;
+    batch_.front().request.send_flags = IBV_SEND_INLINE;
+    batch_.front().request.next = nullptr;
   }
+  bool can_inject() const { return injects_left_ != 0; }
   // Posts such a write, and returns the result of ibv_post_send. See RemoteRegion::try_inject.
   int inject(RemoteAddress remote, const void* bytes, uint32_t size, uint64_t address,
              uint64_t key) {
+    --injects_left_;
     Unposted& only = batch_.front();
-    Entry& entry = entries_[qp_.number(only.request) % kDepth];
-    entry.completion = nullptr;
-    entry.slice.op = nullptr;
-    entry.slice.size = size;
-    Injected& injected = injected_[qp_.posted() % kDepth];
+    Injected& injected = injected_[qp_.number(only.request) % kDepth];
+    injected.size = size;
     injected.address = address;
     injected.key = key;
     copy_few_bytes(injected.bytes.data(), bytes, size);
     only.local.addr = reinterpret_cast<uintptr_t>(bytes);
     only.local.length = size;
-    only.request.next = nullptr;
-    only.request.opcode = IBV_WR_RDMA_WRITE;
-    only.request.send_flags = IBV_SEND_INLINE;
     only.request.wr.rdma = {remote.address, remote.rkey};
     ibv_send_wr* bad_wr;
     return ibv_post_send(qp_.handle(), &only.request, &bad_wr);
@@ -103,18 +102,19 @@ class RmaQp {
   static constexpr uint64_t kNoRead = UINT64_MAX;
   static constexpr uint64_t kSeveralRkeys = kNoRead - 1;
   static constexpr uint32_t kDepth = 128;
-  static constexpr uint32_t kSignalInterval = 32;
+  static constexpr uint32_t kSignalInterval = 64;
   static constexpr uint32_t kMaxBatch = 66;  // This leaves 64 for accesses.
 
-  // What to report when a request has ended. An inject has only a size, and a closing read nothing.
+  // What to report when a request has ended. A closing read has neither completion nor slice.
   struct Entry {
     transport::Completion* completion;
     std::byte* destination;  // Where a small read's slot is copied to.
     Slice slice;             // Of a small read, only the size is set.
   };
 
-  // What an inject is repeated from.
-  struct Injected {
+  // What an inject is repeated from. It stands in for the request's Entry unless `size` is zero.
+  struct alignas(kCacheLine) Injected {
+    size_t size;
     uint64_t address;
     uint64_t key;
     std::array<std::byte, kFewBytes> bytes;
@@ -152,6 +152,7 @@ class RmaQp {
   uint64_t read_rkey_ = kNoRead;  // That of the reads which no later write waits for.
   uint32_t closing_reads_ = 0;    // How many are outstanding.
   uint32_t batched_ = 0;
+  uint32_t injects_left_ = 0;
   RemoteAddress keepalive_;
   // The last byte written that still needs a flush. Its address is zero if there is none.
   RemoteAddress unflushed_;
@@ -164,6 +165,7 @@ class RmaQp {
 [[gnu::always_inline]] inline RmaQp::Entry& RmaQp::append(ibv_wr_opcode opcode,
                                                           RemoteAddress remote, ibv_sge local,
                                                           unsigned flags) {
+  injects_left_ = 0;
   Unposted& next = batch_[batched_++];
   next.local = local;
   next.request.next = &(&next + 1)->request;
