@@ -50,11 +50,14 @@ compare_runs() {
       mpiexec -n "$ranks" "$program" memory=heap "${@:4}" record="$stock"
     touch "$stock"
   fi
+  [[ -z ${XE_HOSTS:-} ]] || on-node node1 mkdir -p "$XE_SCRATCH"
+  rm -f "$ours".*
   glued "$1" "$2" "$program" "${@:3}" record="$ours" || {
     tail -n 1 "$ours".*
     return 1
   }
   for ((rank = 0; rank < ranks; rank++)); do
+    [[ -e $ours.$rank ]] || on-node node1 cat "$ours.$rank" >"$ours.$rank"
     [[ $(wc -l <"$ours.$rank") == "${4#steps=}" ]]
     diff "$stock.$rank" "$ours.$rank"
   done

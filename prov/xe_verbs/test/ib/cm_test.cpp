@@ -177,7 +177,7 @@ Test(cm_message, every_field_is_checked) {
   }
   const std::vector<void (*)(CmMessage&)> damages{
       [](CmMessage& g) { g.header.magic = 'Y'; },
-      [](CmMessage& g) { g.header.type = CmType{4}; },
+      [](CmMessage& g) { g.header.type = CmType{5}; },
       [](CmMessage& g) { g.header.from.token = 9; },
       [](CmMessage& g) { g.sender.version = 9; },
       [](CmMessage& g) { g.sender.kind = wire::AddressKind::service; },

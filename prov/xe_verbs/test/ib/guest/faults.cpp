@@ -92,7 +92,8 @@ SCENARIO(other_version) {
   wire::Address address = node->address;
   address.endpoint ^= 1;
   address.queue_pair = future.qp_num();
-  EXPECT(mentions(loss_of(node->contact(address)), "wire version 2"));
+  EXPECT(mentions(loss_of(node->contact(address)),
+                  fmt::format("wire version {}", wire::kVersion + 1).c_str()));
 }
 
 SCENARIO(disconnected) {
