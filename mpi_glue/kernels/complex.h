@@ -9,7 +9,7 @@ static inline int sign_of_infinity(Part x) {
   return (x == (Part)__builtin_inff()) - (x == -(Part)__builtin_inff());
 }
 
-static inline bool is_nan(Part x) { return x != x; }
+static inline bool is_nan(Part x) { return x != x; }  // NOLINT(misc-redundant-expression)
 
 static inline bool has_infinity(Part x, Part y) {
   return sign_of_infinity(x) != 0 || sign_of_infinity(y) != 0;

@@ -3,11 +3,11 @@
 // logical operation, and otherwise tells whether the type is signed.
 #include "reduce.clh"
 
-#define INTEGER_KERNEL(name, T)                                             \
-  static T##8 name##_combine(uint operation, uint detail, T##8 a, T##8 b) { \
-    const T##8 flip = (T)((T)detail << (8 * sizeof(T) - 1));                \
-    const T##8 zero = 0;                                                    \
-    const T##8 truth = (T)(char)detail;                                     \
+#define INTEGER_KERNEL(name, T, LANES)                                             \
+  static T##LANES name##_combine(uint operation, uint detail, T##LANES a, T##LANES b) { \
+    const T##LANES flip = (T)((T)detail << (8 * sizeof(T) - 1));                \
+    const T##LANES zero = 0;                                                    \
+    const T##LANES truth = (T)(char)detail;                                     \
     if (operation == SUM) return a + b;                                     \
     if (operation == PROD) return a * b;                                    \
     if (operation == MIN) return (b ^ flip) < (a ^ flip) ? b : a;           \
@@ -20,9 +20,9 @@
     if (operation == LOR || operation == BOR) return a | b;                 \
     return a ^ b;                                                           \
   }                                                                         \
-  REDUCTION_KERNEL(name, T, T##8, UNCHANGED, name##_combine, UNCHANGED)
+  REDUCTION_KERNEL(name, T, LANES, T##LANES, UNCHANGED, name##_combine, UNCHANGED)
 
-INTEGER_KERNEL(reduce_8, uchar)
-INTEGER_KERNEL(reduce_16, ushort)
-INTEGER_KERNEL(reduce_32, uint)
-INTEGER_KERNEL(reduce_64, ulong)
+INTEGER_KERNEL(reduce_8, uchar, 8)
+INTEGER_KERNEL(reduce_16, ushort, 8)
+INTEGER_KERNEL(reduce_32, uint, 8)
+INTEGER_KERNEL(reduce_64, ulong, 4)

@@ -7,7 +7,11 @@
 namespace xe::glue::kernels {
 namespace {
 
-constexpr uint64_t kLanes = 8;  // As LANES in reduce.clh.
+// How many elements a work item does; see reduce.clh and pair.clh.
+uint64_t lanes_of(Type type) {
+  if (type > Type::f64) return 1;
+  return size_of(type) == sizeof(uint64_t) ? 4 : 8;
+}
 
 struct Form {
   uint8_t operation;
@@ -70,7 +74,7 @@ Result<Work*> reduce(const Ops& ops, Device* device, Reduction reduction,
   };
   add(inputs);
   add(results);
-  const uint64_t lanes = reduction.type <= Type::f64 ? kLanes : 1;
+  const uint64_t lanes = lanes_of(reduction.type);
   return launch(ops, device, reduction_module(kernel.family, variant), kernel.name,
                 {arguments.data(), used}, std::max(count / lanes, count % lanes));
 }

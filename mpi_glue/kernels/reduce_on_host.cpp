@@ -126,6 +126,7 @@ template <class T>
 void reduce_integer(const Job& job, Reduction reduction, bool is_signed) {
   using Format = Plain<T>;
   const Operation operation = reduction.operation;
+  // NOLINTNEXTLINE(bugprone-signed-char-misuse): a true value of -1 is to set every bit.
   const auto logical = [truth = static_cast<T>(reduction.truth)](bool value) -> T {
     return value ? truth : 0;
   };
