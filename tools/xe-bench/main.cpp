@@ -46,7 +46,7 @@ std::vector<Benchmark> benchmarks(Options& o) {
       amounts("--devices", o.devices, 0, 4095, "The device of each local rank, in turn");
   const Option memory =
       choice("--memory", o.memory, {"host", "device", "exportable", "pinned", "shared"},
-             "Where the buffers lie (default: device for collectives, else host)");
+             "Where the buffers lie (default: device for collectives and halo, else host)");
   const auto iterations = [&o](const char* help) {
     return amount("--iterations", o.iterations, 1, 1000 * kMillion, help);
   };
@@ -67,7 +67,9 @@ std::vector<Benchmark> benchmarks(Options& o) {
             timing});
   const std::vector<Option> streams =
       join({messages,
-            {amount("--window", o.window, 1, kMaxWindow, "Messages in flight (default: 64)")}});
+            {amount("--window", o.window, 1, kMaxWindow, "Messages in flight (default: 64)"),
+             flag("--distinct", o.distinct,
+                  "Give each message of a window its own buffers; needs --api=mpi")}});
   const std::vector<Option> accesses =
       join({{provider, plugin, memory, devices, sizes, max_size, json,
              amount("--window", o.window, 1, kMaxWindow, "Operations in flight (default: 64)")},
@@ -105,6 +107,9 @@ std::vector<Benchmark> benchmarks(Options& o) {
       {{"gather", "MPI_Gather, to each rank in turn", collectives}, run_collective},
       {{"scatter", "MPI_Scatter, from each rank in turn", collectives}, run_collective},
       {{"bcast", "MPI_Bcast, from each rank in turn", collectives}, run_collective},
+      {{"halo", "An exchange with two neighbours, alone and overlapped with computation",
+        join({{memory, devices, sizes, max_size, json}, timing})},
+       run_halo},
       {{"coherence",
         "Check that a kernel sees what another MPI rank wrote to a buffer that it had read",
         {choice("--memory", o.memory, {"device", "exportable", "virtual"},
@@ -149,7 +154,7 @@ const char* complete_coherence(Options& o) {
 // Fills in the defaults that depend on the command. Returns a message if some options cannot go
 // together, and null otherwise.
 const char* complete(Options& o, const Benchmark& benchmark) {
-  const bool collective = benchmark.run == run_collective;
+  const bool collective = benchmark.run == run_collective || benchmark.run == run_halo;
   const bool demo = benchmark.run == run_demo;
   const bool counting = benchmark.run == run_instructions;
   const bool bare = o.api.ends_with("-copy");
@@ -174,6 +179,7 @@ const char* complete(Options& o, const Benchmark& benchmark) {
   if (o.baseline && (o.host_route || !o.algorithm.empty())) {
     return "--baseline takes neither --algorithm nor --host-route";
   }
+  if (o.distinct && o.api != "mpi") return "--distinct needs --api=mpi";
   if (o.api != "fabric" && !(o.provider.empty() && o.plugin.empty())) {
     return "--provider and --plugin need --api=fabric; MPI reads FI_PROVIDER";
   }

@@ -15,6 +15,14 @@ namespace {
 // bytes, to keep a sample short.
 constexpr size_t kMaxBytesInWindow = 64 * kMiB;
 
+size_t window_for(const Options& options, size_t size) {
+  return std::clamp<size_t>(kMaxBytesInWindow / std::max<size_t>(size, 1), 1, options.window);
+}
+
+size_t bytes_used(const Options& options, size_t size) {
+  return options.distinct ? size * window_for(options, size) : size;
+}
+
 void send_all(Port& port, size_t size, size_t count) {
   while ((count -= port.send(size, count)) != 0) port.poll();
 }
@@ -72,9 +80,9 @@ class Exchange {
   // Measures the time and the counters of one message, and verifies what arrived. It then sends and
   // verifies new bytes, to catch stale data in the caches that the run has filled.
   Timing measure(size_t size) {
-    const bool streaming = use_ == PortSetup::stream;
-    const size_t window = std::clamp(kMaxBytesInWindow / std::max<size_t>(size, 1), size_t{1},
-                                     static_cast<size_t>(options_.window));
+    const bool streaming = use_ != PortSetup::ping_pong;
+    const size_t window = window_for(options_, size);
+    const size_t used = bytes_used(options_, size);
     const auto loop = [&](uint64_t iterations) {
       const Stopwatch watch;
       streaming ? stream(port(), team_.rank, size, window, iterations)
@@ -83,12 +91,12 @@ class Exchange {
     };
     const auto checked = [&](const auto& send) {
       seed_ += 2;
-      memory().write(station_->outgoing.get(), ze_app::pattern(size, seed_ + team_.rank));
+      memory().write(station_->outgoing.get(), ze_app::pattern(used, seed_ + team_.rank));
       team_.barrier();
       send();
       team_.together([&] {
         if (streaming && team_.rank == 0) return;
-        memory().expect(station_->incoming.get(), ze_app::pattern(size, seed_ + 1 - team_.rank));
+        memory().expect(station_->incoming.get(), ze_app::pattern(used, seed_ + 1 - team_.rank));
       });
     };
     Timing timing{};
@@ -105,7 +113,8 @@ class Exchange {
       throw SharedFailure(
           fmt::format("{} takes 2 ranks, not {}: use mpiexec -n 2", options.benchmark, team.size));
     }
-    const size_t largest = *std::max_element(options.sizes.begin(), options.sizes.end());
+    size_t largest = 0;
+    for (const size_t size : options.sizes) largest = std::max(largest, bytes_used(options, size));
     std::unique_ptr<Station> station;
     team.together(
         [&] { station = std::make_unique<Station>(options, team.local_rank, largest, use); });
@@ -148,7 +157,8 @@ void demonstrate(const Options& options, Team& team) {
   Exchange exchange(options, team, PortSetup::ping_pong);
   const Memory& memory = exchange.memory();
   const auto say = [&](const std::string& line) {
-    if (team.rank == 0) std::puts(line.c_str());
+    // MPICH makes stdout unbuffered, and puts would then write the newline by itself.
+    if (team.rank == 0) std::fputs((line + '\n').c_str(), stdout);
     std::fflush(stdout);
   };
   say(fmt::format("MPI: {}", exchange.port().description()));
@@ -174,7 +184,8 @@ void demonstrate(const Options& options, Team& team) {
 
 void benchmark(const Options& options, Team& team) {
   const bool latency = options.benchmark == "latency";
-  Exchange exchange(options, team, latency ? PortSetup::ping_pong : PortSetup::stream);
+  const auto streaming = options.distinct ? PortSetup::distinct : PortSetup::stream;
+  Exchange exchange(options, team, latency ? PortSetup::ping_pong : streaming);
   Row facts{word("library", exchange.port().description())};
   describe_memory(facts, options, exchange.memory());
   Report report(options, team.rank, facts);

@@ -37,7 +37,7 @@ provide_contender() {
 }
 
 # usage: describe_contender CONTENDER ARGUMENT...
-# Sets `command`. Reads `ranks` and `gpu`, which a row may set.
+# Sets `command`. Reads `ranks`, which a row may set.
 describe_contender() {
   local launcher=() settings=() wrapper=("$XE_PREFIX/bin/xe-run") options=() mpi=mpiexec
   # The preload takes the place of any older UCX that xe-bench's MPI brings along.
@@ -45,7 +45,7 @@ describe_contender() {
   local with_ucx=("LD_PRELOAD=$ucx/libucp.so.0:$ucx/libucs.so.0" UCX_MEMTYPE_CACHE=n "UCX_TLS=sm,self")
   local on_host=I_MPI_OFFLOAD_COPY_COLL_MAX_SIZE=1073741824
   case $1 in
-    xe_verbs | glue) ;;
+    xe_verbs | glue | glue-exchange) ;;
     xe_verbs-host) options=(--memory=host) ;;
     xe_verbs-verbs) settings=(FI_XE_VERBS_LOCAL=0) ;;
     glue-nonblocking | glue-persistent | glue-varying) options=("--form=${1#glue-}") ;;
@@ -64,7 +64,6 @@ describe_contender() {
       ;;
 
     mpich-ucx) settings=("${with_ucx[@]}" MPIR_CVAR_CH4_NETMOD=ucx MPIR_CVAR_NOLOCAL=1) ;;
-    mpich-shm) settings=(FI_PROVIDER=shm MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1) ;;
     mpich-own | host-copy) settings=(FI_PROVIDER=shm MPIR_CVAR_CH4_NETMOD=ofi) ;;
     intel-mpi*)
       mpi=$impi/bin/mpiexec.hydra
@@ -82,13 +81,13 @@ describe_contender() {
   case $1 in
     glue* | mpich-* | intel-mpi* | host-copy)
       launcher=("$mpi" -n "${ranks:-2}")
-      [[ $2 != latency ]] || options+=(--api=mpi)
+      [[ ! $2 =~ ^(latency|rate|bandwidth)$ ]] || options+=(--api=mpi)
       ;;
   esac
-  # Every contender gets the same devices: xe-bench gives local rank N the Nth.
+  # A GPU is always present. Every contender gets the same devices: xe-bench gives local rank N the Nth.
   wrapper+=(--all-devices)
   [[ $1 == glue* ]] || wrapper+=(--no-glue)
-  [[ -z ${gpu:-} || $sim == none ]] || wrapper+=("--sim=$sim")
+  [[ $sim == none ]] || wrapper+=("--sim=$sim")
   command=("${launcher[@]}" env -u FI_PROVIDER "${settings[@]}" "${wrapper[@]}"
     "$XE_PREFIX/bin/xe-bench" "${@:2}" "${options[@]}")
 }

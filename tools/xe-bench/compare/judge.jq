@@ -14,17 +14,21 @@ def targets: [
    where: {bytes: 1048576}, peers: "ucx.*|shm.*", needs: ["ucx", "ucx-eager", "shm"],
    at_least: 1.3},
   {row: "instructions", measure: "Instructions a message, 8 B, node-local",
-   beside: "ucx|shm", at_most: 400},
+   peers: "ucx", at_most: 0.7},
   {row: "verbs-instructions", measure: "Instructions a message, 8 B, over verbs",
-   beside: "ucx.*|rxm", at_most: 750},
+   peers: "ucx.*", at_most: 0.7},
   {row: "verbs-one-sided", measure: "Instructions a put, 8 B, over verbs",
    where: {operation: "put"}, peers: "ucx.*", at_most: 1},
   {row: "verbs-one-sided", measure: "Instructions a get, 8 B, over verbs",
    where: {operation: "get"}, peers: "ucx.*", at_most: 1},
   {row: "verbs-one-sided", measure: "Instructions an atomic, 8 B, over verbs",
    where: {operation: "atomic"}, peers: "ucx.*", at_most: 1},
-  {row: "mpi-pingpong", measure: "MPI ping-pong, 8 B, glue loaded",
+  {row: "mpi-pingpong", measure: "MPI ping-pong, glue loaded",
    peers: "mpich.*", needs: ["mpich-ucx"], at_most: 1},
+  {row: "mpi-rate", measure: "MPI message rate", peers: "mpich-ucx", at_least: 1.2},
+  {row: "mpi-bandwidth", measure: "MPI bandwidth, 64 distinct buffers",
+   peers: "mpich.*", needs: ["mpich-ucx"], at_least: 1.2},
+  {row: "halo", measure: "Device halo exchange", peers: "intel-mpi.*", at_most: 1},
   {row: "host-collectives", measure: "Host collectives, glue loaded", peers: "mpich.*", at_most: 1.05},
   {row: "device-small", measure: "Small device message: copy-engine launches",
    figure: "driver_copies", at_most: 0},
@@ -46,6 +50,8 @@ def targets: [
    where: {ranks: 2}, figure: "bus_gb_per_s", peers: "host-copy", at_least: 20},
   {row: "gpu-allreduce", measure: "bfloat16 allreduce, 4 ranks",
    where: {ranks: 4}, figure: "bus_gb_per_s", peers: "host-copy", at_least: 20},
+  {row: "gpu-exchange", measure: "Allreduce against an exchange of the same bytes",
+   peers: "glue-exchange", at_most: 1.3},
   {row: "gpu-forms", measure: "A collective's other forms against its blocking one",
    ours: "glue-.*", peers: "glue", at_most: 1.15},
   {row: "memory", measure: "Memory, unconnected peer", where: {state: "unconnected"}, at_most: 128},
@@ -68,8 +74,10 @@ def main_figure: {
 # within one placement.
 def placement: .line_ns | if . == null then null elif . < 80 then "near" else "far" end;
 
+# The row gpu-exchange compares two benchmarks, whose sizes are counted differently.
 def case:
-  {benchmark, ranks, bytes, state, peers, waiting, order, depth, placement: placement,
+  if .row == "gpu-exchange" then {ranks} else . end
+  | {benchmark, ranks, bytes, state, peers, waiting, order, depth, placement: placement,
    operation: (if .row == "verbs-one-sided" then .operation else null end),
    form: (if .row == "host-collectives" then .form else null end)} | del(.[] | nulls);
 
@@ -83,7 +91,9 @@ def series:
     . as $readings | .[0]
     | {row, contender, library, smoke, case: case, main_figure: main_figure,
        on: (if .gpu then (if .simulated then "simulator: " else "" end) + .gpu
-            elif .link == "node-local" then "host memory" else .link end),
+            else (if .link == "node-local" then "host memory" else .link end)
+                 + (.sim | if . == null or . == "none" then "" else ", beside a simulated GPU (\(.))" end)
+            end),
        figures: ((keys_unsorted - (case | keys) | map(select($readings[0][.] | numbers))) as $names
                  | reduce $names[] as $name ({}; .[$name] = ($readings | map(.[$name]) | statistics)))})
   | sort_by([.row, .case.benchmark, .case.form, .case.ranks, .case.placement, .case.bytes]);

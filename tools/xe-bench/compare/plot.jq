@@ -13,7 +13,7 @@ def panel:
                  | "\(.case.bytes) \($figure.median) \($figure.min) \($figure.max)"), "e");
 
 .series
-| map(select(.row | IN("latency", "bandwidth", "device-fabric", "device-pingpong", "device-allreduce")))
+| map(select(.row | IN("latency", "bandwidth", "mpi-pingpong", "device-fabric", "device-pingpong", "device-allreduce")))
 | group_by([(.row | startswith("device")), .row != "latency", .row, .case.placement])
 | select(length > 0)
 | ((length + 1) / 2 | floor) as $rows

@@ -2,10 +2,11 @@
 # What each row runs. judge.jq has the targets that go with them.
 
 declare -A row_sets=(
-  [local]="latency rate bandwidth instructions one-sided mpi-pingpong host-collectives device-small
-    device-large device-fabric device-pingpong device-allreduce memory matching"
+  [local]="latency rate bandwidth instructions one-sided mpi-pingpong mpi-rate mpi-bandwidth
+    host-collectives halo device-small device-large device-fabric device-pingpong device-allreduce
+    memory matching"
   [verbs]="verbs-memory verbs-instructions verbs-one-sided"
-  [gpu]="gpu-pingpong gpu-allreduce gpu-forms"
+  [gpu]="gpu-pingpong gpu-allreduce gpu-exchange gpu-forms"
 )
 
 # usage: scaled FULL SMOKE
@@ -20,7 +21,7 @@ timed() {
 
 # Takes the same arguments. The simulator runs each command at once, and these rows take longer.
 timed_on_gpu() {
-  gpu=yes rounds=$(((rounds + 1) / 2)) XE_SIM_COMPLETION=${XE_SIM_COMPLETION:-eager} timed "$@"
+  rounds=$(((rounds + 1) / 2)) XE_SIM_COMPLETION=${XE_SIM_COMPLETION:-eager} timed "$@"
 }
 
 host_sizes() { scaled 8,64,256,1K,4K,16K,64K,256K,1M,4M 8,16K,1M; }
@@ -35,7 +36,10 @@ row_one_sided() {
   timed 'xe_verbs ucx shm' 30ms get --sizes="$(scaled 8,4K,1M 8)"
   timed 'xe_verbs ucx shm' 30ms atomic
 }
-row_mpi_pingpong() { timed 'glue mpich-ucx mpich-shm mpich-own' 100ms latency --sizes=8; }
+row_mpi_pingpong() { timed 'glue mpich-ucx mpich-own' 30ms latency --sizes="$(host_sizes)"; }
+row_mpi_rate() { timed 'glue mpich-ucx' 100ms rate --sizes=8,1K --distinct; }
+row_mpi_bandwidth() { timed 'glue mpich-ucx mpich-own' 200ms bandwidth --sizes="$(scaled 1M 4K)" --distinct; }
+row_halo() { timed_on_gpu 'glue intel-mpi' 20ms halo --sizes="$(scaled 512,32K,2M 512)"; }
 
 # usage: forms_of COLLECTIVE    (beside the blocking one)
 forms_of() {
@@ -92,16 +96,22 @@ row_verbs_memory() {
 }
 
 row_gpu_pingpong() {
-  gpu=yes timed 'glue bare-copy glue-staged staged-copy' 300ms latency --memory=device \
+  timed 'glue bare-copy glue-staged staged-copy' 300ms latency --memory=device \
     --sizes="$(scaled 256M 1M)"
 }
 
 row_gpu_allreduce() {
   local ranks
   for ranks in 2 4; do
-    gpu=yes rounds=$(((rounds + 1) / 2)) timed 'glue host-copy' 300ms allreduce \
+    rounds=$(((rounds + 1) / 2)) timed 'glue host-copy' 300ms allreduce \
       --datatype=bfloat16 --counts="$(scaled 128M 64K)"
   done
+}
+
+# A halo exchange moves twice its size each way.
+row_gpu_exchange() {
+  timed glue 300ms allreduce --counts="$(scaled 64M 64K)"
+  timed glue-exchange 300ms halo --sizes="$(scaled 128M 128K)"
 }
 
 # The larger of a rank's buffers has 64 MiB.
@@ -110,7 +120,7 @@ row_gpu_forms() {
   for operation in $(collectives); do
     count=4M
     [[ ! $operation =~ ^(allreduce|reduce|scan|bcast)$ ]] || count=16M
-    gpu=yes rounds=$(((rounds + 1) / 2)) timed "glue $(forms_of "$operation" | sed -E 's/\w+/glue-&/g')" \
+    rounds=$(((rounds + 1) / 2)) timed "glue $(forms_of "$operation" | sed -E 's/\w+/glue-&/g')" \
       200ms "$operation" --counts="$(scaled "$count" 4K)"
   done
 }

@@ -61,7 +61,8 @@ class MpiPort final : public Port {
       return 1;
     }
     for (size_t i = 0; i < count; ++i) {
-      MPI_Isend(setup_.send_buffer, bytes, MPI_BYTE, peer_, 0, MPI_COMM_WORLD, &requests_[used_++]);
+      MPI_Isend(place(setup_.send_buffer, i, size), bytes, MPI_BYTE, peer_, 0, MPI_COMM_WORLD,
+                &requests_[used_++]);
     }
     return count;
   }
@@ -74,7 +75,8 @@ class MpiPort final : public Port {
       return 1;
     }
     for (size_t i = 0; i < count; ++i) {
-      MPI_Irecv(buffer, bytes, MPI_BYTE, peer_, 0, MPI_COMM_WORLD, &requests_[used_++]);
+      MPI_Irecv(place(buffer, i, size), bytes, MPI_BYTE, peer_, 0, MPI_COMM_WORLD,
+                &requests_[used_++]);
     }
     return count;
   }
@@ -85,6 +87,10 @@ class MpiPort final : public Port {
   }
 
  private:
+  void* place(void* buffer, size_t index, size_t size) const {
+    return static_cast<char*>(buffer) + (setup_.use == PortSetup::distinct ? index * size : 0);
+  }
+
   PortSetup setup_;
   int peer_ = MPI_PROC_NULL;
   int used_ = 0;

@@ -19,6 +19,7 @@ struct PortSetup {
     ping_pong,  // One message at a time: calls may block.
     stream,
     every_completion,  // A stream in which no send may go without its completion.
+    distinct,          // A stream in which the messages of one call lie side by side in the buffer.
   } use;
 };
 
@@ -32,7 +33,7 @@ class Port {
   virtual std::string address() = 0;
   virtual void connect(const std::string& address) = 0;
 
-  // Post up to `count` tagged sends or receives, all at the start of the buffer, and return how
+  // Post up to `count` tagged sends or receives, at the start of the buffer, and return how
   // many were posted.
   virtual size_t send(size_t size, size_t count) = 0;
   virtual size_t receive(size_t size, size_t count) = 0;
