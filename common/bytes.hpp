@@ -46,7 +46,7 @@ constexpr size_t kFewBytes = 32;
 [[gnu::always_inline]] inline void copy_few_bytes(void* to, const void* from, size_t size) {
   auto* out = static_cast<char*>(to);
   const auto* in = static_cast<const char*>(from);
-  const auto both_ends = [&](auto width) {
+  const auto both_ends = [&](auto width) __attribute__((always_inline)) {
     std::memcpy(out, in, width);
     std::memcpy(out + size - width, in + size - width, width);
   };

@@ -86,4 +86,9 @@ struct fi_xe_verbs_glue_ops {
 
   // Stops the provider from printing why it refuses a call.
   void (*go_quiet)();
+  // While it is set, endpoints that this thread opens are MPI's. Their sends never wait for the
+  // receiver to poll: neither with FI_EAGAIN, nor for a default of FI_DELIVERY_COMPLETE.
+  void (*set_opening_for_mpi)(bool opening);
+  // Whether `classify` is known not to find device memory there. It makes no driver call.
+  bool (*is_known_not_device)(const void* address);
 };

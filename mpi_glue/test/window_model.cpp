@@ -6,6 +6,7 @@
 #include <deque>
 #include <numeric>
 #include <random>
+#include <utility>
 
 #include "scenarios.hpp"
 

@@ -19,11 +19,14 @@ struct Physical : Object {
 Driver& supporting_driver(ze_context_handle_t context) {
   Driver& driver = *find<Context>(context)->driver;
   require(driver.has_virtual_memory(), ZE_RESULT_ERROR_UNSUPPORTED_FEATURE);
-  if (!backing().pieces_are_files()) {
-    std::fprintf(stderr, "xe_sim: virtual memory needs XE_SIM_BACKING=host\n");
-    throw Refusal{ZE_RESULT_ERROR_UNSUPPORTED_FEATURE};
-  }
   return driver;
+}
+
+// Addresses can be reserved on any backing, but nothing can be mapped at them.
+void require_host_backing() {
+  if (backing().pieces_are_files()) return;
+  std::fprintf(stderr, "xe_sim: virtual memory needs XE_SIM_BACKING=host\n");
+  throw Refusal{ZE_RESULT_ERROR_UNSUPPORTED_FEATURE};
 }
 
 std::shared_ptr<Reservation> reserved(ze_context_handle_t context, const void* pointer,
@@ -140,6 +143,7 @@ void create_physical(ze_context_handle_t context, ze_device_handle_t device,
                      ze_physical_mem_desc_t* descriptor, ze_physical_mem_handle_t* handle) {
   constexpr uint32_t kOnHost = 1U << 1;
   const Driver& driver = supporting_driver(context);
+  require_host_backing();
   require(find<Device>(device)->driver == &driver);
   require(!(given(descriptor).flags & kOnHost) &&
               !in_chain<void>(descriptor->pNext, ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD),

@@ -4,6 +4,7 @@
 #include "core/state.hpp"
 #include "cuda/cuda_api.hpp"
 #include "kernels/compiler.hpp"
+#include "memory/files.hpp"
 
 namespace xe::sim {
 namespace {
@@ -102,6 +103,8 @@ class CudaBacking : public Backing {
     for (const Piece& piece : pieces) size += piece.size;
     Address next = nullptr;
     CUDA_CALL(cuMemAddressReserve, &next, size, 0, nullptr, 0);
+    // Intel's driver never takes CPU addresses without a call of mmap.
+    reserve_addresses(kPage, kPage);
     std::shared_ptr<std::byte> mapping(next, [size](Address first) {
       api().cuMemUnmap(first, size);
       api().cuMemAddressFree(first, size);

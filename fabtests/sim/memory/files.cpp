@@ -68,8 +68,9 @@ std::shared_ptr<std::byte> reserve_addresses(size_t size, size_t alignment) {
   alignment = std::max(alignment, kPage);
   const size_t reserved = size + alignment;
   require(reserved > size, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
+  // As in Intel's driver, this call goes through the global offset table.
   void* area =
-      system_mmap(nullptr, reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+      mmap(nullptr, reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   require(area != MAP_FAILED, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
   return {static_cast<std::byte*>(pointer_to(round_up(address_of(area), alignment))),
           [=](std::byte*) { system_munmap(area, reserved); }};

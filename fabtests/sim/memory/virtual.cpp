@@ -25,8 +25,9 @@ std::vector<Region> Reservation::regions() const {
 uint64_t reserve(Driver& driver, size_t size) {
   const auto reservation = std::make_shared<Reservation>();
   reservation->driver = &driver;
-  reservation->addresses = reserve_addresses(size, 2 * kMiB);
   reservation->bytes = reserve_addresses(size, 2 * kMiB);
+  // As in Intel's driver, the last mapping that the call makes is the one that it returns.
+  reservation->addresses = reserve_addresses(size, 2 * kMiB);
   reservation->range = {address_of(reservation->addresses.get()), size};
   the<Reservations>()[reservation->range.base] = reservation;
   return reservation->range.base;

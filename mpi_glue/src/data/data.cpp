@@ -68,6 +68,7 @@ void transfer(const Data& data, const Span& packed, Direction direction) {
 }  // namespace
 
 Device* device_at(const void* address) {
+  if (!gpus_present() || glue_ops().is_known_not_device(address)) return nullptr;
   const fi_xe_verbs_pointer pointer = classify(address);
   return pointer.kind == FI_XE_VERBS_DEVICE ? pointer.device : nullptr;
 }

@@ -1,5 +1,6 @@
 #include "runtime/binding.hpp"
 
+#include <fmt/core.h>
 #include <glob.h>
 #include <sched.h>
 #include <unistd.h>

@@ -40,6 +40,15 @@ struct AtFinalize {
   ~AtFinalize() { release_if_last(); }
 };
 
+// Makes a call in which MPI may open its endpoints. With sessions, that is not always the first.
+int open_endpoints(LibraryStep library) {
+  if (!provider_loaded()) return library();
+  glue_ops().set_opening_for_mpi(true);
+  const int code = library();
+  glue_ops().set_opening_for_mpi(false);
+  return code;
+}
+
 int close_mpi(LibraryStep library) {
   const auto lock = lock_lifecycle();
   const int code = library();
@@ -59,7 +68,7 @@ int close_mpi(LibraryStep library) {
 int initialize_session(LibraryStep library) {
   const auto lock = lock_lifecycle();
   if (!attempt(prepare_settings)) return MPI_ERR_NO_MEM;
-  const int code = library();
+  const int code = open_endpoints(library);
   if (code == MPI_SUCCESS) ++open_count;
   return code;
 }
@@ -95,7 +104,7 @@ int abort_ranks(LibraryStep library) {
 }
 
 int create_comm(const Site& site, const MPI_Comm* made, LibraryStep library) {
-  if (const int code = library(); code != MPI_SUCCESS) return code;
+  if (const int code = open_endpoints(library); code != MPI_SUCCESS) return code;
   return then_poll_detached(guarded(site, [&] {
     if (*made != MPI_COMM_NULL) create_team(*made);
     return MPI_SUCCESS;

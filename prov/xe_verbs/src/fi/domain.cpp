@@ -62,6 +62,7 @@ Domain::Domain(Fabric& fabric, const fi_domain_attr& attr, NameFormat format)
       fabric_(fabric),
       mutex_(attr.threading != FI_THREAD_DOMAIN || attr.data_progress == FI_PROGRESS_AUTO) {
   if (mr_mode & FI_MR_ALLOCATED) resources_.regions().set_backed();
+  has_fast_path_ = mutex_.is_biased();
 }
 
 Domain::~Domain() {
@@ -86,9 +87,32 @@ Status Domain::start_progress_thread() {
   });
 }
 
+// A domain that threads share never has the fast path, and they read the flag with no lock.
+void Domain::update_fast_path() {
+  if (!mutex_.is_biased()) return;
+  has_fast_path_ = service_need_ == ServiceNeed::none && !resources_.regions().has_dmabufs();
+}
+
+void Domain::need_service(ServiceNeed need) {
+  if (!has_service_) start_service([this] { return take_turn(); });
+  service_need_ = need;
+  update_fast_path();
+}
+
+void Domain::serve_queued_injects() {
+  if (service_need_ == ServiceNeed::none) need_service(ServiceNeed::for_injects);
+  resources_.wakeup().service().keep_awake();
+}
+
+void Domain::end_service_for_injects() {
+  const auto waits = [](rdm::RdmEndpoint* endpoint) {
+    return endpoint->ep().has_queued_messages();
+  };
+  if (std::ranges::none_of(endpoints_, waits)) need_service(ServiceNeed::none);
+}
+
 void Domain::start_service(std::function<ServiceThread::Turn()> take_turn) {
   has_service_ = true;
-  for (rdm::RdmEndpoint* endpoint : endpoints_) endpoint->ep().disable_fast_path();
   resources_.wakeup().service().enable([this, take_turn = std::move(take_turn)](bool is_last) {
     if (polled_.exchange(false) && !is_last) return ServiceThread::Turn::skipped;
     const ServiceThread::Turn turn = take_turn();
@@ -102,6 +126,8 @@ ServiceThread::Turn Domain::take_turn() {
   if (!mutex_.try_lock_for_service()) return Turn::skipped;
   const auto unlock = [](DomainMutex* mutex) { mutex->unlock_for_service(); };
   const std::unique_ptr<DomainMutex, decltype(unlock)> lock(&mutex_, unlock);
+  // The application may be in the fast path, which the lock does not show.
+  if (service_need_ == ServiceNeed::none) return Turn::idle;
   if (progress()) return Turn::worked;
   return needs_polling() ? Turn::waiting : Turn::idle;
 }

@@ -35,15 +35,26 @@ class Domain : public fid_domain, public RefCounted {
 
   // Lets the service thread make progress from now on. The caller holds the lock.
   void enable_service() {
-    if (!has_service_) start_service([this] { return take_turn(); });
+    if (service_need_ != ServiceNeed::always) need_service(ServiceNeed::always);
   }
-  // The same, for an owner that polls the domain under a lock of its own, inside `take_turn`.
+  // Has the service thread send the queued injects, in case the application stops polling. The
+  // caller holds the lock.
+  void serve_queued_injects();
+  // Returns to the fast path once they have gone. The caller holds the lock.
+  void check_queued_injects() {
+    if (service_need_ == ServiceNeed::for_injects) [[unlikely]]
+      end_service_for_injects();
+  }
+  // Enables the service for an owner that polls the domain under a lock of its own, inside
+  // `take_turn`.
   void start_service(std::function<ServiceThread::Turn()> take_turn);
   // Whether some work remains that only polling can finish. The caller holds the lock.
   bool needs_polling() const;
 
-  // Whether another thread may be in the domain, so that no call may skip the lock.
-  bool is_locked() const { return !mutex_.is_biased() || has_service_; }
+  // Whether sends and receives may skip the lock, and ignore descriptors.
+  bool has_fast_path() const { return has_fast_path_; }
+  // Call it, with the lock held, when a dma-buf has been registered.
+  void update_fast_path();
   uint32_t api_version() const { return fabric_->api_version; }
 
   // Polls every endpoint, and wakes sleeping threads if anything happened. Returns whether it did.
@@ -87,6 +98,10 @@ class Domain : public fid_domain, public RefCounted {
  private:
   static constexpr uint32_t kIdlePollsBeforeYield = 1024;
 
+  enum class ServiceNeed : uint8_t { none, for_injects, always };
+
+  void need_service(ServiceNeed need);
+  void end_service_for_injects();
   bool has_waited();
   ServiceThread::Turn take_turn();
 
@@ -94,7 +109,9 @@ class Domain : public fid_domain, public RefCounted {
   std::vector<rdm::RdmEndpoint*> endpoints_;
   Ref<Fabric> fabric_;
   DomainMutex mutex_;
+  bool has_fast_path_ = false;
   bool has_service_ = false;
+  ServiceNeed service_need_ = ServiceNeed::none;
   // Each poll sets it, so that the service thread can tell that it is not needed.
   std::atomic<bool> polled_{false};
   uint32_t idle_polls_ = 0;

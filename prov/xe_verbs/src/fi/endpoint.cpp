@@ -18,6 +18,10 @@ namespace {
 // Polls until injects and control packets have left, or the timeout passes. The application regards
 // them as sent, and MPI libraries close without a barrier. Then it ends the peers' direct RMA.
 int drain(Endpoint& endpoint) {
+  // MPI regards these as sent, however long their receiver computes. A peer's loss ends them.
+  while (endpoint.rdm.ep().has_queued_messages()) {
+    if (!endpoint.domain->progress()) ::sched_yield();
+  }
   const auto deadline = Clock::now() + settings().connect_timeout;
   const auto waits = endpoint.rdm.await_notified_peers();
   while (!endpoint.rdm.is_drained() && Clock::now() < deadline) {
@@ -117,6 +121,7 @@ int exchange_flags(Endpoint& endpoint, int command, uint64_t& flags) {
     return -FI_EBADFLAGS;
   } else {
     defaults = wanted;
+    endpoint.update_message_flags();
   }
   return 0;
 }
@@ -215,8 +220,17 @@ constinit fi_ops_collective collective_ops{sizeof(fi_ops_collective),
 void Endpoint::enable() {
   domain->add_endpoint(rdm);
   enabled = true;
-  rdm.ep().enable(domain->is_locked());
+  rdm.ep().enable();
+  update_message_flags();
   domain->resources().wakeup().notify();
+}
+
+// MPICH makes FI_DELIVERY_COMPLETE the default for the sake of its RMA. No send of MPI's needs it,
+// and it would keep an eager one waiting until the receiver polls.
+void Endpoint::update_message_flags() {
+  const uint64_t unneeded = rdm.ep().serves_mpi() ? FI_DELIVERY_COMPLETE : 0;
+  send_flags = (transmit.for_flagless_calls() & ~unneeded) | FI_SEND;
+  tagged_receive_flags = (receive.for_flagless_calls() & ~FI_MULTI_RECV) | FI_TAGGED;
 }
 
 int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** out, void* context) {
@@ -226,7 +240,8 @@ int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** out, void* context
   }
   const rdm::EpOptions options{.reports_sources = (info->caps & FI_SOURCE) != 0,
                                .orders_rma = (info->tx_attr->msg_order & kCostlyOrders) != 0,
-                               .orders_reads = (info->tx_attr->msg_order & kFreeOrders) != 0};
+                               .orders_reads = (info->tx_attr->msg_order & kFreeOrders) != 0,
+                               .serves_mpi = opening_for_mpi};
   auto endpoint = std::make_unique<Endpoint>(static_cast<Domain&>(*domain), options);
   static_cast<fid_ep&>(*endpoint) = {{},       &endpoint_ops, &connection_ops, &message_ops,
                                      &rma_ops, &tagged_ops,   &atomic_ops,     &collective_ops};

@@ -34,10 +34,15 @@ struct Endpoint : fid_ep {
 
   // Has the domain poll it from now on. The caller holds the lock.
   void enable();
+  // Call it after a change to `transmit` or `receive`.
+  void update_message_flags();
 
   Ref<Domain> domain;
   Flags transmit;
   Flags receive;
+  // The flags of the calls that have no flags argument, with FI_SEND or FI_TAGGED already added.
+  uint64_t send_flags = 0;
+  uint64_t tagged_receive_flags = 0;
   bool enabled = false;
   bool directs_receives = false;
 
@@ -47,6 +52,9 @@ struct Endpoint : fid_ep {
   rdm::RdmEndpoint rdm;
   std::unique_ptr<rdm::ServiceListener> service;
 };
+
+// See set_opening_for_mpi in common/glue_ops.hpp.
+inline constinit thread_local bool opening_for_mpi = false;
 
 inline Endpoint& endpoint_of(fid_ep* handle) { return static_cast<Endpoint&>(*handle); }
 

@@ -44,7 +44,10 @@ Status open(GlueEndpoint& glue) {
   info.tx_attr = &transmit;
   info.rx_attr = &receive;
   fid_ep* handle = nullptr;
-  if (const int code = open_endpoint(&glue.domain, &info, &handle, nullptr); code != 0) {
+  const bool was_opening = std::exchange(opening_for_mpi, true);
+  const int code = open_endpoint(&glue.domain, &info, &handle, nullptr);
+  opening_for_mpi = was_opening;
+  if (code != 0) {
     return fail(-code, "cannot open an endpoint for the MPI glue: {}", fi_strerror(-code));
   }
   Endpoint& endpoint = endpoint_of(handle);
@@ -88,7 +91,7 @@ int send(GlueEndpoint* glue, const GlueMessage* message) {
     if (!peer) return fail(peer);
     auto span = gpu::query_pointer(message->address, message->size);
     if (!span) return fail(span);
-    return send_memory(**peer, rdm::Memory(std::move(*span)), header, message->context,
+    return send_memory(endpoint, **peer, rdm::Memory(std::move(*span)), header, message->context,
                        FI_COMPLETION);
   });
   return complete ? 1 : code;
@@ -214,6 +217,8 @@ constexpr fi_xe_verbs_glue_ops kGlueOps{
     .await_peer = await_peer,
     .check_peer = check_peer,
     .go_quiet = stop_telling_user,
+    .set_opening_for_mpi = [](bool opening) { opening_for_mpi = opening; },
+    .is_known_not_device = gpu::HostPages::contains,
 };
 
 }  // namespace fi

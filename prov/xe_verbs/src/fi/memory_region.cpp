@@ -114,9 +114,7 @@ int register_with(fid* handle, const fi_mr_attr* attr, uint64_t flags, fid_mr** 
   registration->key = keeps_key ? attr->requested_key : random_id() >> 1;
   if (!domain.resources().regions().add(registration->key, registration->region)) return -FI_ENOKEY;
   // From now on a pointer may be in a dma-buf, which the fast path cannot tell.
-  if (region.dmabuf.allocation) {
-    for (rdm::RdmEndpoint* endpoint : domain.endpoints()) endpoint->ep().disable_fast_path();
-  }
+  if (region.dmabuf.allocation) domain.update_fast_path();
   if (attr->access & kRemoteAccess) domain.enable_service();
   registration->mem_desc = &region;
   registration->domain = Ref(domain);

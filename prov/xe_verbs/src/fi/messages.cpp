@@ -9,13 +9,20 @@ wire::Header message_header(bool tagged, uint64_t tag, uint64_t data, bool has_d
   return header_for(wire::Type::message, tagged ? wire::kTagged : 0, tag, data, has_data);
 }
 
-uint64_t send_flags(fid_ep* handle) { return endpoint_of(handle).transmit.for_flagless_calls(); }
+uint64_t send_flags(fid_ep* handle) { return endpoint_of(handle).send_flags; }
 
-// Returns the default flags of a receive. FI_MULTI_RECV applies only to untagged ones.
+// Returns the default flags of a receive, and its interface. FI_MULTI_RECV applies only to untagged
+// ones.
 template <bool Tagged>
 uint64_t receive_flags(fid_ep* handle) {
-  return endpoint_of(handle).receive.for_flagless_calls() &
-         (Tagged ? ~FI_MULTI_RECV : ~uint64_t{0});
+  const Endpoint& endpoint = endpoint_of(handle);
+  return Tagged ? endpoint.tagged_receive_flags : endpoint.receive.for_flagless_calls() | FI_MSG;
+}
+
+// Calls a function whose stack frame is to stay out of the caller's inline path.
+template <auto Function, class... Args>
+[[gnu::noinline]] ssize_t out_of_line(Args... args) noexcept {
+  return kNoThrow<Function>(args...);
 }
 
 // Implements both families of calls. `Tag` is empty for fi_msg, and is uint64_t for fi_tagged,
@@ -28,7 +35,7 @@ struct Calls {
                       Tag... tag, Tag... ignore, void* context) noexcept {
     const rdm::Selector selector{nullptr, kTagged, (tag | ... | 0), (ignore | ... | 0)};
     const uint64_t flags = receive_flags<kTagged>(handle);
-    if (!(flags & FI_MULTI_RECV) &&
+    if ((kTagged || !(flags & FI_MULTI_RECV)) &&
         try_recv_fast(endpoint_of(handle), buffer, size, source, selector, context, flags)) {
       return 0;
     }
@@ -58,7 +65,18 @@ struct Calls {
   }
 
   static ssize_t send(fid_ep* handle, const void* buffer, size_t size, void* descriptor,
-                      fi_addr_t destination, Tag... tag, void* context) {
+                      fi_addr_t destination, Tag... tag, void* context) noexcept {
+    if (try_send_inline(endpoint_of(handle), bytes_at(buffer, size), destination,
+                        message_header(kTagged, (tag | ... | 0), 0, false), context,
+                        send_flags(handle))) {
+      return 0;
+    }
+    return out_of_line<send_general>(handle, buffer, size, descriptor, destination, tag...,
+                                     context);
+  }
+
+  static ssize_t send_general(fid_ep* handle, const void* buffer, size_t size, void* descriptor,
+                              fi_addr_t destination, Tag... tag, void* context) {
     return send_one(handle, buffer, size, descriptor, destination,
                     message_header(kTagged, (tag | ... | 0), 0, false), context,
                     send_flags(handle));
@@ -79,13 +97,33 @@ struct Calls {
   }
 
   static ssize_t inject(fid_ep* handle, const void* buffer, size_t size, fi_addr_t destination,
-                        Tag... tag) {
+                        Tag... tag) noexcept {
+    if (try_send_inline(endpoint_of(handle), bytes_at(buffer, size), destination,
+                        message_header(kTagged, (tag | ... | 0), 0, false), nullptr,
+                        kInjectCall | FI_SEND)) {
+      return 0;
+    }
+    return out_of_line<inject_general>(handle, buffer, size, destination, tag...);
+  }
+
+  static ssize_t inject_general(fid_ep* handle, const void* buffer, size_t size,
+                                fi_addr_t destination, Tag... tag) {
     return send_one(handle, buffer, size, nullptr, destination,
                     message_header(kTagged, (tag | ... | 0), 0, false), nullptr, kInjectCall);
   }
 
   static ssize_t injectdata(fid_ep* handle, const void* buffer, size_t size, uint64_t data,
-                            fi_addr_t destination, Tag... tag) {
+                            fi_addr_t destination, Tag... tag) noexcept {
+    if (try_send_inline(endpoint_of(handle), bytes_at(buffer, size), destination,
+                        message_header(kTagged, (tag | ... | 0), data, true), nullptr,
+                        kInjectCall | FI_SEND)) {
+      return 0;
+    }
+    return out_of_line<injectdata_general>(handle, buffer, size, data, destination, tag...);
+  }
+
+  static ssize_t injectdata_general(fid_ep* handle, const void* buffer, size_t size, uint64_t data,
+                                    fi_addr_t destination, Tag... tag) {
     return send_one(handle, buffer, size, nullptr, destination,
                     message_header(kTagged, (tag | ... | 0), data, true), nullptr, kInjectCall);
   }
@@ -129,12 +167,12 @@ constexpr Table make_table() {
           C::recv,
           kNoThrow<C::recvv>,
           kNoThrow<recvmsg<Message>>,
-          kNoThrow<C::send>,
+          C::send,
           kNoThrow<C::sendv>,
           kNoThrow<sendmsg<Message>>,
-          kNoThrow<C::inject>,
+          C::inject,
           kNoThrow<C::senddata>,
-          kNoThrow<C::injectdata>};
+          C::injectdata};
 }
 
 }  // namespace

@@ -29,6 +29,7 @@ bool try_send_queried(Peer& peer, const gpu::Span& span, const SingleSend& send,
 // the one to make progress on the operation.
 ssize_t accept_post(Endpoint& endpoint) {
   endpoint.domain->resources().wakeup().notify();
+  endpoint.domain->check_queued_injects();
   return 0;
 }
 
@@ -97,8 +98,8 @@ Status gather_inject(Memory& memory, InjectBuffer& buffer) {
   });
 }
 
-Status send_memory(Peer& peer, Memory&& memory, const wire::Header& header, void* context,
-                   uint64_t flags) {
+Status send_memory(Endpoint& endpoint, Peer& peer, Memory&& memory, const wire::Header& header,
+                   void* context, uint64_t flags) {
   InjectBuffer injected;
   if (flags & FI_INJECT) {
     if (auto gathered = gather_inject(memory, injected); !gathered) return gathered;
@@ -119,7 +120,14 @@ Status send_memory(Peer& peer, Memory&& memory, const wire::Header& header, void
   }
   const rdm::OpContext op_context{&peer.ep().bindings().send, context,
                                   FI_SEND | interface_of(header.flags & wire::kTagged), flags};
-  return rdm::start_send(peer, op_context, header, std::move(memory));
+  if (!(flags & FI_INJECT) || !peer.ep().serves_mpi()) {
+    return rdm::start_send(peer, op_context, header, std::move(memory));
+  }
+  Status queued = rdm::queue_inject(peer, op_context, header, {contiguous, size});
+  // A program that only sends makes no other progress.
+  if (peer.has_pending()) endpoint.domain->progress();
+  if (peer.has_pending()) endpoint.domain->serve_queued_injects();
+  return queued;
 }
 
 Result<Peer*> ready_peer(Endpoint& endpoint, fi_addr_t number) {
@@ -146,7 +154,8 @@ ssize_t post_send(Endpoint& endpoint, Buffers buffers, fi_addr_t destination,
   auto memory =
       endpoint.domain->resources().regions().query_pointer(buffers.ranges, buffers.descriptors);
   if (!memory) return finish_post(endpoint, fail(memory));
-  return finish_post(endpoint, send_memory(**peer, std::move(*memory), header, context, flags));
+  return finish_post(endpoint,
+                     send_memory(endpoint, **peer, std::move(*memory), header, context, flags));
 }
 
 ssize_t post_single(Endpoint& endpoint, Bytes payload, const SingleSend& send, uint64_t flags) {
@@ -159,8 +168,8 @@ ssize_t post_single(Endpoint& endpoint, Bytes payload, const SingleSend& send, u
     return accept_post(endpoint);
   const auto peer = ready_peer(endpoint, send.destination);
   if (!peer) return finish_post(endpoint, fail(peer));
-  return finish_post(
-      endpoint, send_memory(**peer, Memory(std::move(*span)), send.header, send.context, flags));
+  return finish_post(endpoint, send_memory(endpoint, **peer, Memory(std::move(*span)), send.header,
+                                           send.context, flags));
 }
 
 ssize_t post_single_receive(Endpoint& endpoint, void* buffer, size_t size, void* descriptor,

@@ -38,8 +38,8 @@ Status gather_inject(rdm::Memory& memory, InjectBuffer& buffer);
 
 // Sends a message from memory of any kind. A small one still gets a chance at the fast path;
 // anything else becomes a SendOp. The caller holds the lock.
-Status send_memory(rdm::Peer& peer, rdm::Memory&& memory, const wire::Header& header, void* context,
-                   uint64_t flags);
+Status send_memory(Endpoint& endpoint, rdm::Peer& peer, rdm::Memory&& memory,
+                   const wire::Header& header, void* context, uint64_t flags);
 
 // Turns the result of posting into the call's return value. On FI_EAGAIN it makes progress, so that
 // a retry can succeed. The caller holds the lock.
@@ -56,6 +56,12 @@ ssize_t post_single_receive(Endpoint& endpoint, void* buffer, size_t size, void*
                             fi_addr_t source, rdm::Selector selector, void* context,
                             uint64_t flags);
 
+// An endpoint that is not enabled needs no test, since it has no known peer and no spare receive.
+[[gnu::always_inline]] inline bool takes_fast_path(Endpoint& endpoint, const void* buffer,
+                                                   size_t size) {
+  return endpoint.domain->has_fast_path() && rdm::is_small_host_buffer(buffer, size);
+}
+
 // Sends an eager message from host memory and reports its completion at once. Returns false, having
 // done nothing, if it needs the slow path.
 [[gnu::always_inline]] inline bool try_send_fast(rdm::Peer& peer, Bytes payload,
@@ -68,6 +74,32 @@ ssize_t post_single_receive(Endpoint& endpoint, void* buffer, size_t size, void*
   ep.count_eager_bytes(payload.size());
   ep.bindings().send.succeed({{context, kind, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL},
                              flags & FI_COMPLETION);
+  return true;
+}
+
+// The same for a few bytes to a peer on this node. It calls no function, so its caller saves few
+// registers. `flags` must include FI_SEND.
+[[gnu::always_inline]] inline bool try_send_inline(Endpoint& endpoint, Bytes payload,
+                                                   fi_addr_t destination,
+                                                   const wire::Header& header, void* context,
+                                                   uint64_t flags) noexcept {
+  if (!endpoint.domain->has_fast_path()) return false;
+  rdm::Peer* peer = endpoint.rdm.known_peer(destination);
+  if (peer == nullptr || !peer->has_ring() || payload.size() > kFewBytes ||
+      !gpu::HostPages::contains(payload.data())) {
+    return false;
+  }
+  rdm::EpContext& ep = endpoint.rdm.ep();
+  rdm::CompletionQueue* cq = ep.fast_send_cq();
+  if (cq == nullptr || ((flags & FI_COMPLETION) && !cq->has_room()) ||
+      !peer->try_send_inline(header, payload, flags)) {
+    return false;
+  }
+  ep.count_sent();
+  ep.count_eager_bytes(payload.size());
+  const uint64_t kind = FI_SEND | interface_of(header.flags & wire::kTagged);
+  if (flags & FI_COMPLETION)
+    cq->push_in_room({{context, kind, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL});
   return true;
 }
 
@@ -93,24 +125,23 @@ ssize_t post_single(Endpoint& endpoint, Bytes payload, const SingleSend& send, u
   const SingleSend send{header, descriptor, destination, context};
   const Bytes payload = bytes_at(buffer, size);
   rdm::Peer* peer =
-      endpoint.rdm.ep().fast_path_enabled() ? endpoint.rdm.known_peer(destination) : nullptr;
+      takes_fast_path(endpoint, buffer, size) ? endpoint.rdm.known_peer(destination) : nullptr;
   if (peer != nullptr && try_send_fast(*peer, payload, send.header, context, flags)) [[likely]]
     return 0;
   return post_single(endpoint, payload, send, flags);
 }
 
 // Posts a receive into one host buffer. Returns false, having done nothing, if it needs the slow
-// path.
+// path. `flags` must include FI_TAGGED or FI_MSG.
 [[gnu::always_inline]] inline bool try_recv_fast(Endpoint& endpoint, void* buffer, size_t size,
                                                  fi_addr_t source, rdm::Selector selector,
                                                  void* context, uint64_t flags) noexcept {
-  if (!endpoint.rdm.ep().fast_path_enabled()) return false;
+  if (!takes_fast_path(endpoint, buffer, size)) return false;
   if (source != FI_ADDR_UNSPEC && endpoint.directs_receives) {
     selector.source = endpoint.rdm.known_peer(source);
     if (selector.source == nullptr) return false;
   }
-  return endpoint.rdm.receiver().try_post_fast(buffer, size, context,
-                                               flags | interface_of(selector.tagged), selector);
+  return endpoint.rdm.receiver().try_post_fast(buffer, size, context, flags, selector);
 }
 
 }  // namespace xe::fi

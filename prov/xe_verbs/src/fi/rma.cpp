@@ -18,6 +18,11 @@ constexpr uint64_t kAsBuffers = UINT64_MAX;
   return finish_post(endpoint, start_rma(endpoint, number, call, targets, buffers));
 }
 
+// The CPU copies the payload of a small access.
+bool is_known_host(const rdm::Regions& regions, const void* buffer) {
+  return !regions.has_dmabufs() && gpu::HostPages::contains(buffer);
+}
+
 [[gnu::noinline]] bool is_on_host(const rdm::Regions& regions, const void* buffer, size_t size,
                                   void* const* descriptor) {
   const auto span = regions.query_pointer(buffer, size, regions.descriptor(descriptor, 0));
@@ -36,7 +41,7 @@ constexpr uint64_t kAsBuffers = UINT64_MAX;
     const rdm::Regions& regions = domain.resources().regions();
     rdm::Peer* peer = endpoint.rdm.known_peer(number);
     if (peer != nullptr &&
-        (!regions.needs_pointer_query() || is_on_host(regions, buffer, size, descriptor)) &&
+        (is_known_host(regions, buffer) || is_on_host(regions, buffer, size, descriptor)) &&
         rdm::try_small_rma(*peer, call, const_cast<void*>(buffer))) [[likely]] {
       domain.resources().wakeup().notify();
       return 0;
@@ -89,16 +94,15 @@ ssize_t inject_with_data(fid_ep* handle, const void* buffer, size_t size, uint64
                   {{address, size, key}, 0, nullptr, kInjectCall, true});
 }
 
-// No thread sleeps while earlier writes are unfinished, so there is none to wake.
+// No thread sleeps while earlier writes are unfinished, so there is none to wake. The call has no
+// descriptor, so a registered dma-buf makes no difference to it.
 ssize_t inject(fid_ep* handle, const void* buffer, size_t size, fi_addr_t number, uint64_t address,
                uint64_t key) {
   Endpoint& endpoint = endpoint_of(handle);
-  if (size != 0) {
-    const Domain::Lock lock(*endpoint.domain);
+  if (Domain& domain = *endpoint.domain; gpu::HostPages::contains(buffer)) {
+    const Domain::Lock lock(domain);
     rdm::Peer* peer = endpoint.rdm.known_peer(number);
-    if (peer != nullptr && !endpoint.domain->resources().regions().needs_pointer_query() &&
-        rdm::try_inject(*peer, {address, size, key}, buffer))
-      return 0;
+    if (peer != nullptr && rdm::try_inject(*peer, {address, size, key}, buffer)) return 0;
   }
   return inject_alone(handle, buffer, size, number, address, key);
 }

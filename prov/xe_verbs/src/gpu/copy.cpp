@@ -1,5 +1,9 @@
 #include "gpu/copy.hpp"
 
+#ifdef __x86_64__
+#include <smmintrin.h>
+#endif
+
 #include <algorithm>
 
 #include "common/bytes.hpp"
@@ -20,6 +24,24 @@ void full_fence() {
   __sync_synchronize();
 #endif
 }
+
+#ifdef __x86_64__
+// An ordinary load from write-combining memory crosses the bus by itself. A streaming load fetches
+// its whole cache line, and several lines can be under way.
+[[gnu::target("sse4.1")]] void load_mapped(std::byte* to, const std::byte* from, size_t size) {
+  if (size < kCacheLine) return copy_bytes(to, from, size);
+  size_t done = -reinterpret_cast<uintptr_t>(from) % sizeof(__m128i);
+  copy_bytes(to, from, done);
+#pragma GCC unroll 4
+  for (; done + sizeof(__m128i) <= size; done += sizeof(__m128i)) {
+    auto* source = reinterpret_cast<__m128i*>(const_cast<std::byte*>(from + done));
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(to + done), _mm_stream_load_si128(source));
+  }
+  copy_bytes(to + done, from + done, size - done);
+}
+#else
+void load_mapped(std::byte* to, const std::byte* from, size_t size) { copy_bytes(to, from, size); }
+#endif
 
 class Finished final : public Work {
  public:
@@ -192,7 +214,7 @@ bool read_mapped(void* to, const Span& from) {
   if (mapped == nullptr) return false;
   // Loads from write-combining memory may pass the load that told us the bytes were there.
   full_fence();
-  copy_bytes(to, mapped, from.size);
+  load_mapped(static_cast<std::byte*>(to), mapped, from.size);
   return true;
 }
 

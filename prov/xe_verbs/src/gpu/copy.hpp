@@ -24,8 +24,9 @@ class Work {
 // which counts as staging.
 Result<std::unique_ptr<Work>> start_copy(const Span& to, const Span& from);
 
-// Reads through a mapping are slow: past this size a copy engine is faster.
-constexpr size_t kMaxMappedRead = 256;
+// Reads through a mapping are slow, so larger ones go to a copy engine. MPICH sets the same limit
+// for Intel GPUs, in MPIR_CVAR_GPU_FAST_COPY_MAX_SIZE.
+constexpr size_t kMaxMappedRead = 4096;
 
 // These copy between host memory and a device span through the cached CPU mapping, with no driver
 // call. They return false, having done nothing, if there is no mapping. Written bytes are visible

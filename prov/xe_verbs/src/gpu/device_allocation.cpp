@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "gpu/driver.hpp"
+#include "gpu/host_pages.hpp"
 #include "util/settings.hpp"
 
 namespace xe::gpu {
@@ -172,6 +173,7 @@ Result<std::byte*> DeviceAllocation::alias(const std::byte* address) {
     index().aliases.insert(alias_after(index().aliases, mapping_->data()),
                            {{mapping_->data(), size()}, weak_from_this()});
     ++alias_version;
+    HostPages::clear();
     aliased_ = true;
   }
   return mapped;

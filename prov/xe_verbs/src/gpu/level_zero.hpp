@@ -45,7 +45,9 @@
   X(zeModuleBuildLogDestroy)                \
   X(zeModuleBuildLogGetString)              \
   X(zeModuleCreate)                         \
+  X(zeVirtualMemFree)                       \
   X(zeVirtualMemGetAccessAttribute)         \
+  X(zeVirtualMemReserve)                    \
   X(zelLoaderTranslateHandle)
 
 namespace xe::gpu {

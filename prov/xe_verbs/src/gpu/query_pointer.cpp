@@ -10,6 +10,7 @@
 #include "gpu/dmabuf_import.hpp"
 #include "gpu/driver.hpp"
 #include "gpu/driver_fd.hpp"
+#include "gpu/host_pages.hpp"
 #include "gpu/revocation.hpp"
 #include "gpu/virtual_memory.hpp"
 #include "util/counters.hpp"
@@ -253,7 +254,10 @@ Result<Pointer> classify(const void* address) {
   }
   const auto owner = find_owner(address);
   if (!owner) return fail(owner);
-  if (owner->on_host()) return Pointer{owner->kind(), nullptr};
+  if (owner->on_host()) {
+    HostPages::add(address);
+    return Pointer{owner->kind(), nullptr};
+  }
   const auto device = owner->driver->device_for(owner->answer.device);
   if (!device) return fail(device);
   return Pointer{owner->kind(), *device};

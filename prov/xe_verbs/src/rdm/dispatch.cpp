@@ -11,14 +11,8 @@ using wire::Type;
 void Peer::deliver(const wire::Header& header, Bytes payload) {
   // An eager message that wants no FIN and has no checksum needs no validation. It is recognised by
   // comparing the header's first eight bytes as one word.
-  constexpr auto first_word = [](const wire::Header& of) {
-    uint64_t word = 0;
-    std::memcpy(&word, &of, sizeof word);
-    return word;
-  };
-  const uint64_t free_bits = first_word({.flags = wire::kTagged | wire::kHasData});
-  if ((first_word(header) & ~free_bits) == first_word({.type = Type::message}) && !disconnecting_)
-      [[likely]] {
+  const uint64_t free_bits = wire::first_word({.flags = wire::kTagged | wire::kHasData});
+  if ((wire::first_word(header) & ~free_bits) == plain_message_) [[likely]] {
     if (payload.size() <= kFewBytes && receiver_.try_deliver_fast(*this, header, payload)) return;
     return receiver_.on_message(*this, header, payload);
   }

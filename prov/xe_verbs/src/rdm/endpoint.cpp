@@ -79,7 +79,10 @@ Result<Peer*> RdmEndpoint::peer_at(fi_addr_t number) {
   if (Peer* peer = known_peer(number)) return peer;
   const auto address = table_->resolve(number);
   if (!address) return fail(address);
-  if (number >= by_number_.size()) by_number_.resize(table_->size());
+  if (number >= by_number_.size()) {
+    by_number_.resize(table_->size());
+    numbers_ = by_number_.size();
+  }
   return by_number_[number] = &peer_for(*address);
 }
 
@@ -147,6 +150,7 @@ void RdmEndpoint::on_timer() {
   }
   for (const auto& [endpoint, peer] : peers_) {
     if (is_awaited(*peer)) awaited_.push_back(peer.get());
+    peer->report_credit_stall();
   }
 }
 

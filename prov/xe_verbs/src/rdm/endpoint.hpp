@@ -31,7 +31,7 @@ class RdmEndpoint final : private AddressTable::Observer {
   // Returns the peer at an address-vector index that has been used before, or null if peer_at()
   // must look it up.
   Peer* known_peer(fi_addr_t number) const {
-    return number < by_number_.size() ? by_number_[number] : nullptr;
+    return number < numbers_ ? by_number_[number] : nullptr;
   }
   // Returns the peer at an address-vector index, creating it on first use. It does not connect.
   Result<Peer*> peer_at(fi_addr_t number);
@@ -104,6 +104,7 @@ class RdmEndpoint final : private AddressTable::Observer {
   EpContext ep_;
   Receiver receiver_{ep_};
   std::vector<Peer*> by_number_;
+  size_t numbers_ = 0;  // Its size, which the vector would compute in each fast path.
   AddressTable* table_ = nullptr;
   // The peers that had a posted receive but no connection when the timer last fired.
   std::vector<Peer*> awaited_;

@@ -40,12 +40,12 @@ Status EpContext::bind_counter(Cntr& cntr, uint64_t flags) {
 
 void EpContext::unbind_all() {
   bindings_ = {};
-  fast_receive_cq_ = nullptr;
+  fast_send_cq_ = fast_receive_cq_ = nullptr;
 }
 
-void EpContext::enable(bool domain_is_locked) {
+void EpContext::enable() {
+  if (bindings_.send.cntr == nullptr) fast_send_cq_ = bindings_.send.queue;
   if (bindings_.receive.cntr == nullptr) fast_receive_cq_ = bindings_.receive.queue;
-  fast_path_enabled_ = !domain_is_locked && !domain_.regions().needs_pointer_query();
 }
 
 bool EpContext::progress_pending_peers() {

@@ -12,6 +12,7 @@
 #include "rdm/small_rma.hpp"
 #include "util/counters.hpp"
 #include "util/pool.hpp"
+#include "util/settings.hpp"
 
 namespace xe::rdm {
 
@@ -20,6 +21,9 @@ struct EpOptions {
   bool reports_sources = false;  // Completions name the sender (FI_SOURCE).
   bool orders_rma = false;       // Nothing overtakes RMA or an atomic to the same peer.
   bool orders_reads = true;      // RMA follows messages, and reads follow reads.
+  // MPI_Isend must not block, and MPI retries FI_EAGAIN until it succeeds. So sends are queued
+  // with no limit for one peer, injects too.
+  bool serves_mpi = false;
 };
 
 class EpContext {
@@ -31,6 +35,9 @@ class EpContext {
   const Scheduler& requests() const { return requests_; }
   bool reports_sources() const { return options_.reports_sources; }
   bool orders_rma() const { return options_.orders_rma; }
+  bool serves_mpi() const { return options_.serves_mpi; }
+  // Returns how many unfinished operations one peer may have, or zero if there is no limit.
+  size_t inflight_limit() const { return serves_mpi() ? 0 : settings().peer_inflight; }
   transport::RmaOrdering rma_ordering() const {
     using enum transport::RmaOrdering;
     return options_.orders_rma ? all : options_.orders_reads ? short_reads : none;
@@ -48,12 +55,10 @@ class EpContext {
   // Drops all bindings, so that operations that end while the endpoint closes report nothing.
   void unbind_all();
 
-  // Turns on the fast paths that the bindings and the domain allow. Called by fi_enable.
-  void enable(bool domain_is_locked);
-  // Returns whether calls may skip the lock and assume that every pointer is host memory.
-  bool fast_path_enabled() const { return fast_path_enabled_; }
-  void disable_fast_path() { fast_path_enabled_ = false; }
-  // Returns the receive CQ if a receive completes by an entry alone, or null if it has a counter.
+  // Called by fi_enable, when the bindings are final.
+  void enable();
+  // These return the CQ if an operation completes by an entry alone, or null if it has a counter.
+  CompletionQueue* fast_send_cq() const { return fast_send_cq_; }
   CompletionQueue* fast_receive_cq() const { return fast_receive_cq_; }
 
   // These count the operations posted here and those that arrived, for query_traffic. Direct RMA
@@ -74,6 +79,10 @@ class EpContext {
   void inject_queued() { ++unsent_injects_; }
   void inject_sent() { --unsent_injects_; }
   bool has_unsent_injects() const { return unsent_injects_ + small_rma_in_flight_ != 0; }
+  // These track injected messages that wait in a peer's queue.
+  void injected_message_queued() { ++queued_messages_; }
+  void injected_message_ended() { --queued_messages_; }
+  bool has_queued_messages() const { return queued_messages_ != 0; }
 
   // These track the reads and writes that transports have in flight. Only polling ends one, so the
   // endpoint must not sleep meanwhile.
@@ -95,15 +104,16 @@ class EpContext {
  private:
   DomainResources& domain_;
   CompletionBindings bindings_;
+  CompletionQueue* fast_send_cq_ = nullptr;
   CompletionQueue* fast_receive_cq_ = nullptr;
   uint64_t sent_ = 0;
   uint64_t received_ = 0;
   size_t transfers_in_flight_ = 0;
   size_t small_rma_in_flight_ = 0;
   size_t unsent_injects_ = 0;
+  size_t queued_messages_ = 0;
   CounterShare eager_bytes_{Counter::eager_bytes};
   CounterShare direct_rma_bytes_{Counter::direct_rma_bytes};
-  bool fast_path_enabled_ = false;
   EpOptions options_;
   std::vector<Peer*> pending_peers_;
   std::vector<std::byte> concatenated_;

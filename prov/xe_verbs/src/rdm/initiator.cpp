@@ -2,6 +2,8 @@
 // the bytes, to an Operation, which the peer starts in order and reports to the application.
 #include "rdm/initiator.hpp"
 
+#include <algorithm>
+
 #include "gpu/copy.hpp"
 #include "rdm/fetch_op.hpp"
 #include "rdm/tx_op.hpp"
@@ -9,7 +11,7 @@
 namespace xe::rdm {
 namespace {
 
-class SendOp final : public TxOp, public Operation {
+class SendOp : public TxOp, public Operation {
  public:
   SendOp(Peer& peer, const OpContext& op_context, const wire::Header& header, Memory&& payload)
       : TxOp(peer, std::move(payload)), Operation(op_context), header_(header) {}
@@ -24,7 +26,11 @@ class SendOp final : public TxOp, public Operation {
     peer().note_message_sent();
     if (protocol() == Protocol::rendezvous) {
       header_.id = id();
-      return send_rts(header_, {}) == SendResult::sent;
+      if (send_rts(header_, {}) != SendResult::sent) return false;
+      lacks_credit_ = memory().size() <= peer().eager_limit(memory().on_host()) &&
+                      !(op_context().flags & FI_MATCH_COMPLETE);
+      if (lacks_credit_) peer().add_send_without_credit();
+      return true;
     }
     const bool awaits_fin = peer().needs_acknowledgement(op_context().flags);
     header_.id = awaits_fin ? id() : 0;
@@ -35,15 +41,38 @@ class SendOp final : public TxOp, public Operation {
 
   void discard() override { retire(); }
 
+ protected:
+  void on_complete(const Status& status) override {
+    if (lacks_credit_) peer().remove_send_without_credit();
+    peer().complete_op(*this, status);
+  }
+
  private:
   Protocol protocol() const {
     return select_protocol(Traffic::message, memory().size(), memory().on_host(),
                            op_context().flags, peer().eager_limits());
   }
 
-  void on_complete(const Status& status) override { peer().complete_op(*this, status); }
-
   wire::Header header_;
+  bool lacks_credit_ = false;
+};
+
+// An inject that may wait in the peer's queue, because it has its own copy of the payload.
+class QueuedInjectOp final : public SendOp {
+ public:
+  QueuedInjectOp(Peer& peer, const OpContext& op_context, const wire::Header& header, Bytes payload)
+      : SendOp(peer, op_context, header, Memory(gpu::host_span(copy_.data(), payload.size()))) {
+    std::ranges::copy(payload, copy_.begin());
+    peer.ep().injected_message_queued();
+  }
+
+ private:
+  void on_complete(const Status& status) override {
+    peer().ep().injected_message_ended();
+    SendOp::on_complete(status);
+  }
+
+  std::array<std::byte, wire::kInjectLimit> copy_;
 };
 
 class AtomicOp final : public FetchOp, public Operation {
@@ -94,6 +123,11 @@ Status submit(Peer& peer, Args&&... args) {
 Status start_send(Peer& peer, const OpContext& op_context, const wire::Header& header,
                   Memory&& payload) {
   return submit<SendOp>(peer, op_context, header, std::move(payload));
+}
+
+Status queue_inject(Peer& peer, OpContext op_context, const wire::Header& header, Bytes payload) {
+  op_context.flags &= ~FI_INJECT;
+  return submit<QueuedInjectOp>(peer, op_context, header, payload);
 }
 
 Status start_atomic(Peer& peer, const OpContext& op_context, const wire::Header& header, Bytes body,

@@ -11,6 +11,8 @@ namespace xe::rdm {
 // inject must be in host memory.
 Status start_send(Peer& peer, const OpContext& op_context, const wire::Header& header,
                   Memory&& payload);
+// Starts an injected message, or queues a copy of it where start_send would fail with FI_EAGAIN.
+Status queue_inject(Peer& peer, OpContext op_context, const wire::Header& header, Bytes payload);
 
 // Starts an atomic. It sends `body` in one packet, and the reply fills `result`.
 Status start_atomic(Peer& peer, const OpContext& op_context, const wire::Header& header, Bytes body,

@@ -57,12 +57,13 @@ struct Unexpected : TagHook<PerSourceTag>, TagHook<AllSourcesTag> {
 // tag bits.
 class PostedQueue : public TagQueue<Receive, PerSourceTag> {
  public:
+  template <bool MayBeIndexed>
   [[gnu::always_inline]] void post(Receive& receive) {
     if (receive.ignore != ignore_ || mixed_) [[unlikely]] {
       mixed_ = !empty();
       ignore_ = receive.ignore;
     }
-    push(receive);
+    MayBeIndexed ? push(receive) : push_unindexed(receive);
   }
 
   Receive* find_for(uint64_t tag) {
@@ -78,6 +79,8 @@ class PostedQueue : public TagQueue<Receive, PerSourceTag> {
  private:
   uint64_t ignore_ = 0;  // The bits that the last receive ignores.
   bool mixed_ = false;   // Whether other receives may ignore different bits.
+  // An array of queues is indexed with a shift only if their size is a power of two.
+  [[maybe_unused]] uint64_t padding_ = 0;
 };
 
 // The queues of one peer. Each array has the untagged queue and then the tagged one.
@@ -100,9 +103,11 @@ class Matcher {
     return source ? source->posted[tagged] : any_source_[tagged];
   }
 
+  // `MayBeIndexed` can be false after can_post_fast(), which saves the caller a stack frame.
+  template <bool MayBeIndexed = true>
   [[gnu::always_inline]] void post(Receive& receive, PostedQueue& queue) {
     receive.order = next_order_++;
-    queue.post(receive);
+    queue.post<MayBeIndexed>(receive);
   }
 
   // Returns whether a receive can simply be appended: there is no unexpected message to search, and

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "util/log.hpp"
 #include "util/settings.hpp"
 
 namespace xe::rdm {
@@ -26,6 +27,7 @@ Peer::Peer(EpContext& ep, Receiver& receiver, const wire::Address& address)
 
 void Peer::attach(transport::Channel& channel, bool local) {
   channel_ = &channel;
+  ring_ = channel.outgoing_ring();
   awaited_.attach(channel);
   local_ = local;
   if (local)
@@ -40,6 +42,7 @@ Error Peer::with_peer_name(const Error& error) const {
 
 void Peer::disconnect(Error why) {
   if (std::exchange(disconnecting_, true)) return;
+  plain_message_ = ~uint64_t{0};
   channel_->disconnect(std::move(why));
   update_fast_path();
 }
@@ -48,7 +51,7 @@ void Peer::disconnect(Error why) {
 // reached the peer's side. A packet that was handed to a NIC has not.
 bool Peer::needs_acknowledgement(uint64_t flags) const {
   return (flags & kAcknowledgedLevels) || ((flags & FI_TRANSMIT_COMPLETE) && !local_) ||
-         settings().peer_inflight != 0;
+         ep_.inflight_limit() != 0;
 }
 
 // Recomputes what the fast paths test, and lists the peer for progress if it has pending sends. It
@@ -71,6 +74,16 @@ void Peer::owe_credit(size_t size) {
   owed_credit_ += size;
   if (owed_credit_ < settings().eager_credit / 4) return;
   send_ctrl({.type = wire::Type::credit, .data = std::exchange(owed_credit_, 0)});
+}
+
+void Peer::report_credit_stall() {
+  constexpr unsigned kPatienceInTicks = 10;
+  if (sends_without_credit_ == 0 || ++ticks_without_credit_ != kPatienceInTicks) return;
+  tell_user(fmt::format(
+      "a send has waited {} s for its receive, because the peer already holds {} bytes of messages "
+      "that it has not received. If the program relies on more being buffered, raise "
+      "FI_XE_VERBS_EAGER_CREDIT",
+      kPatienceInTicks, settings().eager_credit));
 }
 
 bool Peer::try_send(const wire::Header& header, Bytes body, Bytes payload) {
@@ -117,8 +130,8 @@ void Peer::send_fin(uint32_t id, const Status& status) {
 }
 
 bool Peer::has_room() const {
-  const size_t limit = settings().peer_inflight;
-  return operations_ - started_operations_ < kMaxPendingOps &&
+  const size_t limit = ep_.inflight_limit();
+  return (operations_ - started_operations_ < kMaxPendingOps || ep_.serves_mpi()) &&
          (limit == 0 || operations_ < limit) && ep_.requests().size() < Scheduler::kMaxRequests / 2;
 }
 

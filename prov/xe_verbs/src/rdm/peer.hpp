@@ -12,6 +12,7 @@
 #include "rdm/matcher.hpp"
 #include "rdm/protocol_select.hpp"
 #include "rdm/rma_order.hpp"
+#include "transport/shm/ring.hpp"
 #include "transport/transport.hpp"
 
 namespace xe::rdm {
@@ -96,6 +97,14 @@ class Peer final : public transport::ChannelHandler,
     if (size > wire::kInjectLimit) [[unlikely]]
       owe_credit(size);
   }
+  // These count the sends that wait for their receive only for lack of credit.
+  void add_send_without_credit() { ++sends_without_credit_; }
+  void remove_send_without_credit() {
+    --sends_without_credit_;
+    ticks_without_credit_ = 0;
+  }
+  // Called each second. Tells the user if none of those sends has ended for long.
+  void report_credit_stall();
 
   // Returns whether a message with these flags, which must include FI_SEND, may skip the queue and
   // complete without a request.
@@ -113,6 +122,14 @@ class Peer final : public transport::ChannelHandler,
     }
     if (!channel_->send(header, {}, payload)) return false;
     spend_credit(payload.size());
+    note_message_sent();
+    return true;
+  }
+  // The same for at most kFewBytes to a peer on this node. It calls no function.
+  bool has_ring() const { return ring_ != nullptr; }
+  [[gnu::always_inline]] bool try_send_inline(const wire::Header& header, Bytes payload,
+                                              uint64_t flags) {
+    if (!can_send_fast(flags) || !ring_->push_without_wakeup(header, payload)) return false;
     note_message_sent();
     return true;
   }
@@ -227,13 +244,18 @@ class Peer final : public transport::ChannelHandler,
   BounceCredits rma_bounce_credits_;
 
   transport::Channel* channel_ = nullptr;
+  shm::Producer* ring_ = nullptr;
   // A message with any of these flags takes the slow path. update_fast_path() folds every other
   // condition into it, so that the fast path makes one test.
   uint64_t slow_path_mask_ = ~uint64_t{0};
+  // What deliver() compares a header with. Once the peer is disconnected, no header matches it.
+  uint64_t plain_message_ = wire::first_word({.type = wire::Type::message});
   EagerLimits eager_limits_;
   EpContext& ep_;
   Receiver& receiver_;
   size_t owed_credit_ = 0;
+  uint32_t sends_without_credit_ = 0;
+  uint32_t ticks_without_credit_ = 0;
   bool local_ = false;
   bool checksums_;
   bool disconnecting_ = false;

@@ -52,7 +52,7 @@ class Receiver {
     Receive& receive = make(address, size, context, flags);
     receive.wanted_tag = selector.tag;
     receive.ignore = selector.ignore;
-    matcher_.post(receive, queue);
+    matcher_.post<false>(receive, queue);
     return true;
   }
 
@@ -84,11 +84,13 @@ class Receiver {
         (receive.flags & (FI_COMPLETION | FI_MULTI_RECV | FI_HMEM)) != FI_COMPLETION) {
       return false;
     }
-    copy_few_bytes(receive.address, payload.data(), payload.size());
-    queue->pop_front();
+    // The copy comes last, because the compiler would reload everything after it.
+    std::byte* const address = receive.address;
     cq->push_in_room(make_cqe(receive, peer, header, payload.size()));
+    queue->pop_front();
     receives_.give(receive);
     ep_.count_received();
+    copy_few_bytes(address, payload.data(), payload.size());
     return true;
   }
 

@@ -17,8 +17,6 @@ Failure too_large() {
 
 }  // namespace
 
-Regions::Regions() : gpu_present_(gpu::present()) {}
-
 bool Regions::add(uint64_t key, const std::shared_ptr<Region>& region) {
   if (!by_key_.try_emplace(key, region).second) return false;
   dmabufs_ += region->dmabuf.allocation != nullptr;
@@ -79,8 +77,11 @@ Result<gpu::Span> Regions::query_in_region(const Region* region, const void* add
     }
     return region->dmabuf.part(offset, size);
   }
-  if (!gpu_present_ || size == 0) return gpu::host_span(address, size);
-  return gpu::query_pointer(address, size);
+  auto span = gpu::query_pointer(address, size);
+  if (span && span->on_host() && size != 0 && !is_worth_remote_read(size)) {
+    gpu::HostPages::add(address);
+  }
+  return span;
 }
 
 Result<Memory> Regions::query_pointer(std::span<const iovec> ranges,

@@ -9,13 +9,20 @@
 #include <optional>
 #include <unordered_map>
 
+#include "gpu/host_pages.hpp"
 #include "gpu/query_pointer.hpp"
 #include "rdm/completion.hpp"
 #include "rdm/memory.hpp"
+#include "rdm/protocol_select.hpp"
 #include "transport/rma.hpp"
 #include "wire/packets.hpp"
 
 namespace xe::rdm {
+
+// Whether a buffer may be taken for host memory with no query. Only the CPU touches one this small.
+inline bool is_small_host_buffer(const void* address, size_t size) {
+  return !is_worth_remote_read(size) && gpu::HostPages::contains(address);
+}
 
 struct Region {
   std::byte* address = nullptr;
@@ -36,7 +43,8 @@ struct Access {  // NOLINT(bugprone-exception-escape): as for Memory.
 
 class Regions {
  public:
-  Regions();
+  // Level Zero is started here, so that no transfer has to wait for it.
+  Regions() { gpu::present(); }
 
   // Adds a region. Returns false if the key is in use.
   bool add(uint64_t key, const std::shared_ptr<Region>& region);
@@ -53,8 +61,8 @@ class Regions {
   // Checks a peer's key, range and `rights`, which are FI_REMOTE_READ, FI_REMOTE_WRITE or both.
   Result<Access> access(const wire::Target& target, uint64_t rights) const;
 
-  // Returns whether a pointer can be anything other than host memory.
-  bool needs_pointer_query() const { return gpu_present_ || dmabufs_ != 0; }
+  // Returns whether a pointer may be in a dma-buf, which only its descriptor shows.
+  bool has_dmabufs() const { return dmabufs_ != 0; }
 
   // Returns a buffer's descriptor, or null. Descriptors are read only while some region is a
   // dma-buf, since nothing else needs them.
@@ -64,8 +72,7 @@ class Regions {
   // These find out what kind of memory the application's buffers are in.
   Result<Memory> query_pointer(std::span<const iovec> ranges, void* const* descriptors) const;
   Result<gpu::Span> query_pointer(const void* address, size_t size, const void* descriptor) const {
-    if (gpu_present_ && dmabufs_ == 0 && size <= kMaxMessage)
-      return gpu::query_pointer(address, size);
+    if (dmabufs_ == 0 && is_small_host_buffer(address, size)) return gpu::host_span(address, size);
     return query_in_region(dmabufs_ != 0 ? static_cast<const Region*>(descriptor) : nullptr,
                            address, size);
   }
@@ -73,7 +80,6 @@ class Regions {
  private:
   Result<gpu::Span> query_in_region(const Region* region, const void* address, size_t size) const;
 
-  bool gpu_present_;
   bool backed_ = false;
   size_t dmabufs_ = 0;
   std::unordered_map<uint64_t, std::shared_ptr<Region>> by_key_;

@@ -57,10 +57,14 @@ void start_rma(Peer& peer, const RmaCall& call, std::span<const wire::Target> ta
                                               const void* bytes) {
   const Grant* grant = peer.grants().last_used();
   if (!peer.can_access_fast() || grant == nullptr || grant->key != target.key ||
-      !grant->covers(target, FI_REMOTE_WRITE) || (grant->counted & FI_REMOTE_WRITE) ||
-      !grant->region->try_inject(target.address - grant->base, bytes, target.size, target.address,
-                                 target.key)) {
+      !grant->covers(target, FI_REMOTE_WRITE) || (grant->counted & FI_REMOTE_WRITE)) {
     return false;
+  }
+  const int result = grant->region->try_inject(target.address - grant->base, bytes, target.size,
+                                               target.address, target.key);
+  if (result != 0) [[unlikely]] {
+    if (result == transport::RemoteRegion::kNotInjected) return false;
+    peer.grants().last_used()->region->on_inject_error(result);
   }
   peer.ep().small_rma_started();
   peer.add_rma(RmaPath::direct, false);

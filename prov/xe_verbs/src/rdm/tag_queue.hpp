@@ -41,6 +41,9 @@ class TagQueue {
     nodes_.push_back(node);
   }
 
+  // The queue must not be indexed.
+  void push_unindexed(Node& node) { nodes_.push_back(node); }
+
   void remove(Node& node) {
     nodes_.erase(nodes_.iterator_to(node));
     if (index_) [[unlikely]]

@@ -5,6 +5,7 @@
 // checks keys, ranges and rights, and repeats in software whatever fails here.
 #pragma once
 
+#include <climits>
 #include <memory>
 #include <vector>
 
@@ -71,11 +72,12 @@ class RemoteRegion {
   virtual AccessStart start(RmaAccess access, const gpu::Span& local, Completion& completion) = 0;
 
   // A cheaper start_small for one write among many, which keeps a copy of the bytes. `address` and
-  // `key` serve only to report a failure. Returns false, having done nothing, if it does not apply.
-  virtual bool try_inject(uint64_t /*offset*/, const void* /*bytes*/, size_t /*size*/,
-                          uint64_t /*address*/, uint64_t /*key*/) {
-    return false;
-  }
+  // `key` serve only to report a failure. Returns kNotInjected, having done nothing, if it does not
+  // apply. Otherwise the write has started, and a result other than zero goes to on_inject_error().
+  static constexpr int kNotInjected = INT_MIN;
+  virtual int try_inject(uint64_t offset, const void* bytes, size_t size, uint64_t address,
+                         uint64_t key) = 0;
+  virtual void on_inject_error(int /*result*/) {}
 
   // Whether the connection that it was opened on has broken, so that it must be asked for again.
   virtual bool is_stale() const { return false; }

@@ -29,6 +29,10 @@
 #include "wire/header.hpp"
 #include "wire/remote_buffer.hpp"
 
+namespace xe::shm {
+class Producer;
+}
+
 namespace xe::transport {
 
 class RmaChannel;
@@ -125,6 +129,10 @@ class Channel {
   // has ended, the bytes are visible to both the CPU and the GPU.
   virtual ReadStart read(const wire::RemoteBuffer& from, uint64_t offset, const gpu::Span& into,
                          Completion& completion) = 0;
+
+  // Returns the ring that send() writes to, if there is one, so that a caller can push a small
+  // packet with no function call. It is valid for as long as the channel.
+  virtual shm::Producer* outgoing_ring() { return nullptr; }
 
   // Returns null if the transport has no direct RMA.
   virtual RmaChannel* rma() { return nullptr; }

@@ -94,6 +94,8 @@ constexpr Parameter kParameters[] = {
      kSwitch, "on", read_switch<&S::remote_write>},
     {"cpu_mapping", "Reach small device buffers through a CPU mapping", kSwitch, "on",
      read_switch<&S::cpu_mapping>},
+    {"pointer_cache", "Remember which pages are host memory, to save small messages a driver query",
+     kSwitch, "on", read_switch<&S::pointer_cache>},
     {"yield", "Offer the core to other threads while polling finds nothing", kSwitch, "on",
      read_switch<&S::yield>},
     {"progress", "Move messages and MPI collectives on threads, while the program computes",

@@ -23,6 +23,7 @@ struct Settings {
   bool cma = true;
   bool remote_write = true;
   bool cpu_mapping = true;
+  bool pointer_cache = true;
   bool yield = true;
   bool progress = false;
   uint64_t eager_credit = 1 * kMiB;

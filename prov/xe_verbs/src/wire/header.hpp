@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 namespace xe::wire {
 
@@ -18,6 +19,13 @@ struct Header {
   uint64_t data = 0;
 };
 static_assert(sizeof(Header) == 24);
+
+// Returns the fields before the tag as one number, so that they can be compared at once.
+inline uint64_t first_word(const Header& header) {
+  uint64_t word = 0;
+  std::memcpy(&word, &header, sizeof word);
+  return word;
+}
 
 // The largest message that every transport carries in one packet.
 constexpr size_t kEagerLimit = 8192;

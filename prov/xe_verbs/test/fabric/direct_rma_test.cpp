@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 
 #include <cstring>
+#include <optional>
 #include <random>
 #include <thread>
 

@@ -119,7 +119,7 @@ class FakeEndpoint {
 
   FakeEndpoint() {
     cr_assert(ep_.bind_cq(cq_, FI_TRANSMIT | FI_RECV).has_value());
-    ep_.enable(false);
+    ep_.enable();
     peer_ = std::make_unique<rdm::Peer>(ep_, receiver_, wire::Address{});
     peer_->attach(channel, false);
   }

@@ -65,15 +65,22 @@ class RmaConnection::Region final : public transport::RemoteRegion {
     return AccessStart::started;
   }
 
-  bool try_inject(uint64_t offset, const void* bytes, size_t size, uint64_t address,
-                  uint64_t key) override {
-    if (!first_qp_.can_inject() || size > kFewBytes || on_device_ || is_stale()) return false;
+  // Every call in it is a tail call, so that it saves no registers.
+  int try_inject(uint64_t offset, const void* bytes, size_t size, uint64_t address,
+                 uint64_t key) override {
+    if (size - 1 >= kFewBytes) [[unlikely]]
+      return kNotInjected;
+    if (on_device_ || is_stale() || !first_qp_.can_inject()) return kNotInjected;
     if (!connection_.listed_) [[unlikely]]
-      connection_.note_open_batch();
-    connection_.check_post(
-        first_qp_.inject({address_ + offset, keys_.rkeys[0]}, bytes, size, address, key));
-    return true;
+      return inject_first(offset, bytes, size, address, key);
+    return first_qp_.inject({address_ + offset, keys_.rkeys[0]}, bytes, size, address, key);
   }
+  [[gnu::noinline]] int inject_first(uint64_t offset, const void* bytes, size_t size,
+                                     uint64_t address, uint64_t key) {
+    connection_.note_open_batch();
+    return first_qp_.inject({address_ + offset, keys_.rkeys[0]}, bytes, size, address, key);
+  }
+  void on_inject_error(int result) override { connection_.check_post(result); }
 
   AccessStart start(RmaAccess access, const gpu::Span& local,
                     transport::Completion& completion) override {

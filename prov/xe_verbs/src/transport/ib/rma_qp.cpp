@@ -36,16 +36,20 @@ int RmaQp::close_batch() {
   return post();
 }
 
-// Reports the injects that come next as done, all at once.
+// Reports the injects that come next as done, all at once, as far as the end of the ring.
 void RmaQp::release_injects(uint32_t last) {
-  uint32_t number = released_;
+  const uint32_t first = (released_ + 1) % kDepth;
+  uint32_t count = 0;
   size_t bytes = 0;
-  for (; number != last; ++number) {
-    const size_t size = std::exchange(injected_[(number + 1) % kDepth].size, 0);
-    if (size == 0) break;
-    bytes += size;
+#pragma GCC unroll 4
+  for (Injected& injected :
+       std::span(injected_).subspan(first, std::min(last - released_, kDepth - first))) {
+    if (injected.size == 0) break;
+    bytes += std::exchange(injected.size, 0);
+    ++count;
   }
-  inject_handler_->injects_done(number - std::exchange(released_, number), bytes);
+  released_ += count;
+  inject_handler_->injects_done(count, bytes);
 }
 
 // A callback may add requests, so each entry is freed before it is reported.

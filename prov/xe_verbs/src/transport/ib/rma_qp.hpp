@@ -67,8 +67,7 @@ class RmaQp {
     only.local.addr = reinterpret_cast<uintptr_t>(bytes);
     only.local.length = size;
     only.request.wr.rdma = {remote.address, remote.rkey};
-    ibv_send_wr* bad_wr;
-    return ibv_post_send(qp_.handle(), &only.request, &bad_wr);
+    return ibv_post_send(qp_.handle(), &only.request, &bad_wr_);
   }
   void set_inject_handler(transport::InjectHandler& handler) { inject_handler_ = &handler; }
 
@@ -76,8 +75,7 @@ class RmaQp {
   int post() {
     if (batched_ == 0 || !qp_.is_open()) return 0;
     batch_[std::exchange(batched_, 0) - 1].request.next = nullptr;
-    ibv_send_wr* bad_wr;
-    return ibv_post_send(qp_.handle(), &batch_[0].request, &bad_wr);
+    return ibv_post_send(qp_.handle(), &batch_[0].request, &bad_wr_);
   }
 
   // Whether some request would never end without close_batch().
@@ -153,6 +151,7 @@ class RmaQp {
   uint32_t closing_reads_ = 0;    // How many are outstanding.
   uint32_t batched_ = 0;
   uint32_t injects_left_ = 0;
+  ibv_send_wr* bad_wr_ = nullptr;  // A local variable would prevent a tail call.
   RemoteAddress keepalive_;
   // The last byte written that still needs a flush. Its address is zero if there is none.
   RemoteAddress unflushed_;

@@ -68,17 +68,17 @@ void Channel::receive(uint32_t max_packets) try {
       max_packets,
       [&](const wire::Header& header, Bytes payload) { handler.deliver(header, payload); },
       [this](Slot& fastbox) { out_.ring.acquire_fastbox(fastbox, side()); });
-  if (!valid) abort_receiving({EPROTO, "a packet lies outside its ring"});
+  if (!valid) abort_receiving(EPROTO, "a packet lies outside its ring");
 } catch (...) {
-  abort_receiving({FI_ENOMEM, "out of memory"});
+  abort_receiving(FI_ENOMEM, "out of memory");
   throw;
 }
 
 // Disconnects after a packet was lost. The packets behind it are discarded, because they would
 // otherwise match the receive that was meant for it.
-void Channel::abort_receiving(Error why) {
+[[gnu::cold, gnu::noinline]] void Channel::abort_receiving(int code, const char* cause) {
   in_.ring.stop();
-  disconnect(std::move(why));
+  disconnect({code, cause});
 }
 
 void Channel::connect_outgoing() {

@@ -28,6 +28,7 @@ class Channel final : public transport::Channel, private transport::RmaChannel {
                                                   const gpu::SharedHandle& segment) override;
   transport::ReadStart read(const wire::RemoteBuffer& from, uint64_t offset, const gpu::Span& into,
                             transport::Completion& completion) override;
+  Producer* outgoing_ring() override { return &out_.ring; }
   transport::RmaChannel* rma() override { return this; }
   bool wake_peer() override;
   void disconnect(Error why) override;
@@ -89,7 +90,7 @@ class Channel final : public transport::Channel, private transport::RmaChannel {
   void set_up_fastbox();
   Side side() const { return self_.endpoint < peer_.endpoint ? kLower : kHigher; }
   void receive(uint32_t max_packets);
-  void abort_receiving(Error why);
+  void abort_receiving(int code, const char* cause);
   bool send_slow(const wire::Header& header, Bytes body, Bytes payload);
   bool after_push();
   bool wake_consumer();

@@ -28,6 +28,12 @@ class Channel::Region final : public transport::RemoteRegion {
     return start(access, gpu::host_span(local, size), completion);
   }
 
+  // start_small is a copy and no more, so there is nothing to save.
+  int try_inject(uint64_t /*offset*/, const void* /*bytes*/, size_t /*size*/, uint64_t /*address*/,
+                 uint64_t /*key*/) override {
+    return kNotInjected;
+  }
+
   AccessStart start(RmaAccess access, const gpu::Span& local,
                     transport::Completion& completion) override {
     // Copies finish in any order, and each holds one of the driver's events.

@@ -61,6 +61,12 @@ class Producer : public RingView {
     return true;
   }
 
+  // The same, but it also returns false if the consumer may need a wake-up.
+  [[gnu::always_inline]] bool push_without_wakeup(const wire::Header& header, Bytes payload) {
+    return control_->sleep_state.load(std::memory_order_relaxed) == kNeverSleeps &&
+           push_small(header, payload);
+  }
+
   // Sends `body` followed by `payload` as one packet. Together they must fit in half the data area.
   // Returns false, with nothing sent, while there is no room.
   bool push(const wire::Header& header, Bytes body, Bytes payload);
@@ -98,7 +104,9 @@ class Producer : public RingView {
   [[gnu::always_inline]] void publish(const wire::Header& header, size_t size, auto&& fill) {
     const auto write = [&](Slot & slot, uint32_t sequence) __attribute__((always_inline)) {
       slot.size = static_cast<uint32_t>(size);
-      slot.header = header;
+      // Copying it whole would make the compiler build a new header on the stack first.
+      slot.header = {header.type, header.flags, header.frag_mode,
+                     header.id,   header.tag,   header.data};
       fill(slot);
       slot.sequence.store(sequence, std::memory_order_release);
     };
