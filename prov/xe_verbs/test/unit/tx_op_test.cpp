@@ -33,7 +33,7 @@ struct Sender : FakeEndpoint {
   }
   // Sends device memory that only the fake channel is given, so no GPU is needed.
   void start_zcopy(uint64_t flags) {
-    post(rdm::Memory(gpu::Span{payload.data(), 4 * kKiB, gpu::Kind::device, nullptr}), flags);
+    post(rdm::Memory(gpu::Span{payload.data(), 6 * kKiB, gpu::Kind::device, nullptr}), flags);
     take_packet(Type::message);
   }
   // Has the peer read the payload by RMA, the only transfer that host memory can make abort.
