@@ -41,6 +41,8 @@ static enum counter counter_named(const char* name, size_t length) {
 
 void count(enum counter counter, uint64_t amount) { counts[counter] += amount; }
 
+void record(enum counter counter, uint64_t value) { counts[counter] = value; }
+
 uint64_t xe_shim_count(const char* name) { return counts[counter_named(name, strlen(name))]; }
 
 void xe_shim_fail(const char* rule) {

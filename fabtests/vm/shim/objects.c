@@ -90,6 +90,7 @@ struct ibv_mr* ibv_reg_dmabuf_mr(struct ibv_pd* pd, uint64_t offset, size_t leng
   if (fstat(fd, &file) != 0) return NULL;
   const uint64_t size = file.st_size;
   if (length == 0 || offset > size || length > size - offset) return failing(EINVAL);
+  if (access & IBV_ACCESS_RELAXED_ORDERING) count(COUNT_relaxed_dmabuf_keys, 1);
   const int refusal = kernel_refusal();
   if (refusal != 0) return failing(refusal);
   char* pages = (char*)syscall(SYS_mmap, NULL, in_page + length, PROT_READ | PROT_WRITE, MAP_SHARED,
@@ -138,6 +139,10 @@ struct ibv_qp* ibv_create_qp(struct ibv_pd* pd, struct ibv_qp_init_attr* qp_init
 
 int ibv_modify_qp(struct ibv_qp* qp, struct ibv_qp_attr* attr, int attr_mask) {
   if (attr_mask & IBV_QP_DEST_QPN) note_loopback(qp, attr->dest_qp_num == qp->qp_num);
+  if (attr_mask & IBV_QP_TIMEOUT) record(COUNT_timeout, attr->timeout);
+  if (attr_mask & IBV_QP_RETRY_CNT) record(COUNT_retry_cnt, attr->retry_cnt);
+  if (attr_mask & IBV_QP_PATH_MTU) record(COUNT_path_mtu, attr->path_mtu);
+  if (attr_mask & IBV_QP_AV) record(COUNT_traffic_class, attr->ah_attr.grh.traffic_class);
   const int error = enter(COUNT_ibv_modify_qp);
   return error ? error : REAL(ibv_modify_qp)(qp, attr, attr_mask);
 }

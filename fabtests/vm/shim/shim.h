@@ -30,6 +30,11 @@
   X(ibv_req_notify_cq) \
   X(failures) /* Planned ones that came about. */ \
   X(remote_write_keys) \
+  X(relaxed_dmabuf_keys) \
+  X(timeout) /* What the last RC QP was given. */ \
+  X(retry_cnt) \
+  X(path_mtu) \
+  X(traffic_class) \
   X(datagrams) /* Work requests, by kind. */ \
   X(sends) \
   X(inline_sends) \
@@ -52,6 +57,7 @@ enum counter {
 SHIM_HIDDEN _Noreturn void reject(const char* what, const char* text);
 
 SHIM_HIDDEN void count(enum counter counter, uint64_t amount);
+SHIM_HIDDEN void record(enum counter counter, uint64_t value);
 
 /* Counts a call. Returns the error number with which it must fail, also left in errno, or zero. */
 SHIM_HIDDEN int enter(enum counter verb);

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 
 #include "common/bytes.hpp"
+#include "common/values.hpp"
 #include "gpu/buffer.hpp"
 #include "gpu/device.hpp"
 #include "mr/register_span.hpp"
@@ -111,6 +113,10 @@ void DmabufMrCache::remember(const Path& path, const Status& status) {
 topo::Check DmabufMrCache::check_nic(Registrar& nic) const {
   if (settings().dmabuf == DmabufUse::never) {
     return topo::Problem{"FI_XE_VERBS_DMABUF=never", "unset FI_XE_VERBS_DMABUF"};
+  }
+  const char* disabled = std::getenv("FI_HMEM_DISABLE_P2P");
+  if (disabled != nullptr && parse_switch(disabled) == true) {
+    return topo::Problem{"FI_HMEM_DISABLE_P2P is on", "unset FI_HMEM_DISABLE_P2P"};
   }
   if (auto problem = topo::check_gpu_module(root_)) return problem;
   return nic.check_dmabuf();

@@ -8,8 +8,10 @@
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
+#include <boost/icl/interval_set.hpp>
 
 #include "common/thread.hpp"
 #include "common/unique_fd.hpp"
@@ -38,25 +40,49 @@ class UffdMonitor final : public MemoryMonitor {
 
   // Registers the whole VMAs around the range. The kernel would split a VMA that is registered in
   // part, and the application could then no longer mremap it.
-  bool subscribe(const Range& range) override {
-    const auto vma = vmas_.find(range);
-    if (!vma || !vma->anonymous || !vma->range.contains(range)) return false;
+  std::optional<Subscription> subscribe(const Range& needed, const Range& wanted) override {
+    const auto vma = vmas_.find(needed);
+    if (!vma || !vma->anonymous || !vma->range.contains(needed)) return std::nullopt;
+    const Range unmonitored = is_subscribed(vma->range) ? Range() : vma->range;
     uffdio_register request{{vma->range.start, vma->range.size()}, UFFDIO_REGISTER_MODE_WP, 0};
-    if (::ioctl(events_.get(), UFFDIO_REGISTER, &request) == 0) return true;
-    vmas_.unmapped(vma->range);
-    return false;
+    if (::ioctl(events_.get(), UFFDIO_REGISTER, &request) != 0) {
+      vmas_.unmapped(vma->range);
+      return std::nullopt;
+    }
+    const Range mapped{std::max(wanted.start, vma->range.start),
+                       std::min(wanted.end, vma->range.end)};
+    const bool may_widen = !boost::icl::intersects(discarded_, interval_of(mapped));
+    return Subscription{may_widen ? mapped : needed, unmonitored};
+  }
+
+  // UFFDIO_CONTINUE does nothing to anonymous memory, but it answers ENOENT unless the range lies
+  // in one registered VMA. A range that spans several is tried in halves.
+  bool is_subscribed(const Range& range) const override {
+    uffdio_continue probe{{range.start, range.size()}, UFFDIO_CONTINUE_MODE_DONTWAKE, 0};
+    if (::ioctl(events_.get(), UFFDIO_CONTINUE, &probe) == 0) return true;
+    if (errno != ENOENT) return errno != EAGAIN;
+    const size_t page = ::getpagesize();
+    const uintptr_t middle = range.start + range.size() / page / 2 * page;
+    return middle != range.start && is_subscribed({range.start, middle}) &&
+           is_subscribed({middle, range.end});
   }
 
   bool collect(const std::function<void(const Range&)>& changed) override {
     const bool complete = wait_for_changes();
-    if (overflowed_.exchange(false)) {
-      vmas_.unmapped(kAllAddresses);
-      changed(kAllAddresses);
-    }
     for (size_t next = taken_; next != added_; taken_ = ++next) {
       const Change& change = changes_[next % changes_.size()];
-      if (change.unmapped) vmas_.unmapped(change.range);
+      if (change.unmapped) {
+        vmas_.unmapped(change.range);
+        discarded_.subtract(interval_of(change.range));
+      } else {
+        discarded_.add(interval_of(change.range));
+      }
       changed(change.range);
+    }
+    if (overflowed_.exchange(false)) {
+      vmas_.unmapped(kAllAddresses);
+      discarded_.add(interval_of(kAllAddresses));
+      changed(kAllAddresses);
     }
     return complete;
   }
@@ -67,6 +93,12 @@ class UffdMonitor final : public MemoryMonitor {
     // If this is false, the mapping remains and only its pages were dropped.
     bool unmapped = false;
   };
+
+  using RangeSet = boost::icl::interval_set<uintptr_t>;
+
+  static RangeSet::interval_type interval_of(const Range& range) {
+    return RangeSet::interval_type::right_open(range.start, range.end);
+  }
 
   // Returns whether another thread is in the middle of an unmap. The kernel frees an address before
   // it queues the event, so a third thread can map it again and look it up first. Throughout that
@@ -117,6 +149,9 @@ class UffdMonitor final : public MemoryMonitor {
   UniqueFd events_;
   UniqueFd stop_;
   VmaCache vmas_;
+  // Where madvise has dropped pages. Its event comes before it acts, and nothing says when it has,
+  // so pages there are pinned only when the application itself passes them.
+  RangeSet discarded_;
   std::array<Change, 1024> changes_{};
   std::atomic<size_t> added_{0};
   std::atomic<size_t> taken_{0};

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "mr/registrar.hpp"
 
@@ -14,9 +15,20 @@ class MemoryMonitor {
  public:
   virtual ~MemoryMonitor() = default;
 
-  // Starts to monitor `range`. Returns false if changes to it could go unseen, so that it must not
-  // be cached.
-  virtual bool subscribe(const Range& range) = 0;
+  struct Subscription {
+    // The pages that may be pinned and cached. They include those that were needed.
+    Range range;
+    // Pages that were not monitored until now. Whatever is cached about them is stale.
+    Range unmonitored;
+  };
+
+  // Starts to monitor `needed`, and as much of the wider range `wanted` as is safe to pin. Returns
+  // nullopt if changes to `needed` could go unseen, so that it must not be cached.
+  virtual std::optional<Subscription> subscribe(const Range& needed, const Range& wanted) = 0;
+
+  // Returns whether all of `range` is still monitored. shmat(SHM_REMAP) replaces pages with no
+  // event, and is noticed only here.
+  virtual bool is_subscribed(const Range& range) const = 0;
 
   // Calls `changed` for each subscribed range that has changed since the last call, and perhaps for
   // others. Returns false if a change is in progress whose range is not known yet.

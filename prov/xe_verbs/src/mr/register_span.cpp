@@ -18,7 +18,7 @@ namespace {
 
 // Returns null, which turns caching off, if the settings say so or userfaultfd is unavailable.
 std::unique_ptr<MemoryMonitor> start_monitor() {
-  if (settings().host_cache_size == 0 || settings().cache_entries == 0) return nullptr;
+  if (settings().host_cache_size == 0 || settings().host_cache_entries == 0) return nullptr;
   auto monitor = start_uffd_monitor();
   if (monitor) return std::move(*monitor);
   log_warn("host registrations are not cached: {}", monitor.error().cause);
@@ -28,17 +28,25 @@ std::unique_ptr<MemoryMonitor> start_monitor() {
 // Host MRs get only half of the locked-memory limit. A message can be copied if it gets no MR, but
 // a connection cannot do without its queues.
 RegistrationCache::Limits host_limits() {
-  return {settings().host_cache_size, settings().cache_entries,
-          topo::locked_memory_is_limited() ? topo::locked_memory_limit() / 2 : UINT64_MAX};
+  constexpr uint64_t kChunk = 2 * kMiB;
+  RegistrationCache::Limits limits{settings().host_cache_size, settings().host_cache_entries};
+  if (topo::locked_memory_is_limited()) limits.locked = topo::locked_memory_limit() / 2;
+  // Under a tight limit, chunks would crowd out the buffers that are in use.
+  if (std::min(limits.bytes, limits.locked) >= 64 * kChunk) limits.chunk = kChunk;
+  return limits;
 }
 
 struct ProcessCache {
+  void expire() {
+    const auto idle = settings().host_cache_idle;
+    cache.expire(idle ? Clock::now() - *idle : Clock::time_point::min());
+  }
+
   RegistrationCache cache{host_limits(), start_monitor()};
   // Runs at least once a second, so that pages which were unmapped while registered are soon
   // unpinned.
-  Result<AsyncHandler> expiry =
-      AsyncHandler::every(std::min(settings().cache_idle, std::chrono::milliseconds(1000)),
-                          [this] { cache.expire(Clock::now() - settings().cache_idle); });
+  Result<AsyncHandler> expiry = AsyncHandler::every(
+      std::min(settings().cache_idle, std::chrono::milliseconds(1000)), [this] { expire(); });
 };
 
 // It is never destroyed, because an MrRef can outlive the static destructors.

@@ -40,6 +40,9 @@ class Registrar {
  public:
   virtual Result<MrRef> register_host(const Range& range, Access access) = 0;
 
+  // Returns whether it is harmless to register host pages that the application has not passed.
+  virtual bool may_register_more() const { return true; }
+
   // Registers a whole dma-buf. Work requests will address its first byte as `address`.
   virtual Result<MrRef> register_dmabuf(int fd, size_t size, uint64_t address) = 0;
 

@@ -3,22 +3,24 @@
 
 #include <algorithm>
 
+#include "common/bytes.hpp"
+
 namespace xe::mr {
 
 Result<MrRef> RegistrationCache::acquire(Registrar& nic, const Range& range, Access access) {
   const std::lock_guard lock(mutex_);
   if (monitor_ && drop_changed()) {
-    EntryRef entry = find(range);
-    // The range is subscribed before its pages are pinned, so that no change can fall between the
-    // two.
-    if (!entry && monitor_->subscribe(range)) entry = insert(range);
+    EntryRef entry = find_valid(range);
+    if (!entry) entry = subscribe(range, nic.may_register_more() ? limits_.chunk : 1);
+    if (entry && entry->range.size() != range.size()) {
+      if (auto mr_ref = use(entry, nic)) return mr_ref;
+      // The range alone may still fit the limits, or avoid a protected page.
+      entry = find(range) ? nullptr : subscribe(range, 1);
+    }
     if (entry) {
       auto mr_ref = use(entry, nic);
-      // An uncached MR can still succeed if it is smaller than the entry, or if the memory is
-      // read-only and need not be written.
-      const bool nothing_else_to_try = !mr_ref && entry->range.size() == range.size() &&
-                                       (mr_ref.error().code != EFAULT || access == Access::write);
-      if (mr_ref || nothing_else_to_try) return mr_ref;
+      // An uncached MR can still succeed if the memory is read-only and need not be written.
+      if (mr_ref || mr_ref.error().code != EFAULT || access == Access::write) return mr_ref;
     }
   }
   return register_range(nic, range, access);
@@ -72,6 +74,23 @@ RegistrationCache::EntryRef RegistrationCache::find(const Range& range) const {
   if (after == index_.begin()) return nullptr;
   const EntryRef& entry = std::prev(after)->second;
   return entry->range.contains(range) ? entry : nullptr;
+}
+
+RegistrationCache::EntryRef RegistrationCache::find_valid(const Range& range) {
+  EntryRef entry = find(range);
+  if (!entry || monitor_->is_subscribed(range)) return entry;
+  drop_overlapping(range);
+  return nullptr;
+}
+
+// Adds an entry for the chunks around `range`, or returns null if it cannot be monitored. The pages
+// are subscribed before they are pinned, so that no change can fall between the two.
+RegistrationCache::EntryRef RegistrationCache::subscribe(const Range& range, uint64_t chunk) {
+  const auto subscription =
+      monitor_->subscribe(range, {range.start & ~(chunk - 1), round_up(range.end, chunk)});
+  if (!subscription) return nullptr;
+  drop_overlapping(subscription->unmonitored);
+  return insert(subscription->range);
 }
 
 // Adds an entry that has no MR yet, replacing the entries that it contains. Neighbours are not

@@ -23,6 +23,9 @@ class RegistrationCache {
     uint64_t entries = 0;
     // This limits the bytes of all host MRs, cached or not.
     uint64_t locked = UINT64_MAX;
+    // A miss registers the whole aligned chunks of this size around its range, so that neighbouring
+    // buffers share an entry. It is a power of two.
+    uint64_t chunk = 1;
   };
 
   // If `monitor` is null, nothing is cached.
@@ -64,6 +67,8 @@ class RegistrationCache {
   Index::iterator drop(Index::iterator position);
   bool drop_idle(Clock::time_point time);
   EntryRef find(const Range& range) const;
+  EntryRef find_valid(const Range& range);
+  EntryRef subscribe(const Range& range, uint64_t chunk);
   EntryRef insert(const Range& range);
   Result<MrRef> use(const EntryRef& entry, Registrar& nic);
   void release(Entry& entry);

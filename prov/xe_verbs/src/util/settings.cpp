@@ -2,6 +2,7 @@
 #include "util/settings.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cctype>
 #include <mutex>
 
@@ -67,6 +68,29 @@ bool read_device(std::string_view text, Settings& into) {
   return true;
 }
 
+bool read_subnets(std::string_view text, Settings& into) {
+  const auto subnets = parse_subnets(text);
+  if (subnets) into.subnets = *subnets;
+  return subnets.has_value();
+}
+
+bool read_mtu(std::string_view text, Settings& into) {
+  return std::has_single_bit(parse_size(text).value_or(0)) &&
+         read_bounded<&Settings::mtu, parse_size, 256, 4 * kKiB>(text, into);
+}
+
+bool read_cache_entries(std::string_view text, Settings& into) {
+  if (!read_bounded<&Settings::cache_entries, parse_number, 0, 1000000>(text, into)) return false;
+  into.host_cache_entries = into.cache_entries;
+  return true;
+}
+
+bool read_cache_idle(std::string_view text, Settings& into) {
+  if (!read_duration<&Settings::cache_idle>(text, into)) return false;
+  into.host_cache_idle = into.cache_idle;
+  return true;
+}
+
 using S = Settings;
 constexpr const char* kSwitch = "yes, on, 1, no, off or 0";
 constexpr const char* kPolicy = "auto, always or never";
@@ -117,24 +141,32 @@ constexpr Parameter kParameters[] = {
      read_bounded<&S::port, parse_number, 1, 255>},
     {"gid_index", "The GID table entry to use", "a number from 0 to 255", "the best routable one",
      read_bounded<&S::gid_index, parse_number, 0, 255>},
-    {"traffic_class", "Traffic class of routed packets", "a number from 0 to 255", "0",
-     read_bounded<&S::traffic_class, parse_number, 0, 255>},
+    {"subnet", "Use only GIDs within these networks",
+     "networks separated by commas, such as 10.1.0.0/16,fd00::/8", "any", read_subnets},
+    {"traffic_class", "Traffic class of routed packets", "a number from 0 to 255",
+     "the port's, or 0", read_bounded<&S::traffic_class, parse_number, 0, 255>},
     {"service_level", "InfiniBand service level", "a number from 0 to 15", "0",
      read_bounded<&S::service_level, parse_number, 0, 15>},
-    {"pkey", "InfiniBand partition key", "a number from 0x1 to 0xffff", "the port's first",
+    {"pkey", "InfiniBand partition key", "a number from 0x1 to 0xffff",
+     "the port's first of which it is a full member",
      read_bounded<&S::pkey, parse_number, 1, 0xffff>},
     {"rails", "Most NICs that one endpoint stripes bulk transfers across", "a number from 1 to 4",
      "4", read_bounded<&S::rails, parse_number, 1, 4>},
+    {"ack_timeout", "How long a NIC waits for an acknowledgement before it sends again", kDuration,
+     "1s", read_duration<&S::ack_timeout>},
+    {"retries", "How often a NIC sends again before it gives the peer up", "a number from 0 to 7",
+     "6", read_bounded<&S::retries, parse_number, 0, 7>},
+    {"mtu", "The largest path MTU", "256, 512, 1024, 2048 or 4096", "the lesser of the two ports'",
+     read_mtu},
     {"host_cache_size", "Host memory kept registered while not in use", kCacheSize, "16G",
      read_bounded<&S::host_cache_size, parse_size, 0, kMaxCache>},
     {"device_cache_size", "Device memory kept exported, or imported, while not in use", kCacheSize,
      "64G", read_bounded<&S::device_cache_size, parse_size, 0, kMaxCache>},
     {"cache_entries",
      "Entries that each cache keeps while not in use; an export holds a descriptor",
-     "a number from 0 to 1000000", "256",
-     read_bounded<&S::cache_entries, parse_number, 0, 1000000>},
-    {"cache_idle", "How long an unused registration, export or import is kept", kDuration, "10s",
-     read_duration<&S::cache_idle>},
+     "a number from 0 to 1000000", "256, and 16384 host registrations", read_cache_entries},
+    {"cache_idle", "How long an unused registration, export or import is kept", kDuration,
+     "10s, and no limit for host registrations", read_cache_idle},
 };
 
 struct Loaded {

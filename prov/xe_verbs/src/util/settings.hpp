@@ -5,9 +5,11 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "common/bytes.hpp"
 #include "common/error.hpp"
+#include "util/subnet.hpp"
 
 namespace xe {
 
@@ -35,15 +37,23 @@ struct Settings {
   std::string device;
   std::optional<uint64_t> port;
   std::optional<uint64_t> gid_index;
-  uint64_t traffic_class = 0;
+  std::vector<Subnet> subnets;
+  std::optional<uint64_t> traffic_class;
   uint64_t service_level = 0;
   std::optional<uint64_t> pkey;
   uint64_t rails = 4;
+  std::chrono::milliseconds ack_timeout{1000};
+  uint64_t retries = 6;
+  uint64_t mtu = 4 * kKiB;
 
   uint64_t host_cache_size = 16 * kGiB;
   uint64_t device_cache_size = 64 * kGiB;
   uint64_t cache_entries = 256;
   std::chrono::milliseconds cache_idle{10000};
+  // The same two variables set these, for host MRs. Those hold no descriptor, and their unmapping
+  // is always seen, so the defaults are wider.
+  uint64_t host_cache_entries = 16384;
+  std::optional<std::chrono::milliseconds> host_cache_idle;
 };
 
 // Makes the variables known to libfabric, for `fi_info -e`.

@@ -2,6 +2,7 @@
 // kernel.
 #include <criterion/criterion.h>
 #include <sys/mman.h>
+#include <sys/shm.h>
 
 #include <algorithm>
 #include <random>
@@ -11,6 +12,7 @@
 #include "common/bytes.hpp"
 #include "mr/registration_cache.hpp"
 #include "util/mapping.hpp"
+#include "util/settings.hpp"
 
 using namespace xe;
 using namespace xe::mr;
@@ -69,7 +71,11 @@ class FakeNic final : public Registrar {
 };
 
 struct FakeMonitor final : MemoryMonitor {
-  bool subscribe(const Range& range) override { return !range.overlaps(unmonitorable); }
+  std::optional<Subscription> subscribe(const Range& needed, const Range& wanted) override {
+    if (needed.overlaps(unmonitorable)) return std::nullopt;
+    return Subscription{wanted.overlaps(unmonitorable) ? needed : wanted, {}};
+  }
+  bool is_subscribed(const Range& /*range*/) const override { return true; }
   bool collect(const std::function<void(const Range&)>& changed) override {
     if (in_doubt) return false;
     for (const Range& range : std::exchange(changes, {})) changed(range);
@@ -101,7 +107,8 @@ void run_model(unsigned seed) {
   auto* monitor = new FakeMonitor;
   monitor->unmonitorable = pages(40, 3);
   const RegistrationCache::Limits limits{(random() % 40) * kPage, random() % 8,
-                                         seed % 3 == 0 ? 30 * kPage : UINT64_MAX};
+                                         seed % 3 == 0 ? 30 * kPage : UINT64_MAX,
+                                         kPage << seed % 5};
   const size_t lockable = std::min(machine.lockable, limits.locked);
   RegistrationCache cache(limits, std::unique_ptr<MemoryMonitor>(monitor));
   std::vector<MrRef> held;
@@ -150,6 +157,8 @@ void run_model(unsigned seed) {
 
 // A cache with the real userfaultfd monitor.
 struct Monitored {
+  explicit Monitored(uint64_t chunk = 1) : cache({kGiB, 100, UINT64_MAX, chunk}, start()) {}
+
   static std::unique_ptr<MemoryMonitor> start() {
     auto monitor = start_uffd_monitor();
     if (!monitor) cr_skip_test("%s", monitor.error().cause.c_str());
@@ -165,7 +174,7 @@ struct Monitored {
 
   Machine machine;
   FakeNic nic{machine};
-  RegistrationCache cache{{kGiB, 100}, start()};
+  RegistrationCache cache;
 };
 
 std::byte* map(void* address, size_t size, int flags = 0) {
@@ -175,7 +184,38 @@ std::byte* map(void* address, size_t size, int flags = 0) {
   return static_cast<std::byte*>(mapped);
 }
 
+void attach_segment_at(void* address) {
+  const int segment = ::shmget(IPC_PRIVATE, kPage, 0600);
+  cr_assert(::shmat(segment, address, SHM_REMAP) == address);
+  ::shmctl(segment, IPC_RMID, nullptr);
+}
+
+// Returns the share of `uses` ranges that miss, after as many others have warmed the cache.
+double warm_miss_rate(size_t uses, const std::function<Range(size_t use)>& range_for) {
+  Machine machine;
+  FakeNic nic(machine);
+  RegistrationCache cache({16 * kGiB, Settings().host_cache_entries, UINT64_MAX, 2 * kMiB},
+                          std::make_unique<FakeMonitor>());
+  for (size_t use = 0; use < 2 * uses; ++use) {
+    if (use == uses) machine.registrations = 0;
+    cr_assert(cache.acquire(nic, range_for(use), Access::write).has_value());
+  }
+  return double(machine.registrations) / double(uses);
+}
+
 }  // namespace
+
+Test(registration_cache, hits_in_an_all_to_all_among_a_thousand_peers) {
+  // Blocks of 16 KiB that are not aligned, in a send buffer and a receive buffer.
+  const auto block = [](size_t use) { return pages(9999 + use % 2000 * 4, 5); };
+  cr_assert_lt(warm_miss_rate(2000, block), 0.01);
+}
+
+Test(registration_cache, hits_under_random_access_to_a_large_heap) {
+  std::mt19937 random(1);
+  const auto anywhere = [&](size_t) { return pages(1 + random() % (kGiB / kPage), 16); };
+  cr_assert_lt(warm_miss_rate(20000, anywhere), 0.01);
+}
 
 Test(registration_cache, agrees_with_a_model_of_memory) {
   for (unsigned seed = 0; seed < 100; ++seed) run_model(seed);
@@ -225,6 +265,13 @@ Test(memory_monitor, sees_every_way_of_replacing_pages, .timeout = 60) {
         map(memory, kSize, MAP_FIXED);
       },
       [&] {
+        // Neither call has an event, and the miss beside it subscribes the new pages.
+        attach_segment_at(memory + kPage);
+        ::shmdt(memory + kPage);
+        map(memory + kPage, kPage, MAP_FIXED);
+        cr_assert(monitored.misses(memory + 4 * kPage, kPage));
+      },
+      [&] {
         // This makes more events than the monitor's ring holds.
         for (int i = 0; i < 1100; ++i) ::madvise(memory + 6 * kPage, kPage, MADV_DONTNEED);
         ::madvise(memory + kPage, kPage, MADV_DONTNEED);
@@ -238,6 +285,31 @@ Test(memory_monitor, sees_every_way_of_replacing_pages, .timeout = 60) {
   }
   ::madvise(memory + 6 * kPage, kPage, MADV_DONTNEED);
   cr_assert(!monitored.misses(memory + kPage, 2 * kPage));
+}
+
+Test(memory_monitor, sees_a_segment_attached_over_a_cached_range, .timeout = 60) {
+  Monitored monitored;
+  std::byte* memory = map(nullptr, 8 * kPage);
+  cr_assert(monitored.misses(memory, 8 * kPage));
+  // This splits the VMA, and changes no page.
+  ::madvise(memory + 3 * kPage, kPage, MADV_DONTDUMP);
+  cr_assert(!monitored.misses(memory, 8 * kPage));
+  attach_segment_at(memory + 5 * kPage);
+  cr_assert(monitored.misses(memory, 8 * kPage));
+  cr_assert(monitored.misses(memory, 8 * kPage));
+}
+
+Test(memory_monitor, pins_neighbours_unless_they_were_discarded, .timeout = 60) {
+  constexpr size_t kChunk = 16 * kPage;
+  Monitored monitored(kChunk);
+  std::byte* memory = map(nullptr, 2 * kChunk);
+  memory += -reinterpret_cast<uintptr_t>(memory) % kChunk;
+  cr_assert(monitored.misses(memory + kPage, kPage));
+  cr_assert(!monitored.misses(memory, kChunk));
+  ::madvise(memory + 9 * kPage, kPage, MADV_DONTNEED);
+  cr_assert(monitored.misses(memory + kPage, kPage));
+  cr_assert(monitored.misses(memory + 9 * kPage, kPage));
+  cr_assert(!monitored.misses(memory + 9 * kPage, kPage));
 }
 
 Test(memory_monitor, shared_memory_is_not_cached, .timeout = 60) {

@@ -3,8 +3,10 @@
 #include <criterion/criterion.h>
 
 #include "topo/kernel.hpp"
+#include "topo/roce.hpp"
 #include "transport/ib/ports.hpp"
 #include "tree.hpp"
+#include "util/subnet.hpp"
 
 using namespace xe;
 using namespace xe::topo;
@@ -120,4 +122,35 @@ Test(ports, routable_gids_come_first) {
   const std::array self_assigned{gid(0, "::ffff:169.254.0.1", IBV_GID_TYPE_ROCE_V2),
                                  gid(1, "fd00::1", IBV_GID_TYPE_ROCE_V2)};
   cr_assert_eq(ib::best_gid(self_assigned)->gid_index, 1);
+}
+
+Test(ports, a_full_membership_comes_first) {
+  const std::vector<uint16_t> keys{0x7fff, 0x8000, 0x0012, 0x8034, 0x8012};
+  cr_assert(ib::best_pkey(keys, std::nullopt) == 3);
+  cr_assert(ib::best_pkey(keys, 0x12) == 4);
+  cr_assert(ib::best_pkey(keys, 0xffff) == 0);
+  cr_assert(ib::best_pkey(std::span(keys).first(3), std::nullopt) == 0);
+  cr_assert(!ib::best_pkey(keys, 0x56));
+}
+
+Test(ports, the_traffic_class_is_the_drivers_or_that_of_rdma_cm) {
+  const Tree tree;
+  cr_assert_eq(roce_traffic_class("nic", 2, tree.root), 0);
+  tree.write("/sys/class/infiniband/nic/tc/2/traffic_class", "");
+  tree.write("/sys/kernel/config/rdma_cm/nic/ports/2/default_roce_tos", "160");
+  cr_assert_eq(roce_traffic_class("nic", 2, tree.root), 160);
+  tree.write("/sys/class/infiniband/nic/tc/2/traffic_class", "Global tclass=106");
+  cr_assert_eq(roce_traffic_class("nic", 2, tree.root), 106);
+}
+
+Test(ports, a_subnet_holds_the_gids_with_its_prefix) {
+  const auto subnets = parse_subnets("10.1.128.0/17, FD00::/8").value();
+  const auto holds = [&](size_t index, const char* address) {
+    return subnets.at(index).contains(gid(0, address, IBV_GID_TYPE_ROCE_V2).gid.raw);
+  };
+  cr_assert(holds(0, "::ffff:10.1.255.1") && holds(1, "fdab::1"));
+  cr_assert(!holds(0, "::ffff:10.1.127.1") && !holds(0, "::10.1.128.1") && !holds(1, "fc00::1"));
+  for (const char* bad : {"10.1.0.0", "10.1.0.0/33", "10/8", "10.1/16", "fd00::/129", ",", "/8"}) {
+    cr_assert(!parse_subnets(bad), "%s", bad);
+  }
 }

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include <cstdlib>
 #include <vector>
 
 #include "topo/pci.hpp"
@@ -13,9 +14,10 @@
 namespace xe::ib {
 namespace {
 
-// The access flags for the application's memory. Relaxed ordering is safe because nobody looks at
-// the data before the completion, or the flush read, that follows all of it.
-constexpr unsigned kBulkAccess = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_RELAXED_ORDERING;
+// Relaxed ordering is safe for host memory, because nobody looks at the data before the completion
+// that follows all of it. Device memory is strictly ordered, or a flush read could pass the writes.
+constexpr unsigned kHostAccess = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_RELAXED_ORDERING;
+constexpr unsigned kDeviceAccess = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_LOCAL_WRITE;
 
 Result<Owned<ibv_context>> open_context(const std::string& name) {
   int count = 0;
@@ -81,14 +83,21 @@ Result<PinnedMemory> Nic::allocate(size_t size, unsigned access) const {
 }
 
 Result<mr::MrRef> Nic::register_host(const mr::Range& range, mr::Access access) {
-  const unsigned flags = kBulkAccess | (access == mr::Access::write ? IBV_ACCESS_LOCAL_WRITE : 0);
+  const unsigned flags = kHostAccess | (access == mr::Access::write ? IBV_ACCESS_LOCAL_WRITE : 0);
   return adopt("ibv_reg_mr",
                ibv_reg_mr(pd(), reinterpret_cast<void*>(range.start), range.size(), flags));
 }
 
+// In its fork-safe mode, libibverbs keeps every registered page from a forked child.
+bool Nic::may_register_more() const {
+  static const bool harmless = ibv_is_fork_initialized() == IBV_FORK_UNNEEDED &&
+                               std::getenv("RDMAV_FORK_SAFE") == nullptr &&
+                               std::getenv("IBV_FORK_SAFE") == nullptr;
+  return harmless;
+}
+
 Result<mr::MrRef> Nic::register_dmabuf(int fd, size_t size, uint64_t address) {
-  return adopt("ibv_reg_dmabuf_mr",
-               ibv_reg_dmabuf_mr(pd(), 0, size, address, fd, kBulkAccess | IBV_ACCESS_LOCAL_WRITE));
+  return adopt("ibv_reg_dmabuf_mr", ibv_reg_dmabuf_mr(pd(), 0, size, address, fd, kDeviceAccess));
 }
 
 Result<mr::MrRef> Nic::adopt(const char* verb, ibv_mr* mr) const {

@@ -51,6 +51,7 @@ class Nic final : public mr::Registrar {
   Result<mr::MrRef> adopt(const char* verb, ibv_mr* mr) const;
 
   Result<mr::MrRef> register_host(const mr::Range& range, mr::Access access) override;
+  bool may_register_more() const override;
   Result<mr::MrRef> register_dmabuf(int fd, size_t size, uint64_t address) override;
   topo::Check check_dmabuf() override;
   const std::string& driver() const override { return driver_; }

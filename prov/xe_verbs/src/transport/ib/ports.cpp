@@ -11,6 +11,7 @@
 
 #include "common/values.hpp"
 #include "gpu/device.hpp"
+#include "topo/roce.hpp"
 #include "transport/ib/verbs.hpp"
 #include "util/log.hpp"
 #include "util/settings.hpp"
@@ -43,6 +44,11 @@ int gid_rank(const ibv_gid_entry& entry) {
   return ip.s6_addr[12] == 169 && ip.s6_addr[13] == 254 ? 2 : 0;
 }
 
+bool is_outside_subnets(const ibv_gid_entry& entry) {
+  const auto holds_it = [&](const Subnet& subnet) { return subnet.contains(entry.gid.raw); };
+  return !settings().subnets.empty() && std::ranges::none_of(settings().subnets, holds_it);
+}
+
 void find_gid(ibv_context* context, Port& port) {
   const auto wanted = settings().gid_index;
   std::vector<ibv_gid_entry> entries;
@@ -52,9 +58,14 @@ void find_gid(ibv_context* context, Port& port) {
     ibv_gid_entry entry{};
     if (ibv_query_gid_ex(context, port.number, index, &entry, 0) == 0) entries.push_back(entry);
   }
+  const size_t outside = std::erase_if(entries, is_outside_subnets);
   if (const ibv_gid_entry* best = best_gid(entries)) {
     std::memcpy(port.gid.data(), best->gid.raw, port.gid.size());
     port.gid_index = best->gid_index;
+  } else if (outside > 0) {
+    port.problem = {port.name() + " has no GID within FI_XE_VERBS_SUBNET",
+                    "give the network of a GID that ibv_devinfo -v lists, or unset it"};
+    port.problem_is_setting = true;
   } else if (wanted) {
     port.problem = {fmt::format("{} has no GID at FI_XE_VERBS_GID_INDEX={}", port.name(), *wanted),
                     "give an index that ibv_devinfo -v lists, or unset it"};
@@ -65,24 +76,22 @@ void find_gid(ibv_context* context, Port& port) {
 }
 
 void find_partition(ibv_context* context, Port& port) {
-  // The top bit of a P_Key only tells full from limited membership.
-  constexpr unsigned kPartition = 0x7fff;
-  const auto wanted = settings().pkey;
-  if (!wanted) return;
-  for (; port.pkey_index < port.attributes.pkey_tbl_len; ++port.pkey_index) {
+  std::vector<uint16_t> keys(port.attributes.pkey_tbl_len);
+  for (size_t index = 0; index < keys.size(); ++index) {
     __be16 key = 0;
-    if (ibv_query_pkey(context, port.number, port.pkey_index, &key) == 0 && key != 0 &&
-        (ntohs(key) & kPartition) == (*wanted & kPartition)) {
-      return;
-    }
+    if (ibv_query_pkey(context, port.number, int(index), &key) == 0) keys[index] = ntohs(key);
   }
+  const auto wanted = settings().pkey;
+  const auto index = best_pkey(keys, wanted);
+  port.pkey_index = index.value_or(0);
+  if (index || !wanted) return;
   port.problem = {
       fmt::format("{} is not in partition FI_XE_VERBS_PKEY={:#x}", port.name(), *wanted),
       "give a key that the subnet manager has assigned, or unset it"};
   port.problem_is_setting = true;
 }
 
-// Fills in the port's attributes, GID and P_Key index, or records why it cannot be used.
+// Fills in the port's attributes and addressing, or records why it cannot be used.
 void examine(ibv_context* context, Port& port) {
   const auto queried =
       check_verb("ibv_query_port", ibv_query_port(context, port.number, &port.attributes));
@@ -92,6 +101,8 @@ void examine(ibv_context* context, Port& port) {
     port.problem = {port.name() + " is not active",
                     "check its cable and interface, and on InfiniBand the subnet manager"};
   } else {
+    port.traffic_class = settings().traffic_class.value_or(
+        port.is_ethernet() ? topo::roce_traffic_class(port.device, port.number) : 0);
     find_gid(context, port);
     if (!port.problem) find_partition(context, port);
   }
@@ -251,6 +262,18 @@ const ibv_gid_entry* best_gid(std::span<const ibv_gid_entry> entries) {
   return best == entries.end() ? nullptr : &*best;
 }
 
+std::optional<uint16_t> best_pkey(std::span<const uint16_t> keys, std::optional<uint64_t> wanted) {
+  constexpr unsigned kFullMember = 0x8000;
+  std::optional<uint16_t> limited;
+  for (size_t index = 0; index < keys.size(); ++index) {
+    const unsigned partition = keys[index] & ~kFullMember;
+    if (partition == 0 || (wanted && partition != (*wanted & ~kFullMember))) continue;
+    if ((keys[index] & kFullMember) != 0) return index;
+    if (!limited) limited = index;
+  }
+  return limited;
+}
+
 ibv_ah_attr make_ah_attr(const Port& port, const Gid& gid, uint16_t lid) {
   constexpr size_t kSubnetPrefix = 8;
   ibv_ah_attr ah_attr{};
@@ -262,7 +285,7 @@ ibv_ah_attr make_ah_attr(const Port& port, const Gid& gid, uint16_t lid) {
   std::memcpy(ah_attr.grh.dgid.raw, gid.data(), gid.size());
   ah_attr.grh.sgid_index = port.gid_index;
   ah_attr.grh.hop_limit = 255;
-  ah_attr.grh.traffic_class = settings().traffic_class;
+  ah_attr.grh.traffic_class = port.traffic_class;
   return ah_attr;
 }
 

@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 
 #include <array>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -24,6 +25,7 @@ struct Port {
   Gid gid{};
   uint8_t gid_index = 0;
   uint16_t pkey_index = 0;
+  uint8_t traffic_class = 0;
   topo::PciDevice pci;
   // The distance from the nearest of the process's GPUs. It is set only if there were several ports
   // to choose from.
@@ -57,6 +59,10 @@ std::vector<Port> best_ports(std::vector<Port> usable, size_t most);
 // Returns the first GID of the best kind, or null if there is none. The order is RoCE v2 over IPv4,
 // over routable IPv6, over a link-local address, and then RoCE v1.
 const ibv_gid_entry* best_gid(std::span<const ibv_gid_entry> entries);
+
+// Returns the index of the P_Key to use from a port's table: that of the partition `wanted`, or
+// else the first. Full membership is preferred, since two limited members cannot reach each other.
+std::optional<uint16_t> best_pkey(std::span<const uint16_t> keys, std::optional<uint64_t> wanted);
 
 // Returns the address vector by which `port` reaches the peer with this GID and LID.
 ibv_ah_attr make_ah_attr(const Port& port, const Gid& gid, uint16_t lid);

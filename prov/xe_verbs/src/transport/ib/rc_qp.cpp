@@ -4,14 +4,13 @@
 #include <algorithm>
 #include <bit>
 
+#include "util/settings.hpp"
+
 namespace xe::ib {
 namespace {
 
-// A request fails after seven ACK timeouts of 4.096 us << 18 each, 7.5 s in all. A
-// receiver-not-ready (RNR) NAK means that the peer's process is slow or stopped, and is retried for
-// ever.
-constexpr uint8_t kAckTimeout = 18;
-constexpr uint8_t kRetryCount = 6;
+// A receiver-not-ready (RNR) NAK means that the peer's process is slow or stopped, and is retried
+// for ever.
 constexpr uint8_t kInfiniteRnrRetry = 7;
 constexpr uint8_t kMinRnrTimer = 8;  // This encodes 0.16 ms.
 
@@ -38,6 +37,17 @@ Result<Owned<ibv_qp>> create_qp(const Nic& nic, ibv_cq* cq, const RcQpConfig& co
   });
   inline_size = std::min(wanted.cap.max_inline_data, config.inline_size);
   return qp;
+}
+
+// A NIC waits 4.096 us << N for an ACK. This returns the least N that waits as long as is set.
+uint8_t ack_timeout_exponent() {
+  const uint64_t units = std::chrono::nanoseconds(settings().ack_timeout).count() / 4096;
+  return std::min<uint64_t>(std::bit_width(units - 1), 31);
+}
+
+// An ibv_mtu of N stands for 128 << N bytes.
+uint8_t path_mtu(const Port& port) {
+  return std::min<uint64_t>(port.attributes.active_mtu, std::countr_zero(settings().mtu / 128));
 }
 
 uint8_t clamp_rd_atomic(int limit) { return std::clamp(limit, 1, kMaxRdAtomic); }
@@ -79,7 +89,7 @@ QpInfo RcQp::info() const {
           .qp_num = qp_->qp_num,
           .keepalive_rkey = rail_->nic().keepalive_mr().rkey,
           .lid = port.attributes.lid,
-          .mtu = static_cast<uint8_t>(port.attributes.active_mtu),
+          .mtu = path_mtu(port),
           .max_rd_atomic = clamp_rd_atomic(rail_->nic().limits().max_qp_rd_atom)};
 }
 
@@ -99,8 +109,8 @@ Status RcQp::connect(const QpInfo& peer, uint32_t own_psn, uint32_t peer_psn) {
   ibv_qp_attr rts{};
   rts.qp_state = IBV_QPS_RTS;
   rts.sq_psn = own_psn;
-  rts.timeout = kAckTimeout;
-  rts.retry_cnt = kRetryCount;
+  rts.timeout = ack_timeout_exponent();
+  rts.retry_cnt = settings().retries;
   rts.rnr_retry = kInfiniteRnrRetry;
   rts.max_rd_atomic =
       std::min(peer.max_rd_atomic, clamp_rd_atomic(rail_->nic().limits().max_qp_init_rd_atom));

@@ -1,5 +1,6 @@
 // Scenarios for RDMA reads and registration, with host and device memory.
 #include <sys/mman.h>
+#include <sys/shm.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -90,11 +91,17 @@ SCENARIO(remapped) {
     EXPECT(same(span_of(landed), span_of(pattern(kSize, seed))));
   };
   for (int i = 0; i < 20; ++i) exchange();
-  EXPECT(read_counter(Counter::registrations) == 2);
+  EXPECT(read_counter(Counter::registrations) <= 2);
   for (std::byte* pages : {source.data(), landed.data()}) {
     ::madvise(pages, 4 * kKiB, MADV_DONTNEED);
     exchange();
     ::munmap(pages, kSize);
+    EXPECT(::mmap(pages, kSize, PROT_READ | PROT_WRITE, kFixed, -1, 0) == pages);
+    exchange();
+    const int segment = ::shmget(IPC_PRIVATE, kSize, 0600);
+    EXPECT(::shmat(segment, pages, SHM_REMAP) == pages);
+    ::shmctl(segment, IPC_RMID, nullptr);
+    exchange();
     EXPECT(::mmap(pages, kSize, PROT_READ | PROT_WRITE, kFixed, -1, 0) == pages);
     exchange();
     const Mapping elsewhere = must(Mapping::anonymous(kSize));
