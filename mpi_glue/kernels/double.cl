@@ -2,5 +2,5 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #include "reduce.clh"
 
-FLOATING_COMBINE(combine, double4)
-REDUCTION_KERNEL(reduce_f64, double, 4, double4, UNCHANGED, combine, UNCHANGED)
+FLOATING_COMBINE(combine, double2)
+REDUCTION_KERNEL(reduce_f64, double, 2, double2, UNCHANGED, combine, UNCHANGED)

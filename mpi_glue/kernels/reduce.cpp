@@ -10,8 +10,11 @@ namespace {
 // How many elements a work item does; see reduce.clh and pair.clh.
 uint64_t lanes_of(Type type) {
   if (type > Type::f64) return 1;
-  return size_of(type) == sizeof(uint64_t) ? 4 : 8;
+  return std::min<uint64_t>(16 / size_of(type), 8);
 }
+
+// Added to the operation if some buffer is not aligned to a whole vector.
+constexpr uint8_t kUnaligned = 0x80;
 
 struct Form {
   uint8_t operation;
@@ -62,7 +65,14 @@ Result<Work*> reduce(const Ops& ops, Device* device, Reduction reduction,
   const size_t variant = std::lower_bound(kWidths.begin(), kWidths.end(), needed) - kWidths.begin();
   const bool is_logical =
       reduction.operation >= Operation::land && reduction.operation <= Operation::lxor;
-  const Form form{static_cast<uint8_t>(reduction.operation),
+  const uint64_t lanes = lanes_of(reduction.type);
+  const auto is_unaligned = [&](const void* pointer) {
+    return lanes > 1 &&
+           reinterpret_cast<uintptr_t>(pointer) % (lanes * size_of(reduction.type)) != 0;
+  };
+  const bool unaligned =
+      std::ranges::any_of(inputs, is_unaligned) || std::ranges::any_of(results, is_unaligned);
+  const Form form{static_cast<uint8_t>(uint8_t(reduction.operation) | (unaligned ? kUnaligned : 0)),
                   is_logical ? reduction.truth : kernel.is_signed,
                   static_cast<uint8_t>(inputs.size()), static_cast<uint8_t>(results.size())};
   std::array<fi_xe_verbs_kernel_arg, 2 + 2 * kMaxInputs> arguments{argument(count), argument(form)};
@@ -74,9 +84,9 @@ Result<Work*> reduce(const Ops& ops, Device* device, Reduction reduction,
   };
   add(inputs);
   add(results);
-  const uint64_t lanes = lanes_of(reduction.type);
   return launch(ops, device, reduction_module(kernel.family, variant), kernel.name,
-                {arguments.data(), used}, std::max(count / lanes, count % lanes));
+                {arguments.data(), used},
+                unaligned ? count : std::max(count / lanes, count % lanes));
 }
 
 }  // namespace xe::glue::kernels

@@ -13,6 +13,7 @@ typedef float8 Real;
 #define NARROW_BF16(sum) __builtin_convertvector(to_bf16(sum), ushort8)
 
 FLOATING_COMBINE(combine, float8)
+FLOATING_COMBINE(combine_f32, float4)
 REDUCTION_KERNEL(reduce_f16, ushort, 8, float8, WIDEN_F16, combine, NARROW_F16)
 REDUCTION_KERNEL(reduce_bf16, ushort, 8, float8, WIDEN_BF16, combine, NARROW_BF16)
-REDUCTION_KERNEL(reduce_f32, float, 8, float8, UNCHANGED, combine, UNCHANGED)
+REDUCTION_KERNEL(reduce_f32, float, 4, float4, UNCHANGED, combine_f32, UNCHANGED)

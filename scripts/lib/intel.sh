@@ -55,6 +55,8 @@ intel_run() {
 intel_check() {
   if [[ ${XE_SANITIZER:-} ]]; then
     skip "$2" "Intel's driver uses RTLD_DEEPBIND, which the sanitizers refuse"
+  elif [[ ${XE_SIM_BACKING:-} == cuda ]]; then
+    skip "$2" "Intel's driver has no CUDA backing"
   else
     check "$2" intel_run "$1" "${@:3}"
   fi

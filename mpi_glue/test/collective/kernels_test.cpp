@@ -119,7 +119,8 @@ Test(kernels, every_operation_on_every_type_matches_the_reference) {
          operation++) {
       const Reduction reduction{static_cast<Operation>(operation), static_cast<Type>(type)};
       if (!is_defined(reduction)) continue;
-      for (const auto& [input_count, count] : {std::pair{2, 1029}, {3, 5}, {1, 9}, {16, 77}}) {
+      for (const auto& [input_count, count] :
+           {std::pair{2, 1029}, {4, 272}, {3, 5}, {1, 9}, {16, 77}}) {
         std::vector<Bytes> inputs(input_count);
         for (Bytes& input : inputs) input = reference::values(reduction.type, count, seed++);
         cr_assert(reduce_on_both(gpu, reduction, inputs) == reference::reduce(reduction, inputs),
@@ -165,6 +166,18 @@ Test(kernels, pairs_need_only_the_alignment_of_their_smaller_field) {
       if (!is_defined({operation, type})) continue;
       cr_assert(reduce_on_both(gpu, {operation, type}, inputs, alignment) ==
                 reference::reduce({operation, type}, inputs));
+    }
+  }
+}
+
+Test(kernels, scalars_need_only_their_own_alignment) {
+  const ze_app::Gpu gpu;
+  for (int number = 0; number <= static_cast<int>(Type::f64); number++) {
+    const Reduction sum{Operation::sum, static_cast<Type>(number)};
+    const std::vector inputs{reference::values(sum.type, 336, 1),
+                             reference::values(sum.type, 336, 2)};
+    for (const size_t shift : {size_t{0}, size_of(sum.type)}) {
+      cr_assert(reduce_on_both(gpu, sum, inputs, shift) == reference::reduce(sum, inputs));
     }
   }
 }
