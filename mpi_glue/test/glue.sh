@@ -57,6 +57,7 @@ compare_runs() {
     return 1
   }
   for ((rank = 0; rank < ranks; rank++)); do
+    # shellcheck disable=SC2094 # The file is read on the other guest.
     [[ -e $ours.$rank ]] || on-node node1 cat "$ours.$rank" >"$ours.$rank"
     [[ $(wc -l <"$ours.$rank") == "${4#steps=}" ]]
     diff "$stock.$rank" "$ours.$rank"
