@@ -72,7 +72,7 @@ def main_figure: {
 
 # Cores that share a cache pass a line several times faster than others, so times are compared only
 # within one placement.
-def placement: .line_ns | if . == null then null elif . < 80 then "near" else "far" end;
+def placement: .line_ns | if . == null then null elif . < 120 then "near" else "far" end;
 
 # The row gpu-exchange compares two benchmarks, whose sizes are counted differently.
 def case:

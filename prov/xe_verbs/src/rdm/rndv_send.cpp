@@ -41,9 +41,14 @@ void TxOp::abort(const Error& why) {
   if (state_ == State::aborting) return;
   state_ = State::aborting;
   result_ = Failure(why);
+  // The memory may be a region that is being closed.
+  if (rts_grant_) rts_grant_->cpu_access.reset();
   if (frags_) {
     frags_->unsent.clear();
     frags_->open.remove_if([](const Frag& frag) { return frag.state != Frag::sent; });
+    for (Frag& frag : frags_->open) {
+      if (frag.grant) frag.grant->cpu_access.reset();
+    }
   }
   const wire::Header header{
       .type = Type::abort, .id = rx_id_, .data = static_cast<uint64_t>(why.code)};

@@ -74,6 +74,9 @@ struct ReadGrant {
   // Keeps the range readable, by holding its MR or its exported allocation. Keep it until the peer
   // has finished. It is null if the transport needs to hold nothing.
   std::shared_ptr<void> hold;
+  // While this is held, the transport may read the range with this process's CPU. Drop it before
+  // the application can unmap the memory.
+  std::shared_ptr<void> cpu_access{};
 };
 
 // The immediate result of Channel::read. The Completion is called only after `started`.

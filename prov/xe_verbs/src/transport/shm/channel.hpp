@@ -9,6 +9,7 @@
 #include "transport/rma.hpp"
 #include "transport/shm/cma.hpp"
 #include "transport/shm/connection.hpp"
+#include "transport/shm/pipeline.hpp"
 
 namespace xe::shm {
 
@@ -52,8 +53,10 @@ class Channel final : public transport::Channel, private transport::RmaChannel {
     constexpr uint32_t kBatch = 32;
     bool worked = in_.ring.has_packet();
     if (worked) receive(kBatch);
-    if (reading_ || prefetching_ ||
-        out_.ring.control().cma.chunks_left.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+    const RingControl& control = out_.ring.control();
+    if (reading_ || prefetching_ || control.cma.chunks_left.load(std::memory_order_relaxed) != 0 ||
+        control.pipeline_state.load(std::memory_order_relaxed) == PipelineState::kRequested)
+        [[unlikely]] {
       if (prefetching_ && !worked) prefetching_ = out_.ring.prefetch_data();
       worked |= progress_reads();
     }
@@ -122,9 +125,12 @@ class Channel final : public transport::Channel, private transport::RmaChannel {
   bool reading_ = false;          // A cooperative read or a device copy is in progress.
   bool prefetching_ = false;      // The outgoing ring may have data lines to prefetch.
   bool can_write_peer_ = true;    // Cleared once process_vm_writev has failed.
+  bool has_read_peer_ = false;    // Set once process_vm_readv has worked.
   bool ended_ = false;            // This side has marked the rings closed or aborted.
   std::optional<Error> failure_;  // The first cause that was given to disconnect().
 
+  PipelineReader pipeline_reader_;
+  PipelineWriter pipeline_writer_;
   std::optional<CooperativeRead> cooperative_read_;
   transport::Completion* cooperative_completion_ = nullptr;
   uint32_t accesses_ = 0;  // How many OpenAccess objects exist.

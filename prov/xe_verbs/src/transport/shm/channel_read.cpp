@@ -1,5 +1,5 @@
-// A channel's bulk reads. Each is a single copy, made in one of three ways:
-//  - from host memory to host memory, by cross-memory attach;
+// A channel's bulk reads, which are made in one of three ways:
+//  - from host memory to host memory, through the ring's pipeline or by cross-memory attach;
 //  - from device memory, by a GPU copy from the peer's imported allocation;
 //  - from a shared host segment to device memory, by a GPU copy from our mapping of the segment.
 #include <sched.h>
@@ -28,6 +28,7 @@ Result<transport::ReadGrant> Channel::grant_read(const gpu::Span& memory) {
   grant.buffer.size = memory.size;
   if (memory.on_host()) {
     if (!settings().cma) return fail(FI_EPERM, StagingReason::cma_off);
+    grant.cpu_access = pipeline_writer_.allow(grant.buffer.address, memory.size);
     return grant;
   }
   const auto handle = gpu::share(memory);
@@ -72,15 +73,25 @@ Status Channel::check_source() const {
 ReadStart Channel::read_host(uint64_t from, const gpu::Span& into,
                              transport::Completion& completion) {
   const pid_t peer = in_.socket->peer_process();
+  const bool is_own = peer == static_cast<pid_t>(self_.process);
+  // The ring has room for one CmaRequest.
+  if (cooperative_read_ && into.size >= CooperativeRead::kMinSize) return {ReadStart::busy};
+  // The pipeline relies on cross-memory attach for whatever the peer leaves.
+  const size_t piped = has_read_peer_ && in_.ring.pipeline() != nullptr
+                           ? pipeline_reader_.read(in_.ring.control(), *in_.ring.pipeline(),
+                                                   into.address, from, into.size)
+                           : 0;
+  const size_t left = into.size - piped;
   Status status;
-  if (peer == static_cast<pid_t>(self_.process)) {
+  if (is_own) {
     std::memmove(into.address, reinterpret_cast<void*>(from), into.size);
-  } else if (into.size < CooperativeRead::kMinSize) {
-    status = cma_read(peer, into.address, from, into.size);
-  } else if (cooperative_read_) {
-    return {ReadStart::busy};  // The ring has room for one CmaRequest.
+  } else if (left < CooperativeRead::kMinSize) {
+    if (left != 0) status = cma_read(peer, into.address + piped, from + piped, left);
+    has_read_peer_ = status.has_value();
   } else {
-    cooperative_read_.emplace(in_.ring.control().cma, peer, into.address, from, into.size);
+    cooperative_read_.emplace(in_.ring.control().cma, peer, into.address + piped, from + piped,
+                              left);
+    has_read_peer_ = !cooperative_read_->has_failed();
     // If our own copy failed, the sender must use another way, and only this call can return
     // bad_source to ask for that. So it waits for the peer, which has at most one batch of chunks
     // left to write.
@@ -133,10 +144,15 @@ ReadStart Channel::read_segment(const wire::RemoteBuffer& from, uint64_t offset,
   return {ReadStart::started};
 }
 
-// Copies chunks for the peer's cooperative read, and completes those of our reads that have ended.
-// Returns whether it did either.
+// Copies chunks for the peer's pipelined or cooperative read, and completes those of our reads that
+// have ended. Returns whether it did either.
 bool Channel::progress_reads() {
   bool worked = false;
+  if (out_.ring.control().pipeline_state == PipelineState::kRequested &&
+      out_.ring.pipeline() != nullptr) {
+    pipeline_writer_.serve(out_.ring.control(), *out_.ring.pipeline());
+    worked = true;
+  }
   CmaRequest& request = out_.ring.control().cma;
   if (can_write_peer_ && request.chunks_left.load(std::memory_order_relaxed) != 0) {
     can_write_peer_ = write_cma_chunks(request, out_.socket->peer_process());

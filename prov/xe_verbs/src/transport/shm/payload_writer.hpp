@@ -29,6 +29,8 @@ class PayloadWriter {
     return size < kMinNonTemporal || (!non_temporal_ && until_probe_ != 0);
   }
 
+  bool is_non_temporal() const { return non_temporal_; }
+
  private:
   static constexpr size_t kMinNonTemporal = 2 * kKiB;
 

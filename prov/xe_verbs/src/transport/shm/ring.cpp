@@ -24,7 +24,9 @@ RingView::RingView(Mapping segment, RingShape shape)
       data_(reinterpret_cast<std::byte*>(slots_ + shape.slots)),
       slot_mask_(shape.slots - 1),
       data_size_(shape.data_size),
-      segment_(std::move(segment)) {}
+      segment_(std::move(segment)) {
+  if (shape.has_pipeline()) pipeline_ = reinterpret_cast<Pipeline*>(data_ + data_size_);
+}
 
 Producer::Producer(Mapping segment, RingShape shape) : RingView(std::move(segment), shape) {
   control_->fastbox.sequence.store(kOffered, std::memory_order_relaxed);
@@ -119,6 +121,7 @@ bool Producer::prefetch_data() {
 
 void Producer::release_data() {
   if (released_ == data_written_ || data_consumed() != data_next_) return;
+  if (control_->pipeline_state == PipelineState::kFinished) return;
   released_ = data_written_;
   // Only whole pages are released, since the first page of the data area also holds slots. If
   // madvise fails, the pages stay allocated, which is harmless.

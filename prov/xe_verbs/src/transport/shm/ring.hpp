@@ -25,6 +25,8 @@ class RingView {
 
   bool is_attached() const { return segment_.data() != nullptr; }
   RingControl& control() const { return *control_; }
+  // Returns null if the ring has none.
+  Pipeline* pipeline() const { return pipeline_; }
 
  protected:
   static Slot& unattached_slot();
@@ -37,6 +39,7 @@ class RingView {
   uint32_t next_ = 0;            // How many slots this end has written or read.
   Side producer_side_ = kLower;  // Marks this ring's packets in the fastbox.
   Mapping segment_;
+  Pipeline* pipeline_ = nullptr;
 };
 
 // The writing end of a ring.
@@ -85,7 +88,8 @@ class Producer : public RingView {
   // A position that increases with every payload that is written to the data area.
   uint64_t data_written() const { return data_written_; }
 
-  // Returns the data area's pages to the kernel, if the consumer has read everything in them.
+  // Returns the pages of the data area and the pipeline to the kernel, if the consumer has read
+  // everything in them.
   void release_data();
 
   // Makes every later push fail.

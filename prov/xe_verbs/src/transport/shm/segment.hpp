@@ -1,4 +1,5 @@
-// The layout of a ring's shared-memory segment: a RingControl, then the slots, then the data area.
+// The layout of a ring's shared-memory segment: a RingControl, then the slots, then the data area,
+// and in a large ring a Pipeline.
 // Two processes read these structures, so they are part of the wire format. ring.hpp has the code
 // that uses them, and docs/design/shm-transport.md has the offsets.
 #pragma once
@@ -59,6 +60,25 @@ struct CmaRequest {
   std::atomic<uint64_t> size;
 };
 
+// Whose turn it is with a ring's Pipeline. The consumer makes it kRequested, the producer kCopying
+// and then kFinished, and the consumer kIdle. A consumer that leaves early makes it kAbandoned, and
+// then the producer makes it kIdle.
+enum class PipelineState : uint32_t { kIdle, kRequested, kCopying, kFinished, kAbandoned };
+
+// The buffer through which the producer copies its memory for the consumer. See pipeline.hpp.
+struct Pipeline {
+  static constexpr size_t kChunk = 16 * kKiB;
+  static constexpr size_t kChunks = 8;
+
+  // The range that the consumer wants, in the producer's address space.
+  alignas(2 * kCacheLine) std::atomic<uint64_t> from;
+  std::atomic<uint64_t> size;
+  // How many chunks of the range have been copied in, and out.
+  alignas(2 * kCacheLine) std::atomic<uint32_t> filled;
+  alignas(2 * kCacheLine) std::atomic<uint32_t> drained;
+  alignas(2 * kCacheLine) std::array<std::array<std::byte, kChunk>, kChunks> chunks;
+};
+
 // Whether the consumer needs a wake-up. It leaves kNeverSleeps the first time that it blocks.
 enum SleepState : uint32_t { kNeverSleeps, kAwake, kAsleep };
 
@@ -80,6 +100,7 @@ struct RingControl {
   alignas(2 * kCacheLine) std::atomic<SleepState> sleep_state;
   std::atomic<EndState> producer_state;
   std::atomic<EndState> consumer_state;
+  std::atomic<PipelineState> pipeline_state;
   CmaRequest cma;
   std::atomic<uint64_t> revocations;  // How many of the producer's grants the consumer has revoked.
 
@@ -98,7 +119,9 @@ struct RingShape {
            data_size <= 64 * kMiB;
   }
 
-  size_t segment_size() const { return sizeof(RingControl) + slots * sizeof(Slot) + data_size; }
+  bool has_pipeline() const { return data_size >= 256 * kKiB && slots > 1; }
+  size_t data_end() const { return sizeof(RingControl) + slots * sizeof(Slot) + data_size; }
+  size_t segment_size() const { return data_end() + (has_pipeline() ? sizeof(Pipeline) : 0); }
 };
 
 }  // namespace xe::shm

@@ -1,0 +1,48 @@
+// A read of host memory that both processes carry out, through a buffer in the ring's segment.
+//
+// Cross-memory attach pins every page, which costs more than a second copy on another core. So the
+// reader first offers the read to its peer. If the peer happens to poll, it copies chunks into the
+// buffer while the reader copies them out. Neither waits more than microseconds for the other, and
+// the reader fetches whatever is left by cross-memory attach.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "transport/shm/payload_writer.hpp"
+#include "transport/shm/segment.hpp"
+
+namespace xe::shm {
+
+class PipelineReader {
+ public:
+  // Reads the start of `size` bytes at the peer's address `from`, and returns how many. The peer
+  // never touches `to`.
+  size_t read(RingControl& control, Pipeline& pipeline, std::byte* to, uint64_t from, size_t size);
+
+ private:
+  // A peer that has not answered is probably computing, so a few reads go without an offer.
+  unsigned offers_to_skip_ = 0;
+};
+
+class PipelineWriter {
+ public:
+  // Lets serve() copy from this range for as long as the result is held, which may outlive this.
+  std::shared_ptr<void> allow(uint64_t address, size_t size);
+
+  // Takes the peer's offer, if there is one. It copies only from a range that is allowed.
+  void serve(RingControl& control, Pipeline& pipeline);
+
+ private:
+  // The start and the size of each range.
+  using Ranges = std::multimap<uint64_t, size_t>;
+
+  bool is_allowed(uint64_t from, size_t size) const;
+  bool is_worthwhile(size_t size);
+
+  std::shared_ptr<Ranges> allowed_;
+  PayloadWriter writer_;
+  unsigned declined_ = 0;
+};
+
+}  // namespace xe::shm
