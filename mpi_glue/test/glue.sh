@@ -23,10 +23,13 @@ check_on_mpich() {
 
 # usage: glued PROFILE ranks=N COMMAND...
 # Runs an MPI job with the glue, on the driver that PROFILE names. Each rank sees all the GPUs.
-# $XE_HOSTS may name the nodes, as mpiexec's -hosts does.
+# $XE_HOSTS may name the nodes, as mpiexec's -hosts does. Under scripts/lib/two-networks, the ranks
+# take turns between its namespaces.
 glued() {
   [[ $2 == ranks=* ]] || { echo "expected ranks=N after the profile, not '$2'" && return 2; }
-  mpiexec ${XE_HOSTS:+-hosts "$XE_HOSTS"} -n "${2#ranks=}" xe-run --sim="$1" --all-devices "${@:3}"
+  # shellcheck disable=SC2086 # The variable holds a command and its arguments.
+  mpiexec ${XE_HOSTS:+-hosts "$XE_HOSTS"} -n "${2#ranks=}" ${XE_ON_OWN_NODE:-} \
+    xe-run --sim="$1" --all-devices "${@:3}"
 }
 
 # usage: scenario PROFILE ranks=N SCENARIO [NAME=VALUE...]    (one of those in *scenarios.cpp)

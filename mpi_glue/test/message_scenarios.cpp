@@ -1,6 +1,7 @@
 // Scenarios of point-to-point messages.
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <numeric>
 #include <thread>
 
@@ -60,6 +61,28 @@ SCENARIO(repeated, "sends") {
   const xe_sim_counts counts = ze_app::counts();
   EXPECT(counts.imports == 0 && counts.exports == 0);
   EXPECT(buffer.read() == pattern(2 * kSize, 0));
+}
+
+// Every rank exchanges host and device messages with every other, and prints its descriptors.
+SCENARIO(all_pairs) {
+  constexpr int kSize = 16384;
+  const int ranks = ranks_in();
+  const Gpu gpu;
+  Memory out(gpu, pattern(kSize, rank_in()));
+  Memory in(gpu, pattern(kSize, 999));
+  for (int distance = 1; distance < ranks; ++distance) {
+    const int from = (rank_in() + ranks - distance) % ranks;
+    MPI_Sendrecv(out.get(), kSize, MPI_BYTE, (rank_in() + distance) % ranks, 0, in.get(), kSize,
+                 MPI_BYTE, from, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    EXPECT(in.read() == pattern(kSize, from));
+  }
+  Memory all(gpu, pattern(size_t{kSize} * ranks, 999));
+  MPI_Allgather(out.get(), kSize, MPI_BYTE, all.get(), kSize, MPI_BYTE, MPI_COMM_WORLD);
+  Memory each(gpu, pattern(size_t{kSize} * ranks, 999));
+  MPI_Alltoall(all.get(), kSize, MPI_BYTE, each.get(), kSize, MPI_BYTE, MPI_COMM_WORLD);
+  if (rank_in() != 0) return;
+  std::printf("descriptors=%zd\n", std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {}));
+  std::system("ls -l /proc/$PPID/fd | sed 's/.*-> //; s/[0-9]//g' | sort | uniq -c");
 }
 
 // Two devices, two contexts, a thread new to Level Zero, and buffers overwritten at once.

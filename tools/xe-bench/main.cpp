@@ -9,7 +9,7 @@
 #include "harness/team.hpp"
 #include "ports/port.hpp"
 #include "support/command_line.hpp"
-#include "support/launcher.hpp"
+#include "common/launcher.hpp"
 
 namespace xe::bench {
 namespace {
@@ -195,7 +195,7 @@ int run(int argc, char** argv) {
 
   // Under a launcher only rank 0 reports a usage error. If another rank failed too, the launcher
   // could kill rank 0 before it has printed.
-  const bool silent = or_throw(tools::world_rank()).value_or(0) != 0;
+  const bool silent = or_throw(xe::world_rank()).value_or(0) != 0;
   const tools::Invocation given = tools::parse(command, argc, argv, silent);
   if (given.exit_status) return silent ? 0 : *given.exit_status;
   options.benchmark = given.subcommand;

@@ -11,7 +11,7 @@
 #include "common/run_variables.hpp"
 #include "support/command_line.hpp"
 #include "support/environment.hpp"
-#include "support/launcher.hpp"
+#include "common/launcher.hpp"
 #include "xe-run/placement.hpp"
 #include "xe-run/sysman.hpp"
 
@@ -42,7 +42,7 @@ void show(const Request& request, const std::string& line) {
 }
 
 Status place(const Request& request) {
-  const auto rank = tools::local_rank();
+  const auto rank = xe::local_rank();
   if (!rank) return fail(rank);
   const std::optional<uint64_t> local_rank = *rank;
   if (request.all_devices || (!local_rank && request.has_program)) {

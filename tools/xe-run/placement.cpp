@@ -38,6 +38,16 @@ std::vector<Tile> preferring_discrete(const std::vector<Tile>& machine) {
   return discrete.empty() ? machine : discrete;
 }
 
+// Equally near NICs are named in turn, since the first carries all of a rank's small messages.
+std::string rotated(std::string nics, uint64_t local_rank) {
+  nics += ',';
+  for (auto turns = local_rank % std::ranges::count(nics, ','); turns > 0; --turns) {
+    std::ranges::rotate(nics, std::ranges::find(nics, ',') + 1);
+  }
+  nics.pop_back();
+  return nics;
+}
+
 }  // namespace
 
 std::vector<Tile> visible_tiles(const std::vector<Tile>& machine) {
@@ -45,21 +55,25 @@ std::vector<Tile> visible_tiles(const std::vector<Tile>& machine) {
 }
 
 Placement::Placement(const std::vector<Tile>& machine)
-    : tiles_(mask_is_set() ? visible_tiles(machine) : preferring_discrete(machine)) {
-  if (variable(kNics).empty()) return;
-  for (Tile& tile : tiles_) tile.nics = variable(kNics);
+    : tiles_(mask_is_set() ? visible_tiles(machine) : preferring_discrete(machine)),
+      users_nics_(variable(kNics)) {}
+
+Tile Placement::tile_of(uint64_t local_rank) const {
+  Tile tile = tiles_[local_rank % tiles_.size()];
+  tile.nics = users_nics_.empty() ? rotated(tile.nics, local_rank) : users_nics_;
+  return tile;
 }
 
 std::string Placement::describe(uint64_t local_rank) const {
   if (tiles_.empty()) return fmt::format("local rank {}: no GPU", local_rank);
-  const Tile& tile = tiles_[local_rank % tiles_.size()];
+  const Tile tile = tile_of(local_rank);
   return fmt::format("local rank {}: {}={} ({}), {}", local_rank, kMask, tile.mask, tile.gpu,
                      tile.nics.empty() ? "no NIC" : fmt::format("{}={}", kNics, tile.nics));
 }
 
 void Placement::apply(uint64_t local_rank) const {
   if (tiles_.empty()) return;
-  const Tile& tile = tiles_[local_rank % tiles_.size()];
+  const Tile tile = tile_of(local_rank);
   set_variable(kMask, tile.mask);
   if (!tile.nics.empty()) set_variable(kNics, tile.nics);
 }

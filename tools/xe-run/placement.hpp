@@ -24,7 +24,10 @@ class Placement {
   void apply(uint64_t local_rank) const;
 
  private:
+  Tile tile_of(uint64_t local_rank) const;
+
   std::vector<Tile> tiles_;
+  std::string users_nics_;
 };
 
 }  // namespace xe::run

@@ -62,6 +62,9 @@ void xe_shim_fail(const char* rule) {
 
 int enter(enum counter verb) {
   const uint64_t call = ++counts[verb];
+  if (verb < COUNT_ibv_post_send && setting("XE_SHIM_DELAY_US", 0) > 0) {
+    usleep(setting("XE_SHIM_DELAY_US", 0));
+  }
   if (plan.verb != (int)verb || call < plan.first_call || call > plan.last_call) return 0;
   count(COUNT_failures, 1);
   return errno = plan.error;

@@ -100,6 +100,7 @@ static int post_send(struct ibv_qp* pair, struct ibv_send_wr* first, struct ibv_
   *refused = first;
   const int error = enter(COUNT_ibv_post_send);
   if (error) return error;
+  if (has_failed(pair->context)) return EIO;
   for (const struct ibv_send_wr* request = first; request != NULL; request = request->next) {
     if (!count_request(pair, request)) return EINVAL;
   }

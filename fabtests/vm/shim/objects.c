@@ -1,6 +1,7 @@
 /* The verbs that make things: dma-buf registration, smaller limits and other names. */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,11 @@
 #include "shim.h"
 
 #undef ibv_reg_mr
+
+enum { SLOTS = 4096 };
+
+static _Atomic long live_pairs;
+static _Atomic uint32_t first_psns[SLOTS]; /* By queue pair number. */
 
 static void* failing(int error) {
   errno = error;
@@ -35,6 +41,7 @@ const char* ibv_get_device_name(struct ibv_device* device) {
 struct ibv_context* ibv_open_device(struct ibv_device* device) {
   struct ibv_context* context = enter(COUNT_ibv_open_device) ? NULL : REAL(ibv_open_device)(device);
   if (context != NULL && any_setting()) watch_data_path(context);
+  if (context != NULL && setting("XE_SHIM_FATAL", 0)) watch_events(context);
   return context;
 }
 
@@ -43,6 +50,7 @@ int ibv_query_device(struct ibv_context* context, struct ibv_device_attr* device
   if (error == 0) error = REAL(ibv_query_device)(context, device_attr);
   if (error != 0) return error;
   if (!setting("XE_SHIM_SRQ", 1)) device_attr->max_srq = 0;
+  device_attr->max_qp = (int)setting("XE_SHIM_MAX_QP", device_attr->max_qp);
   device_attr->max_cqe = (int)setting("XE_SHIM_MAX_CQE", device_attr->max_cqe);
   return 0;
 }
@@ -93,7 +101,9 @@ struct ibv_mr* ibv_reg_dmabuf_mr(struct ibv_pd* pd, uint64_t offset, size_t leng
   if (access & IBV_ACCESS_RELAXED_ORDERING) count(COUNT_relaxed_dmabuf_keys, 1);
   const int refusal = kernel_refusal();
   if (refusal != 0) return failing(refusal);
-  char* pages = (char*)syscall(SYS_mmap, NULL, in_page + length, PROT_READ | PROT_WRITE, MAP_SHARED,
+  /* Where peer-to-peer DMA is misrouted, the registration succeeds and the bytes go elsewhere. */
+  const int sharing = setting("XE_SHIM_P2P", 1) ? MAP_SHARED : MAP_PRIVATE;
+  char* pages = (char*)syscall(SYS_mmap, NULL, in_page + length, PROT_READ | PROT_WRITE, sharing,
                                fd, offset - in_page);
   if (pages == MAP_FAILED) return failing(EINVAL);
   struct ibv_mr* region = register_pages(pd, pages + in_page, length, iova, access);
@@ -113,6 +123,7 @@ struct ibv_comp_channel* ibv_create_comp_channel(struct ibv_context* context) {
 struct ibv_cq* ibv_create_cq(struct ibv_context* context, int cqe, void* cq_context,
                              struct ibv_comp_channel* channel, int comp_vector) {
   if (enter(COUNT_ibv_create_cq)) return NULL;
+  restore_event_fd(context);
   if (cqe > setting("XE_SHIM_MAX_CQE", cqe)) return failing(EINVAL);
   return REAL(ibv_create_cq)(context, cqe, cq_context, channel, comp_vector);
 }
@@ -125,6 +136,11 @@ struct ibv_srq* ibv_create_srq(struct ibv_pd* pd, struct ibv_srq_init_attr* srq_
 
 struct ibv_qp* ibv_create_qp(struct ibv_pd* pd, struct ibv_qp_init_attr* qp_init_attr) {
   if (enter(COUNT_ibv_create_qp)) return NULL;
+  if (has_failed(pd->context)) return failing(EIO);
+  if (live_pairs >= setting("XE_SHIM_MAX_QP", live_pairs + 1)) {
+    count(COUNT_refused_qps, 1);
+    return failing(ENOMEM);
+  }
   struct ibv_qp_cap* cap = &qp_init_attr->cap;
   const uint32_t most_inline = setting("XE_SHIM_MAX_INLINE", UINT32_MAX);
   if (cap->max_inline_data > most_inline) return failing(EINVAL);
@@ -134,11 +150,27 @@ struct ibv_qp* ibv_create_qp(struct ibv_pd* pd, struct ibv_qp_init_attr* qp_init
   }
   struct ibv_qp* pair = REAL(ibv_create_qp)(pd, qp_init_attr);
   if (cap->max_inline_data > most_inline) cap->max_inline_data = most_inline;
+  if (pair != NULL) ++live_pairs;
   return pair;
+}
+
+int ibv_destroy_qp(struct ibv_qp* qp) {
+  --live_pairs;
+  return REAL(ibv_destroy_qp)(qp);
+}
+
+/* With XE_SHIM_LIVE_PSN=0 it reports the PSN that the queue pair was given, as irdma does. */
+int ibv_query_qp(struct ibv_qp* qp, struct ibv_qp_attr* attr, int attr_mask,
+                 struct ibv_qp_init_attr* init_attr) {
+  int error = enter(COUNT_ibv_query_qp);
+  if (error == 0) error = REAL(ibv_query_qp)(qp, attr, attr_mask, init_attr);
+  if (!setting("XE_SHIM_LIVE_PSN", 1)) attr->rq_psn = first_psns[qp->qp_num % SLOTS];
+  return error;
 }
 
 int ibv_modify_qp(struct ibv_qp* qp, struct ibv_qp_attr* attr, int attr_mask) {
   if (attr_mask & IBV_QP_DEST_QPN) note_loopback(qp, attr->dest_qp_num == qp->qp_num);
+  if (attr_mask & IBV_QP_RQ_PSN) first_psns[qp->qp_num % SLOTS] = attr->rq_psn;
   if (attr_mask & IBV_QP_TIMEOUT) record(COUNT_timeout, attr->timeout);
   if (attr_mask & IBV_QP_RETRY_CNT) record(COUNT_retry_cnt, attr->retry_cnt);
   if (attr_mask & IBV_QP_PATH_MTU) record(COUNT_path_mtu, attr->path_mtu);

@@ -22,6 +22,7 @@
   X(ibv_create_srq) \
   X(ibv_create_qp) \
   X(ibv_modify_qp) \
+  X(ibv_query_qp) \
   X(ibv_create_ah) \
   X(ibv_post_send) \
   X(ibv_post_recv) \
@@ -29,6 +30,7 @@
   X(ibv_poll_cq) \
   X(ibv_req_notify_cq) \
   X(failures) /* Planned ones that came about. */ \
+  X(refused_qps) /* For XE_SHIM_MAX_QP. */ \
   X(remote_write_keys) \
   X(relaxed_dmabuf_keys) \
   X(timeout) /* What the last RC QP was given. */ \
@@ -73,6 +75,12 @@ SHIM_HIDDEN void* find_real(const char* name, void** cached);
     static void* cached;                                    \
     (__typeof__(&(function)))find_real(#function, &cached); \
   })
+
+/* Lets xe_shim_fail_device() reach the context, and tells whether it has. */
+SHIM_HIDDEN void watch_events(struct ibv_context* context);
+SHIM_HIDDEN bool has_failed(const struct ibv_context* context);
+/* libibverbs passes the context's descriptor to the kernel when it creates a queue. */
+SHIM_HIDDEN void restore_event_fd(struct ibv_context* context);
 
 SHIM_HIDDEN void watch_data_path(struct ibv_context* context);
 SHIM_HIDDEN void note_loopback(const struct ibv_qp* pair, bool is_loopback);

@@ -13,6 +13,9 @@ extern "C" {
 /* Takes the place of XE_SHIM_FAIL, counting calls from now. An empty rule fails nothing. */
 void xe_shim_fail(const char* rule);
 
+/* Gives the device a fatal error, after which it takes no work. It needs XE_SHIM_FATAL=1. */
+void xe_shim_fail_device(const char* name);
+
 /* The calls of a verb so far, or another figure that XE_SHIM_STATS prints. */
 uint64_t xe_shim_count(const char* name);
 

@@ -108,6 +108,13 @@ Status configure_mpi() {
   if (!local) setenv("MPIR_CVAR_NOLOCAL", "1", 0);
   nolocal = !local || local->is_on();
   if (!nolocal) return ruled_out(*local, "MPICH would copy them with the CPU within a node");
+  // A composition splits a collective by node. MPICH now sees no nodes, and can crash in one.
+  for (const char* collective :
+       {"ALLGATHER", "ALLREDUCE", "ALLTOALL", "BARRIER", "BCAST", "REDUCE"}) {
+    if (const auto forced = cvar(fmt::format("{}_COMPOSITION", collective).c_str())) {
+      unsetenv(forced->name.c_str());
+    }
+  }
 
   if (const auto native = cvar("CH4_OFI_ENABLE_TAGGED"); native && native->is({"0"})) {
     return ruled_out(*native, "MPICH would copy them into active messages");

@@ -11,7 +11,7 @@
 #include "harness/team.hpp"
 #include "ports/open.hpp"
 #include "support/command_line.hpp"
-#include "support/launcher.hpp"
+#include "common/launcher.hpp"
 
 namespace xe::bench {
 namespace {
@@ -29,7 +29,7 @@ class MpiTeam : public Team {
  public:
   MpiTeam()
       : Team(ask_world(MPI_Comm_rank), ask_world(MPI_Comm_size),
-             static_cast<int>(or_throw(tools::local_rank()).value_or(ask_world(MPI_Comm_rank)))) {}
+             static_cast<int>(or_throw(xe::local_rank()).value_or(ask_world(MPI_Comm_rank)))) {}
 
   std::vector<std::string> gather(const std::string& mine) override {
     const int length = static_cast<int>(mine.size());

@@ -143,6 +143,11 @@ ssize_t cancel(fid* handle, void* context) {
 }
 
 int get_option(fid* handle, int level, int name, void* value, size_t* size) {
+  if (level == FI_OPT_ENDPOINT && name == FI_OPT_FI_HMEM_P2P) {
+    if (std::exchange(*size, sizeof(int)) < sizeof(int)) return -FI_ETOOSMALL;
+    *static_cast<int*>(value) = object_of<Endpoint>(handle).p2p_option;
+    return 0;
+  }
   if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV) return -FI_ENOPROTOOPT;
   if (std::exchange(*size, sizeof(size_t)) < sizeof(size_t)) return -FI_ETOOSMALL;
   Endpoint& endpoint = object_of<Endpoint>(handle);
@@ -151,7 +156,19 @@ int get_option(fid* handle, int level, int name, void* value, size_t* size) {
   return 0;
 }
 
+int set_p2p_option(Endpoint& endpoint, int option) {
+  const Domain::Lock lock(*endpoint.domain);
+  if (option < FI_HMEM_P2P_ENABLED || option > FI_HMEM_P2P_DISABLED) return -FI_EINVAL;
+  if (endpoint.enabled) return -FI_EOPBADSTATE;
+  endpoint.p2p_option = option;
+  return 0;
+}
+
 int set_option(fid* handle, int level, int name, const void* value, size_t size) {
+  if (level == FI_OPT_ENDPOINT && name == FI_OPT_FI_HMEM_P2P) {
+    if (size != sizeof(int)) return -FI_EINVAL;
+    return set_p2p_option(object_of<Endpoint>(handle), *static_cast<const int*>(value));
+  }
   if (level == FI_OPT_ENDPOINT && name == kOptionForeignGpuApi) return 0;
   if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV) return -FI_ENOPROTOOPT;
   if (size != sizeof(size_t)) return -FI_EINVAL;
@@ -184,7 +201,8 @@ Status bind_service(Endpoint& endpoint, const fi_info& info) {
   if (info.src_addr != nullptr) service = names.parse(bytes_at(info.src_addr, info.src_addrlen));
   if (names.is_socket() && service == rdm::unbound_service()) service = service_on_this_host();
   if (!service) return fail(service);
-  if (service->service_port == 0 && !names.is_socket()) return {};
+  const bool names_port = service->kind == wire::AddressKind::service && service->service_port != 0;
+  if (!names_port && !names.is_socket()) return {};
   return rdm::ServiceListener::open(*service, endpoint.rdm.address()).map([&](auto listener) {
     endpoint.service = std::move(listener);
   });
@@ -221,6 +239,8 @@ void Endpoint::enable() {
   domain->add_endpoint(rdm);
   enabled = true;
   rdm.ep().enable();
+  rdm.ep().require_p2p(p2p_option == FI_HMEM_P2P_REQUIRED);
+  if (p2p_option == FI_HMEM_P2P_DISABLED) rdm.disable_p2p();
   update_message_flags();
   domain->resources().wakeup().notify();
 }

@@ -44,6 +44,7 @@ struct Endpoint : fid_ep {
   uint64_t send_flags = 0;
   uint64_t tagged_receive_flags = 0;
   bool enabled = false;
+  int p2p_option = FI_HMEM_P2P_ENABLED;
   bool directs_receives = false;
 
   Ref<AddressVector> addresses;

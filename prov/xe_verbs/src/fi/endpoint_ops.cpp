@@ -15,9 +15,10 @@ int query_peer(fid_ep* handle, uint64_t number, fi_xe_verbs_kind kind, fi_xe_ver
   const auto peer = endpoint.rdm.peer_at(number);
   if (!peer) return log_and_return(peer.error());
   const bool same_node = (*peer)->address().node == endpoint.rdm.address().node;
-  // Within a node the eager limit depends on the connection, so the peer is connected first.
-  // Between nodes it is fixed.
-  if (endpoint.rdm.shares_memory_with((*peer)->address())) {
+  // Except over verbs, the eager limit depends on the connection, so the peer is connected first.
+  const wire::Address& address = (*peer)->address();
+  if (endpoint.rdm.shares_memory_with(address) ||
+      (endpoint.rdm.uses_fallback() && (address.flags & wire::kFallback))) {
     if (const auto connected = endpoint.rdm.connect(**peer); !connected) {
       return log_and_return(connected.error());
     }

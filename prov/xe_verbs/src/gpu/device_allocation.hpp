@@ -102,6 +102,7 @@ class DeviceAllocation final : public Cached,
 
   size_t retained() const override { return exported() || owned_ ? size() : 0; }
   bool stale() const override;
+  bool is_watched() const override { return driver_id_ && exported(); }
 
  private:
   void map();

@@ -10,7 +10,7 @@ namespace xe::gpu {
 using namespace std::chrono_literals;
 
 IdleCache::Limits IdleCache::users_limits() {
-  return {settings().cache_entries, settings().device_cache_size, settings().cache_idle};
+  return {settings().cache_entries, settings().device_cache_size, settings().cache_idle, settings().caches_expire};
 }
 
 std::shared_ptr<Cached> IdleCache::find_entry(const Key& key) {
@@ -96,8 +96,9 @@ void IdleCache::trim(bool looks_for_stale) {
     const size_t size = value->retained();
     // Asking costs a driver call, so what was used since the last look is passed over.
     const bool stale = looks_for_stale && last_use != now && value->stale();
-    if (!stale && kept < limits_.entries && size <= limits_.bytes - bytes &&
-        now - last_use < limits_.idle) {
+    const bool expired =
+        now - last_use >= limits_.idle && (limits_.expires_watched || !value->is_watched());
+    if (!stale && !expired && kept < limits_.entries && size <= limits_.bytes - bytes) {
       ++kept;
       bytes += size;
     } else {

@@ -21,6 +21,9 @@ class Cached {
   // Whether what it stands for is gone, so that it will never be used again.
   virtual bool stale() const { return false; }
 
+  // Whether the end of its memory will be noticed, so that it need not expire for being idle.
+  virtual bool is_watched() const { return false; }
+
   // Records a use that did not go through the cache, so that the entry does not look idle.
   void touch() { touched_.store(true, std::memory_order_relaxed); }
 
@@ -40,6 +43,7 @@ class IdleCache {
     uint64_t entries;
     uint64_t bytes;
     std::chrono::milliseconds idle;
+    bool expires_watched = true;
   };
 
   // Returns the limits that FI_XE_VERBS_CACHE_ENTRIES, DEVICE_CACHE_SIZE and CACHE_IDLE set.

@@ -53,7 +53,24 @@ Result<MrRef> DmabufMrCache::acquire(Registrar& nic,
   if (!kept) return fail(kept);
   const Outcome& outcome = *static_cast<const Outcome*>(kept->get());
   if (!outcome) return fail(outcome);
+  if (!allocation->foreign()) {
+    if (Status works = verify(nic, *allocation->device()); !works) return fail(works);
+  }
   return MrRef(allocation, outcome->get());
+}
+
+// A registration moves no byte, so it succeeds even where ACS or an IOMMU blocks the path.
+Status DmabufMrCache::verify(Registrar& nic, gpu::Device& device) {
+  const std::lock_guard lock(trial_mutex_);
+  const Path path{&nic, &device};
+  if (const auto tried = trials_.find(path); tried != trials_.end()) return tried->second;
+  Status status = nic.try_transfer(device);
+  if (!status && status.error().code != FI_EIO) return status;
+  if (!status) {
+    status = fail(FI_EOPNOTSUPP, "a trial transfer between the NIC and the GPU failed ({})",
+                  status.error().cause);
+  }
+  return trials_[path] = status;
 }
 
 // Registers memory that Level Zero allocated. The first attempt for a NIC and a GPU also finds out
@@ -64,6 +81,10 @@ Result<MrRef> DmabufMrCache::register_allocation(Registrar& nic,
   const std::optional<Status> earlier = known(path);
   if (earlier && !*earlier) return fail(*earlier);
   if (const topo::Check problem = check_nic(nic)) return declined(*problem);
+  if (const topo::Check problem = check_distance(nic, *allocation.device())) {
+    remember(path, declined(*problem));
+    return declined(*problem);
+  }
   const auto dmabuf = allocation.dmabuf();
   if (!dmabuf) return fail(dmabuf);
 
@@ -122,6 +143,19 @@ topo::Check DmabufMrCache::check_nic(Registrar& nic) const {
   return nic.check_dmabuf();
 }
 
+topo::Check DmabufMrCache::check_distance(const Registrar& nic, const gpu::Device& device) const {
+  const topo::Distance distance =
+      topo::distance(topo::pci_device(device.info().pci_address, root_), nic.pci());
+  if (device.info().integrated || distance.shared == topo::Shared::unknown ||
+      distance.shared <= static_cast<topo::Shared>(settings().p2p_distance)) {
+    return {};
+  }
+  return topo::Problem{
+      fmt::format("seen from the GPU the NIC is only {}, which is beyond FI_XE_VERBS_P2P_DISTANCE",
+                  distance.shared == topo::Shared::machine ? "in the same machine" : topo::describe(distance)),
+      "use a NIC beside this GPU, or set FI_XE_VERBS_P2P_DISTANCE=any and measure"};
+}
+
 topo::Check DmabufMrCache::check_foreign(const Registrar& nic) const {
   if (settings().dmabuf == DmabufUse::always) return {};
   // A dma-buf does not say which GPU holds it, so every GPU of the process is checked.
@@ -158,7 +192,7 @@ topo::Check DmabufMrCache::limit_of_kernel(const Registrar& nic, const gpu::Devi
   const bool bound_to_i915 =
       device != nullptr && topo::pci_device(device->info().pci_address, root_).driver == "i915";
   return topo::check_sharing_in_place(kernel_, bound_to_i915 ? "i915" : topo::gpu_module(root_),
-                                      nic.driver());
+                                      nic.pci().driver);
 }
 
 DmabufMrCache& dmabuf_mr_cache() {

@@ -33,6 +33,12 @@ class DmabufMrCache {
   // Returns why no device memory at all can be registered with this NIC, if that is so.
   topo::Check check_nic(Registrar& nic) const;
 
+  // Returns a problem if the NIC is so far from the GPU that staging is expected to be faster.
+  topo::Check check_distance(const Registrar& nic, const gpu::Device& device) const;
+
+  // Tries a real transfer, once for each NIC and GPU.
+  Status verify(Registrar& nic, gpu::Device& device);
+
   // Returns why foreign dma-bufs are not registered with this NIC, if that is so.
   topo::Check check_foreign(const Registrar& nic) const;
 
@@ -58,6 +64,8 @@ class DmabufMrCache {
   std::mutex mutex_;
   // Whether each path works. A path is absent until a registration has shown that.
   std::map<Path, Status> paths_;
+  std::mutex trial_mutex_;
+  std::map<Path, Status> trials_;
 };
 
 // Returns the process's instance, which is never destroyed.

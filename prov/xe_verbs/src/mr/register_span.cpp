@@ -38,8 +38,8 @@ RegistrationCache::Limits host_limits() {
 
 struct ProcessCache {
   void expire() {
-    const auto idle = settings().host_cache_idle;
-    cache.expire(idle ? Clock::now() - *idle : Clock::time_point::min());
+    cache.expire(settings().caches_expire ? Clock::now() - settings().cache_idle
+                                          : Clock::time_point::min());
   }
 
   RegistrationCache cache{host_limits(), start_monitor()};

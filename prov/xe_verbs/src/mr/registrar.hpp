@@ -7,7 +7,12 @@
 #include <memory>
 
 #include "common/error.hpp"
+#include "topo/pci.hpp"
 #include "topo/problem.hpp"
+
+namespace xe::gpu {
+class Device;
+}
 
 namespace xe::mr {
 
@@ -49,8 +54,12 @@ class Registrar {
   // Returns a problem if the NIC or its driver cannot register dma-bufs at all.
   virtual topo::Check check_dmabuf() = 0;
 
-  // Returns the name of the NIC's kernel driver, as in topo::PciDevice.
-  virtual const std::string& driver() const = 0;
+  // Has the NIC write a few bytes to the GPU and read them back. It fails with FI_EIO if the NIC
+  // cannot, or the bytes are wrong. Any other failure settles nothing.
+  virtual Status try_transfer(gpu::Device& device) = 0;
+
+  // Returns where the NIC is, and the name of its kernel driver.
+  virtual const topo::PciDevice& pci() const = 0;
 
  protected:
   ~Registrar() = default;

@@ -61,6 +61,11 @@ bool Peer::continue_exchange(const wire::Header& header, Bytes payload) {
   return request == nullptr || &request->peer() != this || request->on_packet(header, payload);
 }
 
+transport::Awaited Peer::awaits() const {
+  if (!requests_.empty() || has_pending()) return transport::Awaited::transfer;
+  return has_posted_receives() ? transport::Awaited::message : transport::Awaited::nothing;
+}
+
 void Peer::lost(const Error& why) {
   error_ = why;
   pending_ctrl_.clear();

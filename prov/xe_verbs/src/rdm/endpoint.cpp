@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "transport/fallback/open.hpp"
 #include "transport/ib/open.hpp"
 #include "transport/shm/open.hpp"
 #include "util/log.hpp"
@@ -15,9 +16,9 @@
 namespace xe::rdm {
 
 RdmEndpoint::RdmEndpoint(DomainResources& resources, EpOptions options) : ep_(resources, options) {
-  self_.verbs_only = !settings().local;
+  self_.flags = settings().local ? 0 : wire::kNoSharedMemory;
   self_.process = ::getpid();
-  self_.node = node_id();
+  self_.node = node_id() >> (64 - wire::kNodeBits);
   self_.endpoint = random_id();
   self_.token = random_id();
 }
@@ -26,18 +27,33 @@ RdmEndpoint::~RdmEndpoint() {
   if (table_ != nullptr) table_->remove_observer(*this);
 }
 
+// Without either network the endpoint still reaches its own node.
+Status RdmEndpoint::open_network() {
+  WakeupSignal& wakeup = ep_.domain().wakeup();
+  auto opened = ib::open_transport(self_, network_acceptor_, wakeup);
+  if (!opened && opened.error().code != FI_ENODEV) return fail(opened);
+  if (!opened) {
+    why_no_verbs_ = opened.error().cause;
+    if (!settings().local && !settings().fallback) {
+      return fail(FI_ENODEV, "FI_XE_VERBS_LOCAL=0 needs a NIC: {}", why_no_verbs_);
+    }
+    log_info("no RDMA NIC is used: {}", why_no_verbs_);
+    opened = fallback::open_transport(self_, network_acceptor_, wakeup);
+  }
+  if (opened) {
+    network_ = std::move(*opened);
+  } else if (!settings().local) {
+    return fail(FI_ENODEV, "FI_XE_VERBS_LOCAL=0 needs a NIC or a fallback: {}", opened.error().cause);
+  } else {
+    why_no_fallback_ = opened.error().cause;
+    log_info("only this node can be reached: {}", why_no_fallback_);
+  }
+  return {};
+}
+
 Status RdmEndpoint::open() {
   WakeupSignal& wakeup = ep_.domain().wakeup();
-  if (auto opened = ib::open_transport(self_, ib_acceptor_, wakeup)) {
-    ib_transport_ = std::move(*opened);
-  } else if (opened.error().code != FI_ENODEV) {
-    return fail(opened);
-  } else if (!settings().local) {
-    return fail(FI_ENODEV, "FI_XE_VERBS_LOCAL=0 needs a NIC: {}", opened.error().cause);
-  } else {
-    why_no_verbs_ = opened.error().cause;
-    log_info("only this node can be reached: {}", why_no_verbs_);
-  }
+  if (Status opened = open_network(); !opened) return opened;
   if (settings().local) {
     auto opened = shm::open_transport(self_, shm_acceptor_, wakeup);
     if (!opened) return fail(opened);
@@ -100,11 +116,22 @@ Result<transport::Transport*> RdmEndpoint::transport_to(const wire::Address& add
   const bool same_node = address.node == self_.node;
   if (shares_memory_with(address)) return shm_transport_.get();
   const char* where = same_node ? "it takes connections over verbs only" : "it is on another node";
-  if (!ib_transport_) {
-    return fail(FI_EHOSTUNREACH, "{}, and this process has no RDMA NIC: {}", where, why_no_verbs_);
+  if (!network_) {
+    return fail(FI_EHOSTUNREACH, "{}, and this process has no RDMA NIC ({}) and no fallback ({})",
+                where, why_no_verbs_, why_no_fallback_);
   }
-  if (address.queue_pair == 0) return fail(FI_EHOSTUNREACH, "it has no RDMA NIC to be reached by");
-  return ib_transport_.get();
+  if (uses_fallback() ? bool(address.flags & wire::kFallback) : address.has_nic()) {
+    return network_.get();
+  }
+  if (!uses_fallback() && !(address.flags & wire::kFallback)) {
+    return fail(FI_EHOSTUNREACH, "it has no RDMA NIC to be reached by");
+  }
+  if (!address.has_nic() && uses_fallback()) {
+    return fail(FI_EHOSTUNREACH, "{}, and has neither an RDMA NIC nor a fallback", where);
+  }
+  return fail(FI_EHOSTUNREACH,
+              "{}, and only {} has an RDMA NIC: set FI_XE_VERBS_DEVICE=none for every rank", where,
+              uses_fallback() ? "it" : "this process");
 }
 
 Status RdmEndpoint::connect(Peer& peer) {
@@ -157,7 +184,7 @@ void RdmEndpoint::on_timer() {
 void RdmEndpoint::arm() {
   if (ep_.awaits_peers()) wake_late_peers(true);
   if (shm_transport_) shm_transport_->arm();
-  if (ib_transport_) ib_transport_->arm();
+  if (network_) network_->arm();
 }
 
 bool RdmEndpoint::cancel(void* context) {
@@ -179,7 +206,7 @@ size_t RdmEndpoint::pending() const {
 
 bool RdmEndpoint::is_drained() {
   return ep_.pending_ctrl_count() == 0 && !ep_.has_unsent_injects() &&
-         (!ib_transport_ || ib_transport_->drained());
+         (!network_ || network_->drained());
 }
 
 std::vector<AwaitedPeer::Wait> RdmEndpoint::await_notified_peers() {

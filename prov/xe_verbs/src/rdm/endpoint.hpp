@@ -38,7 +38,11 @@ class RdmEndpoint final : private AddressTable::Observer {
   // Returns whether the shared-memory transport serves that peer. Both ends come to the same
   // answer.
   bool shares_memory_with(const wire::Address& address) const {
-    return address.node == self_.node && shm_transport_ && !address.verbs_only;
+    return address.node == self_.node && shm_transport_ && !(address.flags & wire::kNoSharedMemory);
+  }
+  bool uses_fallback() const { return self_.flags & wire::kFallback; }
+  void disable_p2p() {
+    if (network_) network_->disable_p2p();
   }
   // Starts connecting to the peer, unless that has been done. Fails, naming the peer, if it is lost
   // or unreachable.
@@ -48,7 +52,7 @@ class RdmEndpoint final : private AddressTable::Observer {
   bool progress() {
     bool worked = false;
     if (shm_transport_) worked |= shm_transport_->poll();
-    if (ib_transport_) worked |= ib_transport_->poll();
+    if (network_) worked |= network_->poll();
     if (has_slow_work()) [[unlikely]]
       worked |= progress_slow();
     return worked;
@@ -86,6 +90,7 @@ class RdmEndpoint final : private AddressTable::Observer {
     bool local_;
   };
 
+  Status open_network();
   bool has_slow_work() const {
     return ep_.requests().has_work() || ep_.has_pending_peers() || ep_.awaits_peers() ||
            timer_fired_.load(std::memory_order_relaxed);
@@ -109,10 +114,12 @@ class RdmEndpoint final : private AddressTable::Observer {
   // The peers that had a posted receive but no connection when the timer last fired.
   std::vector<Peer*> awaited_;
   std::string why_no_verbs_;
+  std::string why_no_fallback_;
   PeerAcceptor shm_acceptor_{*this, true};
-  PeerAcceptor ib_acceptor_{*this, false};
+  PeerAcceptor network_acceptor_{*this, false};
   std::unique_ptr<transport::Transport> shm_transport_;
-  std::unique_ptr<transport::Transport> ib_transport_;
+  // It reaches other nodes: over verbs, or else through the fallback provider.
+  std::unique_ptr<transport::Transport> network_;
   // The async thread sets this, and the next poll then runs on_timer().
   std::atomic<bool> timer_fired_{false};
   AsyncHandler timer_;

@@ -46,6 +46,10 @@ class EpContext {
   AwaitedPeer::PeerList& awaited_peers() { return awaited_peers_; }
   bool awaits_peers() const { return !awaited_peers_.empty(); }
 
+  // After require_p2p(true), staging fails here as it does under FI_XE_VERBS_STAGING=never.
+  void require_p2p(bool required) { requires_p2p_ = required; }
+  Status admit_staging(uint64_t bytes, std::string_view reason) const;
+
   const CompletionBindings& bindings() const { return bindings_; }
   // Binds `cq` to the directions in `flags`, FI_TRANSMIT and FI_RECV. Fails, binding nothing, if
   // one of them has a queue already.
@@ -115,6 +119,7 @@ class EpContext {
   CounterShare eager_bytes_{Counter::eager_bytes};
   CounterShare direct_rma_bytes_{Counter::direct_rma_bytes};
   EpOptions options_;
+  bool requires_p2p_ = false;
   std::vector<Peer*> pending_peers_;
   std::vector<std::byte> concatenated_;
   Pool<SmallRma> small_rma_;

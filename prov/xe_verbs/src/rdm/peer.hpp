@@ -202,6 +202,7 @@ class Peer final : public transport::ChannelHandler,
 
   void deliver(const wire::Header& header, Bytes payload) override;
   void lost(const Error& why) override;
+  transport::Awaited awaits() const override;
   void injects_done(uint32_t writes, size_t bytes) override;
   void inject_failed(uint64_t address, uint64_t key, Bytes payload, const Error& why) override;
 

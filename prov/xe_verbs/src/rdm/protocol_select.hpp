@@ -30,7 +30,7 @@ struct EagerLimits {
   }
 
   size_t credit;         // How many more bytes of eager messages the peer is willing to buffer.
-  size_t max_host_size;  // Shared memory carries larger packets than wire::kEagerLimit.
+  size_t max_host_size;  // Some transports carry larger packets than wire::kEagerLimit.
 };
 
 // Chooses the protocol for `size` bytes. `flags` are the operation's libfabric flags. An inject

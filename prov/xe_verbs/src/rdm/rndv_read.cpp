@@ -17,7 +17,12 @@ using wire::FragMode;
 void RxOp::Step::finished(const Status& status) {
   state = arrived;
   op.peer().ep().transfer_ended();
-  if (!status) op.set_error(status.error());
+  if (!status && status.error().code == transport::kInterrupted) {
+    frag->is_stale = true;
+    bounce.reset();
+  } else if (!status) {
+    op.set_error(status.error());
+  }
   op.advance();
 }
 
@@ -110,6 +115,9 @@ Result<Progress> RxOp::begin_read(Frag& frag, Step& step, BounceKind kind,
     case ReadStart::busy:
       schedule();
       return Progress::blocked;
+    case ReadStart::stale_source:
+      frag.is_stale = true;
+      return Progress::done;
     case ReadStart::bad_source:
       frag.refusal = frag.buffer->on_device ? FragMode::host_buffer : FragMode::stream;
       frag.reason = start.why.cause;
@@ -141,10 +149,10 @@ Status RxOp::admit_bounce(const Frag& frag, BounceKind kind, const gpu::Span& de
     return {};
   }
   if (frag.staged && settings().staging != Staging::always && peer().is_local()) {
-    return admit_staging(destination.size, text_of(StagingReason::sender_staged));
+    return peer().ep().admit_staging(destination.size, text_of(StagingReason::sender_staged));
   }
   const bool from_device = frag.staged || (frag.buffer && frag.buffer->on_device);
-  return from_device || !peer().is_local() ? admit_staging(destination.size, staging_reason_)
+  return from_device || !peer().is_local() ? peer().ep().admit_staging(destination.size, staging_reason_)
                                            : Status();
 }
 

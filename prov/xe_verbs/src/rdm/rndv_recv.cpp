@@ -87,7 +87,7 @@ bool RxOp::close_if_done(Frag& frag) {
     if (frag.is_refused()) send_cts(frag.refusal, frag.reason);
   } else if (remaining_ != 0) {
     peer().send_ctrl(
-        {Type::frag_ack, 0, static_cast<uint16_t>(frag.refusal), tx_id_, frag.offset, 0}, {},
+        {Type::frag_ack, 0, static_cast<uint16_t>(frag.refusal), tx_id_, frag.offset, frag.is_stale}, {},
         wire::text_payload(frag.reason));
   }
   return true;

@@ -83,7 +83,7 @@ bool TxOp::on_frag_ack(const wire::Header& header, Bytes payload) {
   });
   if (frag == open.end()) return false;
   const auto frag_mode = static_cast<FragMode>(header.frag_mode);
-  const bool refused = frag_mode != FragMode::any_buffer && state_ == State::sending_frags;
+  const bool refused = (frag_mode != FragMode::any_buffer || header.data != 0) && state_ == State::sending_frags;
   if (refused && !frag->grant) return false;
   if (refused) restrict_frag_mode(frag_mode, wire::carried_text(payload));
   // A staged fragment is in a host bounce buffer already, and is streamed from there.
@@ -185,7 +185,7 @@ Status TxOp::begin_bounce(Frag& frag, const gpu::Span& span, std::string reason)
     restrict_frag_mode(FragMode::host_buffer, reason);
   }
   if (memory_.size() > wire::kEagerLimit) {
-    if (auto admitted = admit_staging(span.size, reason); !admitted) return admitted;
+    if (auto admitted = peer().ep().admit_staging(span.size, reason); !admitted) return admitted;
     frag.staged = true;
   }
   // A peer on this node maps a shared bounce buffer and copies from it straight to its GPU, so the

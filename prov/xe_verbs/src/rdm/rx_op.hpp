@@ -50,7 +50,7 @@ class RxOp : public Request {
  private:
   // One contiguous part of the payload. The remote buffer of an RTS is treated as one fragment.
   struct Frag {
-    bool is_refused() const { return refusal != wire::FragMode::any_buffer; }
+    bool is_refused() const { return is_stale || refusal != wire::FragMode::any_buffer; }
 
     uint64_t offset = 0;
     uint64_t size = 0;
@@ -62,6 +62,7 @@ class RxOp : public Request {
     // If `buffer` cannot be read, these say how the sender must send it again, and why.
     wire::FragMode refusal = wire::FragMode::any_buffer;
     std::string reason;
+    bool is_stale = false;  // The connection was remade, so it must be sent again in the same way.
   };
 
   // Places one range of bytes: by a read, by a copy out of a bounce buffer, or by one after the

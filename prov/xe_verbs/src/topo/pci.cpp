@@ -1,6 +1,8 @@
 // Derives a device's position in the PCI tree from its sysfs path, and compares positions.
 #include "topo/pci.hpp"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <charconv>
 
@@ -67,6 +69,19 @@ Distance distance(std::span<const PciDevice> gpus, const PciDevice& nic) {
   Distance nearest;
   for (const PciDevice& gpu : gpus) nearest = std::min(nearest, distance(gpu, nic));
   return nearest;
+}
+
+bool is_near_cpu(const PciDevice& device, const std::string& root) {
+  cpu_set_t allowed;
+  if (device.numa_node < 0 || ::sched_getaffinity(0, sizeof allowed, &allowed) != 0) return true;
+  const auto is_allowed_cpu = [&](const std::string& name) {
+    int cpu = -1;
+    if (name.starts_with("cpu")) std::from_chars(name.data() + 3, name.data() + name.size(), cpu);
+    return cpu >= 0 && CPU_ISSET(cpu, &allowed);
+  };
+  return std::ranges::any_of(
+      list_directory(root + "/sys/devices/system/node/node" + std::to_string(device.numa_node)),
+      is_allowed_cpu);
 }
 
 const char* describe(const Distance& distance) {

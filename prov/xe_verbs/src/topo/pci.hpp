@@ -41,6 +41,9 @@ Distance distance(const PciDevice& gpu, const PciDevice& nic);
 // Returns the distance from `nic` to the nearest of `gpus`.
 Distance distance(std::span<const PciDevice> gpus, const PciDevice& nic);
 
+// Returns whether this thread may run on a processor of the device's NUMA node.
+bool is_near_cpu(const PciDevice& device, const std::string& root = "");
+
 // Returns a phrase that completes "the NIC is ...".
 const char* describe(const Distance& distance);
 

@@ -1,5 +1,6 @@
 // The interface between the messaging protocol (rdm/) and the transports that move its bytes. There
-// are two transports: shm/ for peers on this node, and ib/ for peers reached through an RDMA NIC.
+// are three: shm/ for peers on this node, ib/ for peers reached through an RDMA NIC, and fallback/
+// for those on other nodes where there is no such NIC.
 //
 // A transport does two things:
 //  - It carries packets, reliably and in order. A packet is a wire::Header and a payload of
@@ -37,6 +38,9 @@ namespace xe::transport {
 
 class RmaChannel;
 
+// The error of a read that was cut short although the channel lives. The peer must grant it again.
+constexpr int kInterrupted = ERESTART;
+
 // Receives the result of one Channel::read or Channel::send_zcopy that has started. It must stay
 // alive until then.
 class Completion {
@@ -48,6 +52,13 @@ class Completion {
 
  protected:
   ~Completion() = default;
+};
+
+// What the protocol waits for from a peer.
+enum class Awaited : uint8_t {
+  nothing,
+  message,   // A posted receive names the peer.
+  transfer,  // An operation has begun, so the peer may be reading our memory.
 };
 
 // Receives what happens on one channel. Its functions may call any channel, and
@@ -62,6 +73,9 @@ class ChannelHandler {
   // the channel refuses every operation, and the peer can no longer read the memory that we granted
   // it. The code is FI_ESHUTDOWN if the peer closed its endpoint normally.
   virtual void lost(const Error& why) = 0;
+
+  // Between nodes, only a peer that is awaited is checked for being alive.
+  virtual Awaited awaits() const = 0;
 
  protected:
   ~ChannelHandler() = default;
@@ -85,6 +99,7 @@ struct ReadStart {
     started,          // The read is in progress.
     done,             // The bytes are already in place.
     busy,             // Nothing happened. Try again after a poll.
+    stale_source,     // The channel has moved to another NIC. The peer must grant it again.
     bad_source,       // This remote buffer cannot be read. The sender must provide another way.
     bad_destination,  // This memory cannot be read into. Read into a bounce buffer, and copy.
   };
@@ -194,6 +209,9 @@ class Transport {
   // Whether every packet that send() accepted has reached its peer, or was lost with the channel.
   // An endpoint polls until this is true before it closes.
   virtual bool drained() = 0;
+
+  // Keeps device memory from being given to a NIC.
+  virtual void disable_p2p() {}
 };
 
 }  // namespace xe::transport

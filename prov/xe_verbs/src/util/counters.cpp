@@ -19,8 +19,8 @@ constexpr std::array kNames{
     "rdma_bytes",        "ipc_bytes",     "eager_bytes",  "device_bounce_bytes", "staged_bytes",
     "registrations",     "cma_bytes",     "stream_bytes", "device_rdma_bytes",   "exports",
     "imports",           "device_copies", "connections",  "device_eager_bytes",  "direct_rma_bytes",
-    "software_rma_bytes"};
-static_assert(kNames.size() == static_cast<size_t>(Counter::software_rma_bytes) + 1);
+    "software_rma_bytes", "reconnections"};
+static_assert(kNames.size() == static_cast<size_t>(Counter::reconnections) + 1);
 
 constinit std::array<std::atomic<uint64_t>, kNames.size()> totals{};
 

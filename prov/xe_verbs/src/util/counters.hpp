@@ -34,6 +34,8 @@ enum class Counter {
   // The initiator counts these: RMA that needed nothing of its target, and RMA that did.
   direct_rma_bytes,
   software_rma_bytes,
+  // Connections over verbs that were made again, after they broke or were closed for being idle.
+  reconnections,
 };
 
 void count(Counter counter, uint64_t amount = 1);

@@ -2,6 +2,7 @@
 #include "util/settings.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cctype>
 #include <mutex>
@@ -68,6 +69,19 @@ bool read_device(std::string_view text, Settings& into) {
   return true;
 }
 
+bool read_fallback(std::string_view text, Settings& into) {
+  if (normalized(text).find(kProviderName) != std::string::npos) return false;
+  into.fallback = parse_switch(text) == false ? "none" : normalized(text);
+  return true;
+}
+
+bool read_p2p_distance(std::string_view text, Settings& into) {
+  constexpr std::array<std::string_view, 4> kNames{"switch", "bridge", "numa", "any"};
+  const auto* const name = std::ranges::find(kNames, normalized(text));
+  if (name != kNames.end()) into.p2p_distance = static_cast<P2pDistance>(name - kNames.begin());
+  return name != kNames.end();
+}
+
 bool read_subnets(std::string_view text, Settings& into) {
   const auto subnets = parse_subnets(text);
   if (subnets) into.subnets = *subnets;
@@ -87,7 +101,7 @@ bool read_cache_entries(std::string_view text, Settings& into) {
 
 bool read_cache_idle(std::string_view text, Settings& into) {
   if (!read_duration<&Settings::cache_idle>(text, into)) return false;
-  into.host_cache_idle = into.cache_idle;
+  into.caches_expire = true;
   return true;
 }
 
@@ -133,8 +147,10 @@ constexpr Parameter kParameters[] = {
      "a number from 1 to 64", "4", read_bounded<&S::chunks, parse_number, 1, 64>},
     {"peer_inflight", "Unfinished operations to one peer before FI_EAGAIN; 0 is no limit",
      "a number from 0 to 1000000", "0", read_bounded<&S::peer_inflight, parse_number, 0, 1000000>},
-    {"connect_timeout", "How long first contact with a peer may take", kDuration, "20s",
+    {"connect_timeout", "How long a peer may stay silent at first contact, or after its link broke", kDuration, "2m",
      read_duration<&S::connect_timeout>},
+    {"fallback", "The libfabric provider that reaches other nodes where there is no RDMA NIC",
+     "other providers' names separated by commas, or none", "tcp,net", read_fallback},
     {"device", "The NICs to use", "verbs device names separated by commas, or none",
      "those nearest the GPU", read_device},
     {"port", "The NIC port to use", "a number from 1 to 255", "every active one",
@@ -154,10 +170,15 @@ constexpr Parameter kParameters[] = {
      "4", read_bounded<&S::rails, parse_number, 1, 4>},
     {"ack_timeout", "How long a NIC waits for an acknowledgement before it sends again", kDuration,
      "1s", read_duration<&S::ack_timeout>},
-    {"retries", "How often a NIC sends again before it gives the peer up", "a number from 0 to 7",
+    {"retries", "How often a NIC sends again before the connection is made anew", "a number from 0 to 7",
      "6", read_bounded<&S::retries, parse_number, 0, 7>},
     {"mtu", "The largest path MTU", "256, 512, 1024, 2048 or 4096", "the lesser of the two ports'",
      read_mtu},
+    {"max_qps", "Queue pairs that an endpoint keeps on one NIC; idle connections close to make room",
+     "a number from 8 to 16777216", "its share of the NIC's limit",
+     read_bounded<&S::max_qps, parse_number, 8, 1 << 24>},
+    {"p2p_distance", "What a GPU and a NIC must share at least, for the NIC to be given GPU memory",
+     "switch, bridge, numa or any", "numa", read_p2p_distance},
     {"host_cache_size", "Host memory kept registered while not in use", kCacheSize, "16G",
      read_bounded<&S::host_cache_size, parse_size, 0, kMaxCache>},
     {"device_cache_size", "Device memory kept exported, or imported, while not in use", kCacheSize,
@@ -166,7 +187,7 @@ constexpr Parameter kParameters[] = {
      "Entries that each cache keeps while not in use; an export holds a descriptor",
      "a number from 0 to 1000000", "256, and 16384 host registrations", read_cache_entries},
     {"cache_idle", "How long an unused registration, export or import is kept", kDuration,
-     "10s, and no limit for host registrations", read_cache_idle},
+     "no limit, but 10s for imports", read_cache_idle},
 };
 
 struct Loaded {

@@ -15,6 +15,8 @@ namespace xe {
 
 enum class Staging { automatic, never, always };
 enum class DmabufUse { automatic, always, never };
+// These are in the order of topo::Shared.
+enum class P2pDistance { pci_switch, host_bridge, numa_node, machine };
 
 struct Settings {
   bool local = true;
@@ -32,7 +34,8 @@ struct Settings {
   uint64_t chunk_size = 1 * kMiB;
   uint64_t chunks = 4;
   uint64_t peer_inflight = 0;
-  std::chrono::milliseconds connect_timeout{20000};
+  std::chrono::milliseconds connect_timeout{120000};
+  std::optional<std::string> fallback;
 
   std::string device;
   std::optional<uint64_t> port;
@@ -45,15 +48,18 @@ struct Settings {
   std::chrono::milliseconds ack_timeout{1000};
   uint64_t retries = 6;
   uint64_t mtu = 4 * kKiB;
+  std::optional<uint64_t> max_qps;
+  P2pDistance p2p_distance = P2pDistance::numa_node;
 
   uint64_t host_cache_size = 16 * kGiB;
   uint64_t device_cache_size = 64 * kGiB;
   uint64_t cache_entries = 256;
-  std::chrono::milliseconds cache_idle{10000};
-  // The same two variables set these, for host MRs. Those hold no descriptor, and their unmapping
-  // is always seen, so the defaults are wider.
+  // The same variable sets this, for host MRs. Those hold no descriptor, so the default is wider.
   uint64_t host_cache_entries = 16384;
-  std::optional<std::chrono::milliseconds> host_cache_idle;
+  // How long what is cheap to remake is kept. Registrations and exports are kept until their memory
+  // is freed, unless the variable is set.
+  std::chrono::milliseconds cache_idle{10000};
+  bool caches_expire = false;
 };
 
 // Makes the variables known to libfabric, for `fi_info -e`.

@@ -12,6 +12,10 @@ std::string_view text_of(StagingReason reason) {
       return "FI_XE_VERBS_CHECKSUM is on";
     case cma_off:
       return "FI_XE_VERBS_CMA is off";
+    case p2p_disabled:
+      return "FI_OPT_FI_HMEM_P2P is FI_HMEM_P2P_DISABLED";
+    case no_rdma:
+      return "the peer is on another node, and there is no RDMA NIC";
     case shared_usm:
       return "shared USM cannot be exported";
     case compressed:

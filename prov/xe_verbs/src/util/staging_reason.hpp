@@ -17,6 +17,7 @@ enum class StagingReason {
   forced,
   checksum_on,
   cma_off,
+  p2p_disabled,
 
   // The memory has no dma-buf that holds its bytes.
   shared_usm,
@@ -53,6 +54,7 @@ enum class StagingReason {
   source_on_host,
   segment_too_short,
   connection_ended,
+  no_rdma,
 
   // The sender has already chosen the path.
   sender_staged,

@@ -33,11 +33,11 @@ Result<Address> parse_address(Bytes bytes) {
 
 std::string describe(const Address& address) {
   if (address.kind == AddressKind::service) {
-    return fmt::format("xe_verbs://[{}]:{}", describe_ip(address.gid), address.service_port);
+    return fmt::format("xe_verbs://[{}]:{}", describe_ip(address.gid), uint16_t(address.service_port));
   }
-  std::string text = fmt::format("xe_verbs://{:08x}/pid{}/{:08x}", address.node >> 32,
+  std::string text = fmt::format("xe_verbs://{:08x}/pid{}/{:08x}", uint32_t(address.node >> 16),
                                  address.process, address.endpoint >> 32);
-  if (address.queue_pair != 0) text += fmt::format("@{}", describe_ip(address.gid));
+  if (address.has_nic()) text += fmt::format("@{}", describe_ip(address.gid));
   return text;
 }
 

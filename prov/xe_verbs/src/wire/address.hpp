@@ -21,20 +21,31 @@ enum class AddressKind : uint8_t {
   service = 2,  // A host and TCP port at which the endpoint's own address can be had.
 };
 
+// These are the bits of Address::flags.
+constexpr uint8_t kNoSharedMemory = 1;  // The endpoint takes no node-local connections.
+constexpr uint8_t kFallback = 2;        // The last 24 bytes are its name in the fallback provider.
+constexpr uint8_t kSecondGid = 4;       // See transport/ib/advertised_rails.cpp.
+
+constexpr size_t kNodeBits = 48;
+
 // The first two bytes keep their meaning in every version.
 struct Address {
+  bool has_nic() const { return !(flags & kFallback) && queue_pair != 0; }
+
   uint8_t magic = kMagic;
   uint8_t version = kVersion;
   AddressKind kind = AddressKind::endpoint;
-  uint8_t verbs_only = 0;         // 1: the endpoint takes no node-local connections.
+  uint8_t flags = 0;
   uint32_t process = 0;           // For messages to the user only.
-  uint64_t node = 0;              // Equal for endpoints that can share memory.
+  uint64_t node : kNodeBits = 0;  // Equal for endpoints that can share memory.
+  uint64_t lid : 16 = 0;
   uint64_t endpoint = 0;          // Random and public: the identity, and the local socket's name.
   uint64_t token = 0;             // Random and secret: a peer must present it to connect.
   std::array<uint8_t, 16> gid{};  // For a service: its IPv6 or IPv4-mapped address.
-  uint32_t queue_pair = 0;        // The connection manager's UD QP; zero without a NIC.
-  uint16_t lid = 0;
-  uint16_t service_port = 0;
+  // The connection manager's UD QPs on the first two rails, or zero.
+  uint64_t queue_pair : 24 = 0;
+  uint64_t second_queue_pair : 24 = 0;
+  uint64_t service_port : 16 = 0;  // For an endpoint: its second rail's LID.
 
   bool operator==(const Address&) const = default;
 };

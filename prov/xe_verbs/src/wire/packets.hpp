@@ -25,7 +25,7 @@ enum class Type : uint8_t {
   cts,        // Asks for `data` bytes in fragments. `tag` is the receiver's request.
   frag,       // Offers `data` bytes at offset `tag`, as a RemoteBuffer or, with no body, a stream.
   frag_data,  // Carries the next bytes of the streamed fragment at offset `tag`.
-  frag_ack,   // Releases the fragment at offset `tag`, or refuses it if `frag_mode` is not zero.
+  frag_ack,   // Releases the fragment at offset `tag`. `frag_mode` or `data` asks for it again.
   abort,      // Says that the sender failed with error `data`. The body is the cause.
   fin,        // Ends the exchange with error `data`, or zero. The body is the cause.
 

@@ -1,5 +1,5 @@
-// Verified messages of mixed size and kind between two processes, on several threads, with buffers
-// freed at random and faults injected. XE_SOAK_MESSAGES and XE_SOAK_SEED set the run.
+// Verified messages of mixed size and kind between two processes, on several threads, with one-sided
+// traffic beside them, buffers freed at random and faults injected. XE_SOAK_MESSAGES and XE_SOAK_SEED set the run.
 #include <atomic>
 #include <optional>
 #include <random>
@@ -17,7 +17,7 @@ constexpr size_t kInFlight = 16;
 
 // The totals that this process prints at the end.
 struct Totals {
-  std::atomic<uint64_t> messages, on_device, bytes, frees, faults, stops;
+  std::atomic<uint64_t> messages, on_device, one_sided, bytes, frees, faults, stops;
 } totals;
 
 uint64_t number_from(const char* variable, uint64_t fallback) {
@@ -36,16 +36,106 @@ Data message_for(uint64_t stream, uint64_t number) {
   return pattern((mix >> 40) % most, static_cast<uint32_t>(mix >> 8));
 }
 
+// Memory that the peer accesses one-sidedly: bytes to write and read, and a counter.
+class Window {
+ public:
+  static constexpr size_t kSize = 64 * kKi;
+
+  struct Remote {
+    uint64_t address;
+    uint64_t key;
+  };
+
+  Window(Node& node, Buffer::Kind kind)
+      : bytes_(&gpu_, kind, kSize),
+        bytes_region_(node.register_memory(bytes_.get(), kSize)),
+        counter_region_(node.register_memory(&counter_, sizeof counter_)) {}
+
+  std::array<Remote, 2> describe() {
+    return {{{address_of(bytes_.get()), fi_mr_key(bytes_region_.get())},
+             {address_of(&counter_), fi_mr_key(counter_region_.get())}}};
+  }
+
+ private:
+  ze_app::Gpu gpu_;
+  Buffer bytes_;
+  uint64_t counter_ = 0;
+  Owned<fid_mr> bytes_region_;
+  Owned<fid_mr> counter_region_;
+};
+
+// Writes to the peer's window, reads the bytes back, and then adds one to its counter.
+class OneSidedRound {
+ public:
+  OneSidedRound(Node& node, const std::array<Window::Remote, 2>& peer)
+      : node_(node), bytes_(peer[0]), counter_(peer[1]) {}
+
+  bool is_running() const { return step_ != Step::idle; }
+
+  void start(std::mt19937& random) {
+    written_ = pattern(1 + random() % (random() % 16 == 0 ? Window::kSize / 2 : 200), random());
+    address_ = bytes_.address + random() % (Window::kSize / 2);
+    step_ = Step::writing;
+    node_.post([this] {
+      const iovec local{written_.data(), written_.size()};
+      const fi_rma_iov remote{address_, written_.size(), bytes_.key};
+      const fi_msg_rma write{&local, nullptr, 1, 0, &remote, 1, this, 0};
+      return fi_writemsg(node_.ep.get(), &write, FI_COMPLETION | FI_DELIVERY_COMPLETE);
+    });
+  }
+
+  void on_completed() {
+    ++totals.one_sided;
+    if (step_ == Step::writing) {
+      step_ = Step::reading;
+      read_.assign(written_.size(), 0);
+      node_.post([this] {
+        return fi_read(node_.ep.get(), read_.data(), read_.size(), nullptr, 0, address_, bytes_.key, this);
+      });
+    } else if (step_ == Step::reading) {
+      REQUIRE(read_ == written_);
+      step_ = Step::adding;
+      node_.post([this] {
+        static constexpr uint64_t kOne = 1;
+        return fi_fetch_atomic(node_.ep.get(), &kOne, 1, nullptr, &fetched_, nullptr, 0,
+                               counter_.address, counter_.key, FI_UINT64, FI_SUM, this);
+      });
+    } else {
+      REQUIRE(fetched_ == rounds_++);
+      step_ = Step::idle;
+    }
+  }
+
+ private:
+  enum class Step { idle, writing, reading, adding };
+
+  Node& node_;
+  Window::Remote bytes_;
+  Window::Remote counter_;
+  Step step_ = Step::idle;
+  uint64_t address_ = 0;
+  Data written_;
+  Data read_;
+  uint64_t fetched_ = 0;
+  uint64_t rounds_ = 0;
+};
+
 // One thread's endpoint, which sends a stream to its peer in the other process and receives one.
 class Worker {
  public:
-  Worker(Node& node, uint64_t sent_stream, uint64_t received_stream, uint64_t count)
-      : node_(node), streams_{sent_stream, received_stream}, count_(count), random_(sent_stream) {}
+  Worker(Node& node, uint64_t sent_stream, uint64_t received_stream, uint64_t count,
+         const std::array<Window::Remote, 2>& peers_window)
+      : node_(node), one_sided_(node, peers_window), streams_{sent_stream, received_stream}, count_(count), random_(sent_stream) {}
 
   void run() {
     for (size_t i = 0; i < slots_.size(); ++i) start(i);
-    while (ended_ < 2 * count_) {
+    while (ended_ < 2 * count_ || one_sided_.is_running()) {
       const Entry entry = node_.success();
+      if (entry.op_context == &one_sided_) {
+        one_sided_.on_completed();
+        continue;
+      }
+      if (!one_sided_.is_running()) one_sided_.start(random_);
       const auto index = address_of(entry.op_context);
       Slot& slot = slots_[index];
       if (index >= kInFlight) {
@@ -101,6 +191,7 @@ class Worker {
   }
 
   Node& node_;
+  OneSidedRound one_sided_;
   ze_app::Gpu gpu_;
   std::array<Slot, 2 * kInFlight> slots_;
   std::array<uint64_t, 2> streams_;
@@ -134,10 +225,14 @@ void play(Pipe& pipe, uint64_t side, const Child* other) {
   const uint64_t count =
       number_from("XE_SOAK_MESSAGES", over_verbs() ? 1000 : 20000) / kThreads / 2;
   std::vector<std::unique_ptr<Node>> nodes(kThreads);
+  std::deque<Window> windows;
+  std::vector<std::array<Window::Remote, 2>> peers_windows;
   for (auto& node : nodes) {
     // They are made on another thread, so that each is polled by its own worker alone.
     std::thread([&] { node = std::make_unique<Node>(); }).join();
     node->meet(pipe);
+    pipe.send(windows.emplace_back(*node, windows.empty() ? Buffer::host : Buffer::exportable).describe());
+    peers_windows.push_back(pipe.receive<std::array<Window::Remote, 2>>());
   }
   std::atomic<uint32_t> running{kThreads};
   {
@@ -147,7 +242,7 @@ void play(Pipe& pipe, uint64_t side, const Child* other) {
       workers.emplace_back([&, i] {
         const uint64_t pair = 2 * (seed * kThreads + i);
         nodes[i]->move_here();
-        Worker(*nodes[i], pair + side, pair + 1 - side, count).run();
+        Worker(*nodes[i], pair + side, pair + 1 - side, count, peers_windows[i]).run();
         poll_until([&] { return nodes[i]->traffic().pending == 0; });
         --running;
       });
@@ -155,13 +250,12 @@ void play(Pipe& pipe, uint64_t side, const Child* other) {
     inject_faults(running, seed + side, other);
   }
   for (const auto& node : nodes) {
-    REQUIRE(node->traffic().sent == count && node->traffic().received == count &&
-            node->entries.empty());
+    REQUIRE(node->traffic().sent > count && node->traffic().received >= count && node->entries.empty());
   }
   std::printf(
-      "soak: verified=%lu on_device=%lu bytes=%lu frees=%lu faults_set=%lu stops=%lu "
+      "soak: verified=%lu on_device=%lu one_sided=%lu bytes=%lu frees=%lu faults_set=%lu stops=%lu "
       "imports=%lu registrations=%lu staged_bytes=%lu\n",
-      totals.messages.load(), totals.on_device.load(), totals.bytes.load(), totals.frees.load(),
+      totals.messages.load(), totals.on_device.load(), totals.one_sided.load(), totals.bytes.load(), totals.frees.load(),
       totals.faults.load(), totals.stops.load(), nodes[0]->counted("imports"),
       nodes[0]->counted("registrations"), nodes[0]->counted("staged_bytes"));
   std::fflush(stdout);

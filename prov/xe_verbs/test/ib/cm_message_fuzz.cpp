@@ -16,10 +16,11 @@ void examine(xe::Bytes bytes) {
     if (explain_reject(message->header).cause.empty()) std::abort();
     return;
   }
+  if (!has_body(message->header.type)) return;
   // The connection manager relies on these properties of a parsed message.
-  const ConnectionInfo& info = message->info;
-  if (info.rail_count == 0 || info.rail_count > info.rails.size() ||
-      info.rails[info.rail_count - 1].qp_num > kMax24Bit ||
+  const RailList& list = message->info.rails;
+  if (message->header.from_rail >= list.count || list.count > list.rails.size() ||
+      list.rails[list.count - 1].ud_qp_num > kMax24Bit || message->info.qp.qp_num > kMax24Bit ||
       identity(message->sender) != message->header.from || !parse_cm_message(message->bytes())) {
     std::abort();
   }

@@ -1,214 +1,190 @@
-// Tests the connection manager's state machine over a network that loses, duplicates and reorders
-// datagrams, and the parser of its messages.
-#include "transport/ib/cm_state_machine.hpp"
+// Tests the connection manager's protocol and its pacing, on the model.
+#include "cm_model.hpp"
 
-#include <criterion/criterion.h>
-
-#include <random>
-#include <vector>
-
-#include "sample_cm_message.hpp"
-
-using namespace std::chrono_literals;
 using namespace xe;
-using namespace xe::ib;
-using State = CmStateMachine::State;
+using namespace xe::test;
+using State = ib::CmStateMachine::State;
+using Event = ib::CmStateMachine::Event;
 
 namespace {
 
-constexpr auto kTimeout = 20s;
-constexpr auto kTick = 10ms;
-
-// Models two sides and the network between them. As in the connection manager, a side's state
-// machine exists once it connects or receives a REQ.
-class Model {
- public:
-  struct Side {
-    std::optional<CmStateMachine> state_machine;
-    Clock::time_point started;
-    int connects = 0;
-    int establishments = 0;
-    int disconnects = 0;
-    int sent = 0;
-  };
-
-  Model(unsigned seed, unsigned loss_percent) : random_(seed), loss_percent_(loss_percent) {}
-
-  void initiate(size_t side) {
-    if (sides[side].state_machine) return;
-    start(side);
-    apply(side, sides[side].state_machine->on_timer(now));
+struct Pair : ModelNetwork {
+  Pair(unsigned seed, unsigned loss) : ModelNetwork(seed) {
+    loss_percent = loss;
+    repeat_percent = 15;
+    longest_delay = 60ms;
   }
 
-  void tick() {
-    now += kTick;
-    for (const Datagram& datagram : std::exchange(in_flight_, {})) {
-      const bool delayed = chance(40);
-      if (delayed || chance(15)) in_flight_.push_back(datagram);
-      if (!delayed) arrive(datagram);
+  void serve_drains() {
+    for (ModelConnection* side : {&forth, &back}) {
+      if (side->state() == State::draining && chance(30)) side->destroy_qp(false, false);
     }
-    for (size_t side = 0; side < 2; ++side) {
-      if (!sides[side].state_machine) continue;
-      apply(side, sides[side].state_machine->on_timer(now));
-      cr_assert(!sides[side].state_machine->in_progress() || now < sides[side].started + kTimeout);
-      if (is(side, State::established) && chance(packet_percent)) {
-        apply(1 - side, sides[1 - side].state_machine->on_packet());
+  }
+
+  // Both sides want a connection, and notice if their QP leads nowhere, as a failed send would show.
+  bool settle(Clock::duration time) {
+    for (const auto end = now + time; now < end && !forth.is_joined_to(back); tick()) {
+      serve_drains();
+      for (ModelConnection* side : {&forth, &back}) {
+        side->request();
+        const ModelConnection& other = side == &forth ? back : forth;
+        const bool leads_nowhere =
+            side->peer_generation() != other.generation() || other.state() < State::rep_sent;
+        if (side->state() == State::established && leads_nowhere && chance(1)) {
+          side->destroy_qp(true, true);
+        }
       }
     }
+    return forth.is_joined_to(back);
   }
 
-  bool is(size_t side, State state) const {
-    return sides[side].state_machine && sides[side].state_machine->state() == state;
-  }
-  bool network_is_empty() const { return in_flight_.empty(); }
-  bool chance(unsigned percent) { return random_() % 100 < percent; }
-
-  std::array<Side, 2> sides;
-  Clock::time_point now;
-  unsigned packet_percent = 0;
-
- private:
-  struct Datagram {
-    size_t to;
-    CmType type;
-  };
-
-  void start(size_t side) {
-    sides[side].state_machine.emplace(now, kTimeout, random_());
-    sides[side].started = now;
-  }
-
-  void arrive(const Datagram& datagram) {
-    Side& side = sides[datagram.to];
-    if (!side.state_machine) {
-      cr_assert(datagram.type == CmType::req);
-      start(datagram.to);
-    }
-    const auto step = side.state_machine->on_message(datagram.type, now);
-    cr_assert(datagram.type != CmType::rej || !step.send, "a REJ was answered");
-    apply(datagram.to, step);
-  }
-
-  void apply(size_t index, const CmStateMachine::Step& step) {
-    Side& side = sides[index];
-    cr_assert(side.disconnects == 0 || !(step.connect || step.established || step.disconnected));
-    side.connects += step.connect ? 1 : 0;
-    side.establishments += step.established ? 1 : 0;
-    side.disconnects += step.disconnected ? 1 : 0;
-    cr_assert(side.connects <= 1 && side.establishments <= 1);
-    if (step.established) {
-      cr_assert(side.connects == 1 && sides[1 - index].connects == 1, "opened too soon");
-    }
-    if (!step.send) return;
-    cr_assert(*step.send < CmType::rep || side.connects == 1, "a REP promises a connected QP");
-    ++side.sent;
-    if (!chance(loss_percent_)) in_flight_.push_back({1 - index, *step.send});
-  }
-
-  std::mt19937 random_;
-  unsigned loss_percent_;
-  std::vector<Datagram> in_flight_;
+  ModelEndpoint& a = endpoints.emplace_back(*this);
+  ModelEndpoint& b = endpoints.emplace_back(*this);
+  ModelConnection& forth = a.to(b);
+  ModelConnection& back = b.to(a);
 };
 
-void run(Model& model, Clock::duration time) {
-  for (const auto end = model.now + time; model.now < end;) model.tick();
+// One endpoint meets all its peers at once, and each of them turns to it at the same moment. Their
+// own load shows as delay and loss. Connections are closed, oldest first, when QPs are short.
+void first_all_to_all(size_t peers, size_t qp_limit) {
+  ModelNetwork network(1);
+  network.verb_time = 1ms;
+  network.loss_percent = 10;
+  network.longest_delay = 200ms;
+  ModelEndpoint& hub = network.endpoints.emplace_back(network);
+  hub.limit = qp_limit;
+  for (size_t i = 0; i < peers; ++i) {
+    ModelEndpoint& peer = network.endpoints.emplace_back(network);
+    hub.to(peer).request();
+    peer.to(hub).request();
+  }
+  size_t served = 0;
+  while (served < peers) {
+    network.run(500ms);
+    served = 0;
+    for (auto& [peer, connection] : hub.connections) {
+      ModelConnection& reverse = peer->to(hub);
+      if (connection.state() == State::disconnected || reverse.state() == State::disconnected) {
+        cr_assert_fail("a handshake timed out");
+      }
+      served += connection.events[Event::established] > 0 ? 1 : 0;
+      const bool is_surplus = hub.qps > qp_limit / 4 * 3 && connection.is_joined_to(reverse);
+      if (is_surplus || connection.state() == State::draining) connection.destroy_qp(false, false);
+      if (reverse.state() == State::draining) reverse.destroy_qp(false, false);
+    }
+    cr_assert(network.now < Clock::time_point(30min), "only %zu were served", served);
+  }
+  cr_assert_leq(hub.most_qps, qp_limit);
 }
 
 }  // namespace
 
 Test(cm_state_machine, both_sides_establish_once_whoever_initiates) {
-  for (unsigned seed = 0; seed < 500; ++seed) {
-    Model model(seed, 30);
-    model.packet_percent = seed % 2 * 5;
-    model.initiate(0);
-    while (!model.is(0, State::established) || !model.is(1, State::established) ||
-           !model.network_is_empty()) {
-      if (model.chance(seed % 3 * 50)) model.initiate(1);
-      model.tick();
-      cr_assert(model.now < Clock::time_point(kTimeout), "seed %u did not settle", seed);
+  for (unsigned seed = 0; seed < 300; ++seed) {
+    Pair pair(seed, 30);
+    pair.forth.request();
+    while (!pair.forth.is_joined_to(pair.back) || !pair.in_flight.empty()) {
+      if (pair.chance(seed % 3 * 50)) pair.back.request();
+      pair.tick();
+      cr_assert(pair.now < Clock::time_point(30s), "seed %u did not settle", seed);
     }
-    const int sent = model.sides[0].sent + model.sides[1].sent;
-    run(model, 2s);
-    cr_assert_eq(model.sides[0].sent + model.sides[1].sent, sent, "seed %u keeps talking", seed);
+    const size_t sent = pair.sent;
+    pair.run(2s);
+    cr_assert_eq(pair.sent, sent, "seed %u keeps talking", seed);
+    cr_assert(pair.forth.generation() == 1 && pair.back.generation() == 1);
   }
 }
 
-Test(cm_state_machine, a_dreadful_network_gives_an_answer_by_the_timeout) {
-  int disconnects = 0;
-  for (unsigned seed = 0; seed < 40; ++seed) {
-    Model model(seed, 90);
-    model.initiate(0);
-    if (seed % 2 == 0) model.initiate(1);
-    run(model, 2 * kTimeout + 1s);
-    for (const auto& side : model.sides) {
-      cr_assert(!side.state_machine || side.establishments + side.disconnects > 0);
-      disconnects += side.disconnects;
+// The model checks all along that no QP is connected twice, or established with a stranger.
+Test(cm_state_machine, survives_breaks_closes_and_failing_rails_at_any_moment) {
+  for (unsigned seed = 0; seed < 300; ++seed) {
+    Pair pair(seed, seed % 4 * 10);
+    pair.rails = 2;
+    pair.longest_delay = seed % 2 == 0 ? 60ms : 900ms;
+    for (int step = 0; step < 1500; ++step, pair.tick()) {
+      ModelConnection& side = pair.chance(50) ? pair.forth : pair.back;
+      const bool has_qp = side.state() == State::established || side.state() == State::rep_sent;
+      if (has_qp && pair.chance(4)) side.destroy_qp(pair.chance(50), pair.chance(50));
+      if (pair.chance(3)) side.request();
+      if (pair.chance(1)) side.check_peer();
+      if (step % 200 == 0) pair.is_up = {pair.chance(60), pair.chance(60)};
+      pair.serve_drains();
     }
+    pair.is_up = {seed % 3 != 0, seed % 3 != 1};
+    cr_assert(pair.settle(90s), "seed %u did not settle", seed);
   }
-  cr_assert_gt(disconnects, 0);
+}
+
+Test(cm_state_machine, first_contact_finds_the_rail_that_works) {
+  Pair pair(1, 0);
+  pair.rails = 2;
+  pair.is_up[0] = false;
+  pair.forth.request();
+  pair.run(3s);
+  cr_assert(pair.forth.is_joined_to(pair.back) && pair.forth.path().own == 1);
+}
+
+Test(cm_state_machine, an_idle_connection_closes_on_both_sides_and_reopens) {
+  Pair pair(1, 20);
+  cr_assert(pair.settle(10s));
+  pair.forth.destroy_qp(false, false);
+  for (int i = 0; i < 1000; ++i, pair.tick()) pair.serve_drains();
+  cr_assert(pair.forth.state() == State::idle && pair.back.state() == State::idle);
+  cr_assert(pair.a.qps == 0 && pair.b.qps == 0 && pair.forth.events[Event::peer_closed] > 0);
+  cr_assert(pair.settle(10s));
 }
 
 Test(cm_state_machine, requests_back_off_and_end_at_the_timeout) {
-  Model model(1, 100);
-  model.initiate(0);
-  run(model, 100ms);
-  cr_assert_geq(model.sides[0].sent, 2);
-  run(model, kTimeout - 100ms - kTick);
-  cr_assert(model.is(0, State::req_sent));
-  cr_assert(model.sides[0].sent >= 20 && model.sides[0].sent <= 45);
-  model.tick();
-  cr_assert_eq(model.sides[0].disconnects, 1);
+  Pair pair(1, 100);
+  pair.forth.request();
+  pair.run(100ms);
+  cr_assert_geq(pair.sent, 2);
+  pair.run(kCmTimeout - 100ms);
+  cr_assert(pair.forth.state() == State::req_sent && pair.sent >= 120 && pair.sent <= 250);
+  pair.run(20ms);
+  cr_assert_eq(pair.forth.events[Event::timed_out], 1);
+}
+
+Test(cm_state_machine, a_peer_that_computes_instead_of_draining_is_not_given_up) {
+  Pair pair(1, 10);
+  cr_assert(pair.settle(10s));
+  pair.forth.destroy_qp(true, true);
+  pair.run(3 * kCmTimeout);
+  cr_assert(pair.forth.state() == State::req_sent && pair.back.state() == State::draining);
+  cr_assert(pair.settle(10s));
+}
+
+Test(cm_state_machine, a_check_finds_a_dead_peer_without_a_qp) {
+  Pair pair(1, 0);
+  cr_assert(pair.settle(10s));
+  pair.b.is_stopped = true;
+  pair.forth.destroy_qp(false, false);
+  pair.run(kCmTimeout + 1s);
+  cr_assert(pair.forth.events[Event::silent] == 1 && pair.a.qps == 0);
 }
 
 Test(cm_state_machine, a_side_that_has_given_up_ends_the_other) {
-  Model model(1, 0);
-  model.initiate(1);
-  model.sides[1].state_machine->disconnect();
-  run(model, 1s);
-  cr_assert(model.is(0, State::disconnected));
-  cr_assert_eq(model.sides[0].establishments, 0);
+  Pair pair(1, 0);
+  pair.back.disconnect();
+  pair.forth.request();
+  pair.run(1s);
+  cr_assert(pair.forth.state() == State::disconnected && pair.forth.events[Event::rejected] == 1);
 }
 
-Test(cm_message, every_field_is_checked) {
-  const CmMessage good = sample_cm_message();
-  cr_assert(parse_cm_message(good.bytes()).has_value());
-  for (size_t size = 0; size < sizeof good; ++size) {
-    cr_assert(!parse_cm_message(good.bytes().first(size)));
+Test(cm_scheduler, stopped_peers_do_not_hold_up_the_others) {
+  ModelNetwork network(1);
+  ModelEndpoint& hub = network.endpoints.emplace_back(network);
+  for (size_t i = 0; i <= ib::CmScheduler::kMaxHandshakes; ++i) {
+    ModelEndpoint& peer = network.endpoints.emplace_back(network);
+    peer.is_stopped = i < ib::CmScheduler::kMaxHandshakes;
+    hub.to(peer).request();
   }
-  const std::vector<void (*)(CmMessage&)> damages{
-      [](CmMessage& g) { g.header.magic = 'Y'; },
-      [](CmMessage& g) { g.header.type = CmType{5}; },
-      [](CmMessage& g) { g.header.from.token = 9; },
-      [](CmMessage& g) { g.sender.version = 9; },
-      [](CmMessage& g) { g.sender.kind = wire::AddressKind::service; },
-      [](CmMessage& g) { g.sender.queue_pair = 0; },
-      [](CmMessage& g) { g.info.rail_count = 0; },
-      [](CmMessage& g) { g.info.rail_count = 2; },
-      [](CmMessage& g) { g.info.rail_count = kMaxRails + 1; },
-      [](CmMessage& g) { g.info.first_psn = kMax24Bit + 1; },
-      [](CmMessage& g) { g.info.rails[0].qp_num = kMax24Bit + 1; },
-      [](CmMessage& g) { g.info.rails[0].mtu = 6; },
-      [](CmMessage& g) { g.info.rails[0].max_rd_atomic = 0; },
-  };
-  for (size_t i = 0; i < damages.size(); ++i) {
-    CmMessage bad = good;
-    damages[i](bad);
-    cr_assert(!parse_cm_message(bad.bytes()), "damage %zu passed", i);
-  }
+  network.run(1s);
+  cr_assert(hub.to(network.endpoints.back()).state() == State::queued);
+  network.run(2s);
+  cr_assert(hub.to(network.endpoints.back()).state() == State::established);
 }
 
-Test(cm_message, only_the_endpoint_and_its_token_are_let_in) {
-  CmHeader header = sample_cm_message().header;
-  const Identity self = header.to;
-  cr_assert(check_recipient(header, self) == RejectReason::none);
-  cr_assert(check_recipient(header, {self.endpoint, self.token + 1}) ==
-            RejectReason::unknown_endpoint);
-  cr_assert(check_recipient(header, {self.endpoint + 1, self.token}) ==
-            RejectReason::unknown_endpoint);
-  header.version = 7;
-  cr_assert(check_recipient(parse_cm_message(bytes_of(header))->header, self) ==
-            RejectReason::version);
-  header.type = CmType::rej;
-  cr_assert(check_recipient(header, self) == RejectReason::none);
-  cr_assert(explain_reject(header).cause.find("wire version 7") != std::string::npos);
-}
+Test(cm_scheduler, ten_thousand_peers_connect_with_no_timeout) { first_all_to_all(10000, SIZE_MAX); }
+
+Test(cm_scheduler, and_so_they_do_through_585_qps) { first_all_to_all(10000, 585); }

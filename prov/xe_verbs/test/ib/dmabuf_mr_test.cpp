@@ -29,16 +29,20 @@ class ScriptedNic final : public Registrar {
   }
   Result<MrRef> register_host(const Range&, Access) override { return fail(ENOSYS, "unused"); }
   topo::Check check_dmabuf() override { return {}; }
-  const std::string& driver() const override { return driver_; }
+  Status try_transfer(gpu::Device&) override {
+    ++trials;
+    return trial_error != 0 ? fail_call("the trial", trial_error) : Status();
+  }
+  const topo::PciDevice& pci() const override { return place; }
 
   // `next` holds the errno of each coming call, and `otherwise` that of all later ones. Zero is
   // success.
   std::deque<int> next;
   int otherwise = 0;
   int calls = 0;
-
- private:
-  const std::string driver_ = "ice";
+  int trial_error = 0;
+  int trials = 0;
+  topo::PciDevice place{"", "ice", {}};
 };
 
 // A DmabufMrCache on the given release of Linux, with one GPU module loaded.
@@ -133,6 +137,43 @@ Test(dmabuf_mr, one_bad_buffer_is_tried_once_and_closes_no_path) {
     expect_phrase(machine.try_register(*allocation()), "Invalid argument");
   }
   expect_phrase(machine.try_register(*allocation()), "direct");
+}
+
+Test(dmabuf_mr, one_trial_transfer_decides_for_each_path) {
+  Machine machine("6.19.0");
+  machine.nic.trial_error = ENOMEM;
+  expect_phrase(machine.try_register(*allocation(0)), "the trial");
+  machine.nic.trial_error = 0;
+  for (int i = 0; i < 3; ++i) expect_phrase(machine.try_register(*allocation(0)), "direct");
+  machine.nic.trial_error = EIO;
+  for (int i = 0; i < 3; ++i) expect_phrase(machine.try_register(*allocation(2)), "a trial transfer");
+  cr_expect_eq(machine.nic.trials, 3);
+}
+
+namespace {
+
+// Registers memory of a GPU on NUMA node 0 with a NIC under another host bridge.
+std::string try_from_node(int numa_node, const std::string& variables) {
+  Machine machine("6.19.0", "xe", variables);
+  machine.tree.device("pci0000:10/0000:10:01.0/" + gpu::devices()[0]->info().pci_address, 0, "xe");
+  machine.nic.place = machine.tree.nic("nic", "pci0000:f0/0000:f0:01.0/0000:f1:00.0", numa_node);
+  return machine.try_register(*allocation());
+}
+
+}  // namespace
+
+Test(dmabuf_mr, a_nic_on_the_gpus_numa_node_is_used) { expect_phrase(try_from_node(0, ""), "direct"); }
+
+Test(dmabuf_mr, a_nic_on_another_numa_node_is_not) {
+  expect_phrase(try_from_node(1, ""), "only in the same machine, which is beyond FI_XE_VERBS_P2P_DISTANCE");
+}
+
+Test(dmabuf_mr, the_distance_may_be_widened) {
+  expect_phrase(try_from_node(1, "FI_XE_VERBS_P2P_DISTANCE=any"), "direct");
+}
+
+Test(dmabuf_mr, the_distance_may_be_narrowed) {
+  expect_phrase(try_from_node(0, "FI_XE_VERBS_P2P_DISTANCE=switch"), "only on the same NUMA node");
 }
 
 Test(dmabuf_mr, mainline_i915_is_named) {

@@ -63,11 +63,12 @@ class FakeNic final : public Registrar {
   }
   Result<MrRef> register_dmabuf(int, size_t, uint64_t) override { return fail(ENOSYS, "none"); }
   topo::Check check_dmabuf() override { return {}; }
-  const std::string& driver() const override { return driver_; }
+  Status try_transfer(gpu::Device&) override { return fail(ENOSYS, "unused"); }
+  const topo::PciDevice& pci() const override { return pci_; }
 
  private:
   Machine& machine_;
-  std::string driver_;
+  topo::PciDevice pci_{};
 };
 
 struct FakeMonitor final : MemoryMonitor {

@@ -12,7 +12,9 @@ inline xe::ib::CmMessage sample_cm_message() {
   message.header.type = xe::ib::CmType::req;
   message.header.to = {1, 2};
   message.header.from = xe::ib::identity(message.sender);
-  message.info.rail_count = 1;
-  message.info.rails[0] = {.qp_num = 18, .mtu = 3, .max_rd_atomic = 16};
+  message.info.generation = 1;
+  message.info.qp.qp_num = 18;
+  message.info.rails.count = 1;
+  message.info.rails.rails[0] = {.ud_qp_num = 17, .mtu = 3, .max_rd_atomic = 16};
   return message;
 }

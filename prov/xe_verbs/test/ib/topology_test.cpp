@@ -1,9 +1,11 @@
 // Tests the kernel and PCI checks on made-up sysfs trees, and the choice of ports and GIDs.
 #include <arpa/inet.h>
 #include <criterion/criterion.h>
+#include <sched.h>
 
 #include "topo/kernel.hpp"
 #include "topo/roce.hpp"
+#include "transport/ib/advertised_rails.hpp"
 #include "transport/ib/ports.hpp"
 #include "tree.hpp"
 #include "util/subnet.hpp"
@@ -109,6 +111,49 @@ Test(ports, rails_are_the_best_port_and_its_equals) {
   cr_assert(names(ib::best_ports(ports, 4)) == "de");
   cr_assert(names(ib::best_ports(ports, 1)) == "d");
   cr_assert_eq(ports[2].bits_per_second(), 200'000'000'000);
+}
+
+Test(ports, local_ranks_begin_with_different_nics_near_their_cpus) {
+  std::vector<ib::Port> ports;
+  for (const char* name : {"a", "b", "c", "d"}) {
+    ports.push_back(port(name, IBV_LINK_LAYER_INFINIBAND, Shared::unknown, 64));
+  }
+  cr_assert(names(ib::best_ports(ports, 2, 7)) == "da");
+  ports[0].is_near_cpu = ports[1].is_near_cpu = false;
+  cr_assert(names(ib::best_ports(ports, 4, 0)) == "cd");
+  cr_assert(names(ib::best_ports(ports, 4, 1)) == "dc");
+  ports[0].distance.shared = Shared::pci_switch;
+  cr_assert(names(ib::best_ports(ports, 4, 1)) == "a");
+}
+
+Test(pci, a_nic_is_near_the_cpus_of_its_numa_node) {
+  const Tree tree;
+  tree.write("/sys/devices/system/node/node0/cpu" + std::to_string(::sched_getcpu()), "");
+  tree.write("/sys/devices/system/node/node1/cpu100000", "");
+  tree.write("/sys/devices/system/node/node1/cpulist", "");
+  cr_assert(is_near_cpu(tree.nic("near", "pci0000:20/0000:20:01.0/0000:21:00.0", 0), tree.root));
+  cr_assert(!is_near_cpu(tree.nic("far", "pci0000:80/0000:80:01.0/0000:81:00.0", 1), tree.root));
+}
+
+Test(ports, an_address_names_the_second_rail_where_it_fits) {
+  const auto round_trip = [](const char* first, const char* second, uint16_t lid) {
+    ib::RailList own{2, {{{.ud_qp_num = 0xabcdef, .lid = lid}, {.ud_qp_num = 0xfedcba}}}};
+    own.rails[1].lid = lid != 0 ? lid + 1 : 0;
+    ::inet_pton(AF_INET6, first, own.rails[0].gid.data());
+    ::inet_pton(AF_INET6, second, own.rails[1].gid.data());
+    wire::Address address;
+    ib::advertise_rails(own, address);
+    const ib::RailList seen = ib::advertised_rails(address);
+    for (size_t i = 0; i < seen.count; ++i) {
+      cr_assert(seen.rails[i].ud_qp_num == own.rails[i].ud_qp_num);
+      cr_assert(seen.rails[i].lid == own.rails[i].lid);
+      cr_assert(seen.rails[i].gid == own.rails[i].gid || (i == 1 && lid != 0));
+    }
+    return seen.count;
+  };
+  cr_assert_eq(round_trip("::ffff:10.0.0.1", "::ffff:192.168.200.9", 0), 2);
+  cr_assert_eq(round_trip("fe80::1:2:3:4", "fe80::5:6:7:8", 0xbeef), 2);
+  cr_assert_eq(round_trip("fd00:1::1", "fd00:2::1", 0), 1);
 }
 
 Test(ports, routable_gids_come_first) {

@@ -38,6 +38,7 @@ class SendPool {
  public:
   // Allocates and registers `count` more buffers.
   Status grow(const Nic& nic, size_t count);
+  bool empty() const { return slabs_.empty(); }
 
   // Takes a buffer for a peer that already holds `held` of them. Returns null if the peer must
   // wait.

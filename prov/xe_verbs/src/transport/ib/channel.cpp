@@ -1,84 +1,64 @@
-// A channel's life cycle: creating and connecting its QPs, keep-alives, errors and closing.
+// A channel's life cycle: getting a QP, establishing, errors, suspending and closing.
 #include "transport/ib/channel.hpp"
 
 #include <algorithm>
 
 #include "util/log.hpp"
-#include "util/random.hpp"
+#include "util/settings.hpp"
 
 namespace xe::ib {
 namespace {
 
-// Queues are most of the memory that a peer costs. Only an endpoint's first few peers get deep
-// ones; most programs have no other peers.
-constexpr size_t kDeepQueuePeers = 8;
+// Some drivers never complete a request that was posted in the error state, so the wait for the
+// marker ends after this many timer ticks.
+constexpr uint8_t kMarkerTicks = 5;
+// A path that lets a handshake through but no data is given up after this many tries.
+constexpr uint8_t kMaxEarlyFailures = 16;
 
-// Sizes a channel's main QP. Without an SRQ, the QP also needs a receive queue of its own.
-RcQpConfig main_qp_config(const Iface& iface, bool deep) {
-  constexpr uint32_t kMinReceives = 4;
-  RcQpConfig config{deep ? 127U : 31U, iface.inline_size(), 0, iface.srq().handle()};
-  if (config.srq == nullptr) {
-    const uint32_t share = deep ? iface.receive_buffer_count() / kDeepQueuePeers : 0;
-    config.receives = std::min<uint32_t>(std::max(share, kMinReceives),
-                                         iface.rails().front().nic().limits().max_qp_wr);
-  }
-  return config;
+// Returns how soon after its handshake a connection breaks if nothing gets through.
+Clock::duration time_to_fail() {
+  return 4 * (settings().retries + 1) * settings().ack_timeout;
 }
 
 }  // namespace
 
 Channel::Channel(Iface& iface, const wire::Address& peer) : iface_(iface), peer_(peer) {
-  payload_limit_ = kPacketSize - sizeof(wire::Header);
+  route_.own_rails = iface.rails().size();
 }
 
-Result<ConnectionInfo> Channel::create_qps(size_t earlier) {
-  Rail& rail = iface_.rails().front();
-  const RcQpConfig config = main_qp_config(iface_, earlier < kDeepQueuePeers);
+Status Channel::create_main_qp(Rail& rail, ConnectionInfo& info) {
+  main_qp_.close();
+  receive_queue_.close();
+  if (Status ready = iface_.prepare_for_packets(rail); !ready) return ready;
+  if (!has_deep_queue_) has_deep_queue_ = iface_.take_deep_queue();
+  RcQpConfig config{.sends = *has_deep_queue_ ? 127U : 31U,
+                    .inline_size = rail.packets().inline_size,
+                    .srq = rail.packets().srq.handle(),
+                    .is_one_of_many = !*has_deep_queue_};
+  if (config.srq == nullptr) config.receives = ReceiveQueue::kDepth;
+  info.credits = 0;
   Status status = main_qp_.open(rail, 0, config, *this);
-  if (status && config.receives > 0) {
-    status =
-        store(own_receives_, ReceiveBuffers::allocate(rail.nic(), config.receives, kPacketSize));
-    if (status) status = post_receives(main_qp_.handle(), own_receives_.chain());
-  }
-  if (!status) {
+  if (status && config.srq == nullptr) status = store(info.credits, receive_queue_.open(main_qp_));
+  if (status) {
+    info.qp = main_qp_.id();
+  } else {
     main_qp_.close();
-    own_receives_ = {};
-    return fail(status);
-  }
-  qp_num_ = main_qp_.handle()->qp_num;
-
-  ConnectionInfo info{.keepalive_addr = reinterpret_cast<uintptr_t>(rail.nic().keepalive_mr().addr),
-                      .first_psn = static_cast<uint32_t>(random_id() & kMax24Bit),
-                      .rail_count = 1,
-                      .rails = {main_qp_.info()}};
-  extra_qps_.resize(iface_.rails().size() - 1);
-  for (RcQp& qp : extra_qps_) {
-    const size_t index = info.rail_count;
-    status = qp.open(iface_.rails()[index], index, {.sends = 15}, *this);
-    if (!status) {
-      drop_rail(qp, status.error());
-      break;
-    }
-    info.rails[info.rail_count++] = qp.info();
-  }
-  return info;
-}
-
-Status Channel::connect(const ConnectionInfo& own, const ConnectionInfo& peer) {
-  keepalive_addr_ = peer.keepalive_addr;
-  keepalive_rkey_ = peer.rails[0].keepalive_rkey;
-  const auto connect_qp = [&](RcQp& qp) {
-    return qp.connect(peer.rails[qp.rail_index()], own.first_psn, peer.first_psn);
-  };
-  Status status = connect_qp(main_qp_);
-  for (RcQp& qp : extra_qps_) {
-    if (!status || !qp.is_open() || qp.rail_index() >= peer.rail_count) {
-      qp.close();
-    } else if (const Status connected = connect_qp(qp); !connected) {
-      drop_rail(qp, connected.error());
-    }
+    receive_queue_.close();
   }
   return status;
+}
+
+Status Channel::connect_main_qp(const RailInfo& rail, QpId peer) {
+  Status status = main_qp_.connect(rail, peer);
+  if (status) return status;
+  main_qp_.close();
+  receive_queue_.close();
+  return status;
+}
+
+void Channel::set_state(State state) {
+  state_ = state;
+  update_fast_path();
 }
 
 void Channel::attach(transport::ChannelHandler& handler) {
@@ -86,97 +66,116 @@ void Channel::attach(transport::ChannelHandler& handler) {
   if (state_ != State::closed) return;
   // The channel closed before it had a handler. Closing it again reports the loss to this one.
   iface_.add_closing(*this);
-  iface_.request_slow_progress();
+}
+
+void Channel::request_connection() {
+  if (is_established() || loss_ || std::exchange(wants_connection_, true)) return;
+  if (state_ == State::suspended) iface_.connector().request_connection(*this);
+}
+
+void Channel::on_qp_connected(Path path, const ConnectionInfo& peer) {
+  qp_num_ = main_qp_.id().qp_num;
+  route_.first = path;
+  route_.peer = peer.rails;
+  if (loss_) return;
+  close_responders();
+  credits_ = peer.credits != 0 ? std::optional(peer.credits) : std::nullopt;
+  set_state(State::connected);
+  if (!log_.drop_received(peer.packets_received)) {
+    return begin_close({FI_EIO, "packets that a NIC had acknowledged were lost when it failed"});
+  }
+  log_.open(main_qp_);
 }
 
 void Channel::establish() {
-  if (state_ != State::connecting) return;
-  state_ = State::established;
-  inline_limit_ = main_qp_.inline_size();
-  fast_limit_ = std::min(inline_limit_, sizeof(wire::Header) + kFewBytes);
+  if (state_ != State::connected) return;
+  set_state(State::established);
+  wants_connection_ = false;
+  established_at_ = watch_.last_use = Clock::now();
+  watch_.has_carried_traffic = false;
+  send_waiting();
 }
 
-// Handles every receive completion that is not a packet to deliver: an error, the peer's DREQ, a
-// truncated packet, or a packet that arrives after disconnect().
-void Channel::receive_slow(const ibv_wc& completion) {
-  if (completion.status != IBV_WC_SUCCESS) {
-    // IBV_WC_WR_FLUSH_ERR says only that the QP has failed. The cause appears on the send queue, so
-    // make sure that a signalled request is outstanding there.
-    if (completion.status != IBV_WC_WR_FLUSH_ERR) {
-      return close_on_error(main_qp_, completion.status);
-    }
-    if (is_established()) on_timer();
-  } else if (completion.byte_len == 0) {
-    begin_close(explain_reject({.reason = RejectReason::closed, .to = {}, .from = {}}),
-                RejectReason::none);
-  } else if (completion.byte_len < sizeof(wire::Header)) {
-    disconnect({FI_EIO, "the peer sent a packet shorter than its header"});
+void Channel::on_drain_requested() {
+  if (state_ == State::connected || is_established()) begin_draining();
+}
+
+// The peer destroys all the QPs from which it reads and writes before it sends a CLOSE.
+void Channel::on_peer_closed(uint32_t its_packets_received) {
+  close_responders();
+  if (state_ == State::suspended) {
+    log_.drop_received(its_packets_received);
+  } else {
+    peers_final_count_ = its_packets_received;
   }
 }
 
-void Channel::repost(ReceiveBuffer& buffer) {
-  if (state_ > State::established) return;
-  buffer.request.next = nullptr;
-  if (const Status posted = post_receives(main_qp_.handle(), &buffer.request); !posted) {
-    begin_close(posted.error());
-  }
+void Channel::on_peer_silent(Error why) {
+  const bool is_awaited = handler_ != nullptr && handler_->awaits() != transport::Awaited::nothing;
+  if (is_awaited) begin_close(std::move(why), RejectReason::none);
 }
 
-// Handles a completion from the send queue of any of the channel's QPs. An error on the main QP
-// closes the channel. An error on an extra QP only drops that rail.
+void Channel::close_responders() {
+  rma_responder_.close();
+  if (extra_rails_) extra_rails_->close_responders();
+}
+
+// Handles a completion from the send queue of the main QP or of an extra rail. What a failed
+// request held is not released here: the log sends a packet again, and a read is repeated.
 void Channel::completed(RcQp& qp, const WrResources& resources, ibv_wc_status status) {
-  if (resources.buffer != nullptr) release(resources.buffer);
-  if (status != IBV_WC_SUCCESS && &qp != &main_qp_) {
-    unposted_.push_front(resources.slice);
-    drop_rail(qp, explain_completion(qp, status));
-    return post_reads();
+  const bool is_read = resources.slice.op != nullptr && resources.buffer == nullptr;
+  if (status != IBV_WC_SUCCESS) {
+    if (is_read) unposted_.push_front(resources.slice);
+    if (&qp == &main_qp_) return on_qp_error(status);
+    return repeat_reads(extra_rails_->drop(qp, explain_completion(qp, status)));
   }
-  if (status != IBV_WC_SUCCESS) close_on_error(qp, status);
-  if (state_ == State::qp_error && can_close()) iface_.request_slow_progress();
+  if (&qp == &main_qp_) {
+    log_.on_request_completed(qp.finished());
+  } else {
+    extra_rails_->on_read_completed(qp);
+  }
+  if (resources.buffer != nullptr) release(resources.buffer);
+  if (resources.buffer != nullptr || is_read) early_failures_ = 0;
+  if (fast_limit_ == 0 || receive_queue_.credits_due() != 0) send_waiting();
+  if (state_ == State::qp_error) iface_.request_slow_progress();
   if (!unposted_.empty()) post_reads();
   if (resources.slice.op == nullptr) return;
-  resources.slice.op->mark_written_by(qp.rail_index());
-  iface_.zcopy_ops().complete_slice(resources.slice,
-                                    status == IBV_WC_SUCCESS ? Status() : Failure(why_));
+  resources.slice.op->mark_written_by(qp.rail().index());
+  iface_.zcopy_ops().complete_slice(resources.slice, {});
 }
 
-// Closes the channel because of a failed completion. A peer that no longer answers is sent no REJ.
-void Channel::close_on_error(const RcQp& qp, ibv_wc_status status) {
-  if (state_ > State::established) return;
-  begin_close(explain_completion(qp, status),
-              status == IBV_WC_RETRY_EXC_ERR ? RejectReason::none : RejectReason::aborted);
+void Channel::on_qp_error(ibv_wc_status status) {
+  if (state_ > State::established) return iface_.request_slow_progress();
+  if (is_path_failure(status)) return on_path_failed(explain_completion(main_qp_, status));
+  begin_close(explain_completion(main_qp_, status));
 }
 
-// Closes an extra QP, and queues its unfinished reads to be posted on the remaining rails.
-void Channel::drop_rail(RcQp& qp, const Error& why) {
-  log_warn("no longer using {} to reach {}: {}", qp.rail().port().name(), wire::describe(peer_),
-           why.cause);
-  for (const WrResources& resources : qp.close()) unposted_.push_front(resources.slice);
-}
-
-// Posts a one-byte RDMA read of the peer's keep-alive byte. The peer's NIC answers it without the
-// CPU, so a process that is merely stopped still counts as alive.
-int Channel::post_keepalive() {
-  return main_qp_.read(main_qp_.rail().nic().discard_sge(), keepalive_addr_, keepalive_rkey_, {});
-}
-
-void Channel::on_timer() {
-  if (state_ == State::qp_error) ++ticks_in_error_;
-  if (!is_established() || !main_qp_.has_room()) return;
-  if (main_qp_.outstanding() > 0 && main_qp_.last_is_signalled()) return;
-  if (const int result = post_keepalive(); result != 0) post_failed(result);
-}
-
-bool Channel::drained() {
-  if (!is_established() || main_qp_.has_finished(last_packet_)) return true;
-  // The last packets may be unsignalled. The keep-alive's completion will cover them.
-  on_timer();
-  return false;
+// The peer may have died, or a link may be down. Only the handshake that follows can tell.
+void Channel::on_path_failed(const Error& why) {
+  if (Clock::now() - established_at_ > time_to_fail()) early_failures_ = 0;
+  if (++early_failures_ == kMaxEarlyFailures) {
+    return begin_close({FI_EHOSTUNREACH,
+                        fmt::format("{} connections in a row broke at once, as when the path drops "
+                                    "large packets (FI_XE_VERBS_MTU): {}",
+                                    kMaxEarlyFailures, why.cause)});
+  }
+  log_warn("reconnecting to {}: {}", wire::describe(peer_), why.cause);
+  path_has_failed_ = true;
+  begin_draining();
 }
 
 RmaConnection& Channel::rma_connection() {
-  if (!rma_connection_) rma_connection_ = std::make_unique<RmaConnection>(iface_, *this);
+  if (!rma_connection_) {
+    ControlSender& sender = *this;
+    rma_connection_ = std::make_unique<RmaConnection>(iface_, route_, *this, sender);
+  }
   return *rma_connection_;
+}
+
+Result<transport::RmaSetup> Channel::offer_rma() {
+  request_connection();
+  if (!is_established()) return Failure(Error{FI_EAGAIN, {}});
+  return rma_connection().offer();
 }
 
 void Channel::disconnect(Error why) {
@@ -185,60 +184,98 @@ void Channel::disconnect(Error why) {
 }
 
 void Channel::begin_close(Error why, RejectReason reject_reason) {
-  if (state_ > State::established) return;
-  iface_.add_closing(*this);
-  state_ = State::closing;
-  inline_limit_ = fast_limit_ = 0;
-  why_ = std::move(why);
+  if (loss_) return;
+  loss_ = std::move(why);
   reject_reason_ = reject_reason;
+  if (state_ < State::draining) begin_draining();
   iface_.request_slow_progress();
 }
 
-void Channel::move_qp_to_error() {
-  state_ = State::qp_error;
-  const bool marked = main_qp_.is_connected() && main_qp_.move_to_error() && post_keepalive() == 0;
-  if (!marked) ticks_in_error_ = 2;
-  if (rma_connection_) rma_connection_->move_to_error();
+void Channel::begin_draining() {
+  set_state(State::draining);
+  iface_.add_closing(*this);
 }
 
-// Some drivers never complete a request that was posted in the error state, so the wait for the
-// marker ends at the second timer tick.
-bool Channel::can_close() const {
-  const bool is_idle =
-      main_qp_.outstanding() == 0 && (!rma_connection_ || rma_connection_->is_idle());
-  return state_ == State::closed || is_idle || ticks_in_error_ >= 2;
+bool Channel::progress_draining(bool tick) {
+  if (loss_ && !std::exchange(has_told_cm_, true)) {
+    iface_.connector().disconnect(*this);
+    if (rma_connection_) rma_connection_->move_to_error();
+  }
+  if (state_ == State::draining) move_qps_to_error();
+  if (tick && ticks_in_error_ < kMarkerTicks) ++ticks_in_error_;
+  const bool has_waited = ticks_in_error_ == kMarkerTicks;
+  if (state_ != State::closed && main_qp_.outstanding() != 0 && !has_waited) return false;
+  // The RMA of a channel that is only suspended runs to its end, since its path may be sound.
+  if (rma_connection_ && rma_connection_->is_busy() && !(loss_ && has_waited)) return false;
+  // A callback above may have lost the channel. The connection manager must hear of that first.
+  if (loss_ && !has_told_cm_) return false;
+  iface_.forget_qp(*this);
+  if (loss_) {
+    finish_close(*loss_);
+  } else {
+    finish_suspend();
+  }
+  return true;
 }
 
-void Channel::finish_close() {
-  state_ = State::closed;
-  std::vector<WrResources> unfinished = main_qp_.close();
-  own_receives_ = {};
-  for (RcQp& qp : extra_qps_) {
-    for (const WrResources& resources : qp.close()) unfinished.push_back(resources);
+// The marker's completion follows that of the last packet received.
+void Channel::move_qps_to_error() {
+  set_state(State::qp_error);
+  const bool marked = main_qp_.is_connected() && !main_qp_.rail().nic().failed() &&
+                      main_qp_.move_to_error() && main_qp_.read_keepalive_byte() == 0;
+  ticks_in_error_ = marked ? 0 : kMarkerTicks;
+  if (rma_connection_) rma_connection_->drain();
+}
+
+// Destroys the QPs from which this side sends and reads, and ends the reads with `why`.
+void Channel::close_qps(const Error& why) {
+  log_.close(main_qp_, iface_.zcopy_ops(), [this](SendBuffer* buffer) { release(buffer); });
+  std::list<Slice> reads = std::exchange(unposted_, {});
+  for (const WrResources& resources : main_qp_.close()) {
+    if (resources.buffer == nullptr) reads.push_back(resources.slice);
   }
-  for (const Slice& slice : std::exchange(unposted_, {})) unfinished.push_back({nullptr, slice});
-  for (const WrResources& resources : unfinished) {
-    if (resources.buffer != nullptr) release(resources.buffer);
-    if (resources.slice.op != nullptr) {
-      iface_.zcopy_ops().complete_slice(resources.slice, Failure(why_));
-    }
+  receive_queue_.close();
+  if (extra_rails_) std::ranges::copy(extra_rails_->close(), std::back_inserter(reads));
+  for (const Slice& slice : reads) iface_.zcopy_ops().complete_slice(slice, Failure(why));
+}
+
+void Channel::finish_close(const Error& why) {
+  set_state(State::closed);
+  close_qps(why);
+  for (const SendLog::Unsent& packet : std::exchange(log_.backlog(), {})) {
+    if (packet.completion != nullptr) packet.completion->finished(Failure(why));
   }
-  rma_responder_.close();
-  if (rma_connection_) rma_connection_->close(why_);
-  if (handler_ != nullptr) handler_->lost(why_);
+  close_responders();
+  if (rma_connection_) rma_connection_->close(why);
+  if (handler_ != nullptr) handler_->lost(why);
+}
+
+// The responders stay until the peer has closed its side, since its RMA may still be in progress.
+void Channel::finish_suspend() {
+  close_qps({transport::kInterrupted, "the connection was interrupted"});
+  if (const auto count = std::exchange(peers_final_count_, {})) log_.drop_received(*count);
+  // A callback above may have lost the channel.
+  if (loss_) return begin_draining();
+  set_state(State::suspended);
+  const bool failure = std::exchange(path_has_failed_, false);
+  wants_connection_ = wants_connection_ || failure || !log_.backlog().empty();
+  iface_.connector().on_drained(*this, wants_connection_, failure);
 }
 
 void Channel::send_dreq() {
-  if (is_established()) main_qp_.send({}, {});
+  if (is_established() && log_.backlog().empty()) main_qp_.send({}, {});
 }
 
 // A DREQ consumes a receive buffer, and a peer that is not polling may have none left. A REJ over
 // the UD QP still reaches that peer's async thread.
 RejectReason Channel::final_reject_reason() const {
-  if (is_connecting()) return RejectReason::closed;
-  if (!is_established()) return reject_reason_;
+  if (loss_) return reject_reason_;
+  if (!log_.backlog().empty()) return RejectReason::aborted;
+  if (!is_established()) {
+    return log_.has_all_arrived() ? RejectReason::closed : RejectReason::aborted;
+  }
   if (dreq_received_ || main_qp_.outstanding() == 0) return RejectReason::none;
-  return main_qp_.has_finished(last_packet_) ? RejectReason::closed : RejectReason::aborted;
+  return main_qp_.has_finished(log_.last_request()) ? RejectReason::closed : RejectReason::aborted;
 }
 
 }  // namespace xe::ib

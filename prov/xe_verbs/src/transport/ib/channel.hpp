@@ -1,35 +1,36 @@
-// The connection to one peer. Its main RC QP, on the first rail, carries every packet and a share
-// of the RDMA reads. Each other rail has an extra RC QP, which carries only reads.
+// The connection to one peer. Its main RC QP carries every packet and a share of the RDMA reads.
+// The channel outlives its QPs: when they break, or are closed for being idle, it is suspended, and
+// goes on where it stopped once the connection manager has made new ones.
 //
-// channel.cpp has the life cycle, channel_send.cpp the packets, and channel_rdma_read.cpp the
-// reads. Direct RMA has QPs of its own; see rma_connection.hpp.
+// channel.cpp has the life cycle, channel_send.cpp and channel_receive.cpp the packets,
+// channel_rdma_read.cpp the reads, and channel_watch.cpp keep-alives and idleness. Reads on other
+// rails and direct RMA have QPs of their own; see extra_rails.hpp and rma_connection.hpp.
 #pragma once
 
 #include <list>
 
-#include "transport/ib/iface.hpp"
+#include "transport/ib/extra_rails.hpp"
+#include "transport/ib/receive_queue.hpp"
 #include "transport/ib/region_mrs.hpp"
 #include "transport/ib/rma_connection.hpp"
+#include "transport/ib/send_log.hpp"
 
 namespace xe::ib {
 
 // The connection manager owns each channel, and keeps it until the transport is destroyed.
-class Channel final : public transport::Channel, private transport::RmaChannel, private RcQpOwner {
+class Channel final : public transport::Channel,
+                      private transport::RmaChannel,
+                      private RcQpOwner,
+                      private ControlSender {
  public:
   Channel(Iface& iface, const wire::Address& peer);
 
   const wire::Address& peer() const { return peer_; }
 
-  // Creates the QPs and returns what the peer needs to connect to them. `earlier` is the number of
-  // the endpoint's channels that already have QPs. After a failure the channel holds nothing, and
-  // the call may be repeated.
-  //
-  // Only the connection manager calls this and connect(), and only during the handshake.
-  Result<ConnectionInfo> create_qps(size_t earlier);
-  // Moves the QPs to ready-to-send. An extra QP is closed if it fails or the peer lacks its rail.
-  Status connect(const ConnectionInfo& own, const ConnectionInfo& peer);
-  // Returns the number of the main QP, by which receive completions find this channel.
-  uint32_t qp_num() const { return qp_num_; }
+  // Only the connection manager calls these two, while the channel is suspended. The first replaces
+  // the main QP, and describes it in `info`. After a failure of either there is no QP.
+  Status create_main_qp(Rail& rail, ConnectionInfo& info);
+  Status connect_main_qp(const RailInfo& rail, QpId peer);
 
   // Everything from here on is called only by the polling thread.
   bool send(const wire::Header& header, Bytes body, Bytes payload) override;
@@ -40,54 +41,62 @@ class Channel final : public transport::Channel, private transport::RmaChannel, 
                             transport::Completion& completion) override;
   transport::RmaChannel* rma() override { return this; }
   bool wake_peer() override {
-    if (is_established()) iface_.wake_peer(*this);
+    if (is_established()) iface_.connector().wake_peer(*this);
     return is_established();
   }
   void disconnect(Error why) override;
 
   bool has_handler() const { return handler_ != nullptr; }
-  bool is_connecting() const { return state_ == State::connecting; }
-  bool is_established() const { return state_ == State::established; }
   // Sets the handler that gets this channel's packets and learns of its loss.
   void attach(transport::ChannelHandler& handler);
-  // Allows sends and reads, once the handshake has shown that the peer can receive.
+  // Has the connection manager connect the channel, unless it is connected.
+  void request_connection();
+
+  // These apply the connection manager's events.
+  void on_qp_connected(Path path, const ConnectionInfo& peer);
   void establish();
+  void on_drain_requested();
+  void on_peer_closed(uint32_t its_packets_received);
+  void on_peer_silent(Error why);
+
+  bool is_established() const { return state_ == State::established; }
+  bool awaits_rtu() const { return state_ == State::connected; }
+  bool is_closed() const { return state_ == State::closed; }
+  // Receive completions find this channel by these two. They are set by on_qp_connected().
+  uint32_t qp_num() const { return qp_num_; }
+  size_t rail_index() const { return route_.first.own; }
+  uint32_t packets_received() const { return packets_received_; }
 
   // Handles a receive completion by passing its packet to the handler. The caller reposts the
   // buffer.
   void receive(const ibv_wc& completion) {
-    const std::byte* packet = ReceiveBuffer::of(completion).data();
     if (completion.status != IBV_WC_SUCCESS || completion.byte_len < sizeof(wire::Header) ||
         discard_packets_) [[unlikely]] {
       return receive_slow(completion);
     }
+    const std::byte* packet = ReceiveBuffer::of(completion).data();
+    ++packets_received_;
     handler_->deliver(*reinterpret_cast<const wire::Header*>(packet),
                       {packet + sizeof(wire::Header), completion.byte_len - sizeof(wire::Header)});
   }
   // Reposts a buffer to the main QP's own receive queue. It is used only where the NIC has no SRQ.
-  void repost(ReceiveBuffer& buffer);
+  void repost(const ibv_wc& completion);
 
-  // Posts a keep-alive, unless a signalled request is already outstanding and would reveal a dead
-  // peer anyway. The transport calls it every few seconds.
-  void on_timer();
-  // Returns whether the peer's NIC has acknowledged every packet, or the channel is not
-  // established.
+  // The transport calls this each second. If the peer has been silent while something waits for it,
+  // and `may_probe`, it checks that the peer is alive and returns true.
+  bool on_tick(bool may_probe);
+  // Returns whether every packet is known to have reached the peer, or the channel is lost.
   bool drained();
+  // Returns when the channel was last seen in use, if it is idle enough to be suspended.
+  std::optional<Clock::time_point> idle_since(Clock::time_point now, bool is_short_of_qps);
+  void suspend_idle();
 
-  // A channel closes in three steps, so that packets which have already arrived are delivered
-  // before the loss is reported:
-  // 1. begin_close() refuses further sends and reads. The peer will get a REJ with `reject_reason`,
-  //    unless that is `none`.
-  // 2. move_qp_to_error() fails the main QP and posts a marker request, whose completion follows
-  //    that of the last packet received.
-  // 3. Once can_close(), finish_close() destroys the QPs, fails the unfinished operations, and
-  //    tells the handler.
+  // Ends the channel for good. The peer will get a REJ with `reject_reason`, unless that is `none`.
   void begin_close(Error why, RejectReason reject_reason = RejectReason::aborted);
   RejectReason reject_reason() const { return reject_reason_; }
-  bool qp_needs_error_state() const { return state_ == State::closing; }
-  void move_qp_to_error();
-  bool can_close() const;
-  void finish_close();
+  // Both closing and suspending first drain the QPs, so that packets which have arrived are
+  // delivered. This takes the next step of that, and returns whether it was the last.
+  bool progress_draining(bool tick);
 
   // Sends a DREQ, which is an empty send behind the last packet. This and the next two functions
   // are used while the transport is destroyed.
@@ -98,26 +107,43 @@ class Channel final : public transport::Channel, private transport::RmaChannel, 
   RejectReason final_reject_reason() const;
 
  private:
-  enum class State : uint8_t { connecting, established, closing, qp_error, closed };
+  // The main QP is the connection manager's while the channel is suspended, and ours otherwise.
+  enum class State : uint8_t { suspended, connected, established, draining, qp_error, closed };
 
+  void set_state(State state);
+  void begin_draining();
+  void move_qps_to_error();
+  void close_qps(const Error& why);
+  void close_responders();
+  void finish_close(const Error& why);
+  void finish_suspend();
   void completed(RcQp& qp, const WrResources& resources, ibv_wc_status status) override;
+  void on_qp_error(ibv_wc_status status);
+  void on_path_failed(const Error& why);
+
   void receive_slow(const ibv_wc& completion);
+  void on_control(const ControlPacket& packet);
+
+  void update_fast_path();
+  bool takes_packets();
   bool send_slow(const wire::Header& header, Bytes body, Bytes payload);
-  bool send_buffered(const wire::Header& header, Bytes body, Bytes payload);
+  bool post_packet(Bytes head, Bytes body, Bytes payload);
+  Status post_zcopy(Bytes header, const gpu::Span& payload, transport::Completion& completion);
+  bool post_buffer(SendBuffer& buffer, uint32_t size, std::span<ibv_sge> parts, ZcopyOp* payload);
+  void send_control(const ControlPacket& packet) override;
+  void send_waiting();
   SendBuffer* take_buffer();
   void release(SendBuffer* buffer);
-  bool post_packet(std::span<ibv_sge> parts, const WrResources& resources);
   bool post_failed(int result);
-  int post_keepalive();
-  void close_on_error(const RcQp& qp, ibv_wc_status status);
+  void post_keepalive();
 
-  Result<transport::RmaSetup> offer_rma() override { return rma_connection().offer(); }
+  Result<transport::RmaSetup> offer_rma() override;
   Result<transport::RmaSetup> accept_rma(Bytes offer) override {
-    return rma_responder_.accept(iface_, offer);
+    return rma_responder_.accept(iface_, route_, offer);
   }
   Status connect_rma(Bytes answer) override { return rma_connection().connect(answer); }
   Result<wire::RemoteBuffer> expose(transport::ExposedRegion& region) override {
-    return expose_region(region, iface_.rails());
+    return expose_region(region, iface_, rail_index());
   }
   Result<std::unique_ptr<transport::RemoteRegion>> open_region(
       const wire::RemoteBuffer& buffer, transport::RmaOrdering ordering,
@@ -127,41 +153,59 @@ class Channel final : public transport::Channel, private transport::RmaChannel, 
   bool packets_have_arrived() override { return drained(); }
   RmaConnection& rma_connection();
 
+  ExtraRails& extra_rails();
   void post_reads();
-  RcQp* least_busy(size_t rails);
-  void drop_rail(RcQp& qp, const Error& why);
+  void repeat_reads(const std::vector<Slice>& slices);
+  bool has_reads() const;
 
   Iface& iface_;
   transport::ChannelHandler* handler_ = nullptr;
-  // The largest packet that is sent inline. It is zero unless the channel is established, so the
-  // fast path needs no separate test of the state.
-  size_t inline_limit_ = 0;
-  // The largest inline packet that the fast path takes: one whose payload copy_few_bytes can copy.
+  // The largest packet that the fast path takes. It is zero unless the channel is established and
+  // needs no credits, so the fast path makes no separate test of those.
   size_t fast_limit_ = 0;
-  // Used only without an SRQ. It is declared first so that it outlives the QP that receives into
-  // it.
-  ReceiveBuffers own_receives_;
+  // It is declared before the QP, so that it outlives the QP that receives into it.
+  ReceiveQueue receive_queue_;
   RcQp main_qp_;
-  // The number of the last packet among the main QP's work requests.
-  uint32_t last_packet_ = 0;
-  State state_ = State::connecting;
-  // Set by disconnect(): packets that still arrive are not delivered.
-  bool discard_packets_ = false;
+  SendLog log_;
+  uint32_t packets_received_ = 0;
+  // How many more packets the peer has room for. It is empty if the peer has an SRQ.
+  std::optional<uint32_t> credits_;
+  // How many buffers of the rail's SendPool this channel has in flight.
+  size_t buffers_held_ = 0;
+
+  State state_ = State::suspended;
+  std::optional<Error> loss_;     // It is set once the channel is closing for good.
+  bool discard_packets_ = false;  // Set by disconnect(): later packets are not delivered.
   bool dreq_received_ = false;
+  bool wants_connection_ = false;
+  bool path_has_failed_ = false;
+  bool has_told_cm_ = false;  // The connection manager knows of the loss.
+  std::optional<bool> has_deep_queue_;
   RejectReason reject_reason_ = RejectReason::none;
   uint8_t ticks_in_error_ = 0;
+  // How many connections in a row have broken before they carried anything of size.
+  uint8_t early_failures_ = 0;
   uint32_t qp_num_ = 0;
-  uint32_t keepalive_rkey_ = 0;
-  uint64_t keepalive_addr_ = 0;
-  // How many buffers of the endpoint's SendPool this channel has in flight.
-  size_t buffers_held_ = 0;
+  // The count of packets in the peer's CLOSE, which came while the channel was draining.
+  std::optional<uint32_t> peers_final_count_;
+  Clock::time_point established_at_;
+
+  // What the timer and the search for idle channels saw last time.
+  struct Watch {
+    uint32_t received = 0;
+    uint32_t silent_ticks = 0;
+    uint32_t traffic = 0;
+    bool has_carried_traffic = false;
+    uint8_t transfers_interrupted = 0;
+    Clock::time_point last_use;
+  } watch_;
+
   // The parts of RDMA reads that wait for room in a send queue.
   std::list<Slice> unposted_;
-  Error why_;
   wire::Address peer_;
-  // Element i is on rail i + 1.
-  std::vector<RcQp> extra_qps_;
-  // It is made for the first RMA to this peer.
+  Route route_;
+  // These are made at the first large read, and for the first RMA to this peer.
+  std::unique_ptr<ExtraRails> extra_rails_;
   std::unique_ptr<RmaConnection> rma_connection_;
   RmaResponder rma_responder_;
 };

@@ -11,31 +11,35 @@ namespace {
 // QP numbers have 24 bits, and 0 and 1 are reserved for management.
 bool is_valid_qp_num(uint32_t number) { return number > 1 && number <= kMax24Bit; }
 
-bool is_valid_qp(const QpInfo& rail) {
-  return is_valid_qp_num(rail.qp_num) && rail.mtu >= IBV_MTU_256 && rail.mtu <= IBV_MTU_4096 &&
+bool is_valid_rail(const RailInfo& rail) {
+  return is_valid_qp_num(rail.ud_qp_num) && rail.mtu >= IBV_MTU_256 && rail.mtu <= IBV_MTU_4096 &&
          rail.max_rd_atomic > 0;
+}
+
+bool is_valid_info(const ConnectionInfo& info) {
+  const RailList& list = info.rails;
+  return info.generation != 0 && is_valid(info.qp) && list.count > 0 && list.count <= kMaxRails &&
+         std::all_of(list.rails.begin(), list.rails.begin() + list.count, is_valid_rail);
 }
 
 }  // namespace
 
-bool is_valid(const ConnectionInfo& info) {
-  return info.first_psn <= kMax24Bit && info.rail_count > 0 && info.rail_count <= kMaxRails &&
-         std::all_of(info.rails.begin(), info.rails.begin() + info.rail_count, is_valid_qp);
-}
+bool is_valid(const QpId& qp) { return is_valid_qp_num(qp.qp_num) && qp.first_psn <= kMax24Bit; }
 
 std::optional<CmMessage> parse_cm_message(Bytes bytes) {
   Bytes front = bytes;
   const auto header = take<CmHeader>(front);
   if (!header || header->magic != wire::kMagic) return std::nullopt;
+  if (header->version == wire::kVersion && header->type > CmType::closed) return std::nullopt;
   if (!has_body(header->type) || header->version != wire::kVersion) {
     return CmMessage{*header, {}, {}};
   }
   const auto message = take<CmMessage>(bytes);
-  if (!message || !bytes.empty() || header->type > CmType::rtu) return std::nullopt;
+  if (!message || !bytes.empty()) return std::nullopt;
   const wire::Address& sender = message->sender;
   if (!wire::parse_address(bytes_of(sender)) || sender.kind != wire::AddressKind::endpoint ||
-      identity(sender) != header->from || !is_valid_qp_num(sender.queue_pair) ||
-      !is_valid(message->info)) {
+      identity(sender) != header->from || !sender.has_nic() ||
+      !is_valid_info(message->info) || header->from_rail >= message->info.rails.count) {
     return std::nullopt;
   }
   return message;

@@ -8,11 +8,11 @@
 
 #include "common/bytes.hpp"
 #include "common/error.hpp"
+#include "transport/ib/route.hpp"
 #include "wire/address.hpp"
 
 namespace xe::ib {
 
-constexpr size_t kMaxRails = 4;
 // The largest QP number or packet sequence number (PSN).
 constexpr uint32_t kMax24Bit = 0xffffff;
 
@@ -28,6 +28,14 @@ enum class CmType : uint8_t {
   rtu = 3,
   // The sender has waited for the receiver's software, and asks for its service thread.
   wake = 4,
+  // Asks whether a path works. The answer is ALIVE, on the same path.
+  probe = 5,
+  alive = 6,
+  // The sender cannot take a REQ yet. The timeout starts again.
+  busy = 7,
+  // The sender has no QP for the receiver now, and wants none. The answer is CLOSED.
+  close = 8,
+  closed = 9,
 };
 
 // Why a REJ was sent.
@@ -55,43 +63,50 @@ struct Identity {
 
 inline Identity identity(const wire::Address& address) { return {address.endpoint, address.token}; }
 
-// Starts every CM message, and is the whole of a REJ or a WAKE. Its layout is the same in every
+// Starts every CM message, and is the whole of those with no body. Its layout is the same in every
 // wire version, so that any two versions can reject each other.
 struct CmHeader {
+  Path path_of_receiver() const { return {to_rail, from_rail}; }
+
   uint8_t magic = wire::kMagic;
   uint8_t version = wire::kVersion;
   CmType type = CmType::rej;
   RejectReason reason = RejectReason::none;
-  uint32_t reserved = 0;
+  uint8_t from_rail = 0;
+  uint8_t to_rail = 0;
+  uint16_t reserved = 0;
   Identity to;
   Identity from;
 };
 static_assert(sizeof(CmHeader) == 40);
 
-// What a peer needs in order to connect to one RC QP.
-struct QpInfo {
-  std::array<uint8_t, 16> gid{};
+// What a peer needs, beside the rail, in order to connect to one RC QP.
+struct QpId {
   uint32_t qp_num = 0;
-  uint32_t keepalive_rkey = 0;
-  uint16_t lid = 0;
-  uint8_t mtu = 0;  // This is an ibv_mtu.
-  // How many incoming RDMA reads the QP serves at once.
-  uint8_t max_rd_atomic = 0;
-};
-
-// One side's QPs for a connection, one for each rail.
-struct ConnectionInfo {
-  // The address of the byte that the peer's keep-alives read over the first rail.
-  uint64_t keepalive_addr = 0;
   uint32_t first_psn = 0;
-  uint32_t rail_count = 0;
-  std::array<QpInfo, kMaxRails> rails{};
+
+  bool operator==(const QpId&) const = default;
 };
 
 // Checks the ranges of what a peer has sent.
-bool is_valid(const ConnectionInfo& info);
+bool is_valid(const QpId& qp);
 
-constexpr bool has_body(CmType type) { return type != CmType::rej && type != CmType::wake; }
+// The sender's side of a connection.
+struct ConnectionInfo {
+  uint32_t generation = 0;       // That of its main QP.
+  uint32_t peer_generation = 0;  // The last of the receiver's that it has connected to.
+  // How many packets it had received on all its earlier QPs. The count wraps around.
+  uint32_t packets_received = 0;
+  // How many packets the QP has room for at first, or zero if it has an SRQ.
+  uint32_t credits = 0;
+  QpId qp;
+  uint32_t reserved = 0;
+  RailList rails;
+};
+
+constexpr bool has_body(CmType type) {
+  return type == CmType::req || type == CmType::rep || type == CmType::rtu || type == CmType::close;
+}
 
 struct CmMessage {
   CmHeader header;
@@ -103,10 +118,10 @@ struct CmMessage {
     return bytes_at(this, has_body(header.type) ? sizeof *this : sizeof header);
   }
 };
-static_assert(sizeof(CmMessage) == 224, "no padding, and within the smallest MTU");
+static_assert(sizeof(CmMessage) == 240, "no padding, and within the smallest MTU");
 
 // Parses a datagram. Returns nullopt if it is not a CM message or has a field out of range. For a
-// REJ, a WAKE and a message of another wire version, only the header is filled in.
+// message with no body or of another wire version, only the header is filled in.
 std::optional<CmMessage> parse_cm_message(Bytes bytes);
 
 // Checks that a message is for the endpoint `self` and in its wire version. Returns the reason to

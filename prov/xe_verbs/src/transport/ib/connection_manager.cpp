@@ -1,90 +1,130 @@
-// The connection manager: it feeds CM messages and timer ticks to each connection's state machine,
-// and carries out the resulting steps.
+// The connection manager: it routes CM messages and the polling thread's requests to each
+// connection's state machine, and keeps the scheduler's timer running.
 #include "transport/ib/connection_manager.hpp"
 
-#include "util/counters.hpp"
+#include "transport/ib/advertised_rails.hpp"
 #include "util/log.hpp"
-#include "util/random.hpp"
 #include "util/settings.hpp"
 
 namespace xe::ib {
-namespace {
 
 using namespace std::chrono_literals;
 
-Error timed_out(const std::string& last_error) {
-  return {
-      FI_ETIMEDOUT,
-      fmt::format("the peer did not answer within {} ms (FI_XE_VERBS_CONNECT_TIMEOUT){}{}",
-                  settings().connect_timeout.count(), last_error.empty() ? "" : ": ", last_error)};
+ConnectionManager::ConnectionManager(Iface& iface)
+    : CmScheduler(settings().connect_timeout), context_{iface, *this} {
+  context_.post_event = [this](CmEvent event) { post_event(std::move(event)); };
 }
-
-}  // namespace
 
 Status ConnectionManager::start(wire::Address& self) {
   Status status;
   with_async_blocked([&] {
-    const Rail& rail = iface_.rails().front();
-    status = ud_qp_.start(rail, [this](const auto& datagram) { receive(datagram); });
+    status = context_.ports.start(context_.iface.rails(), [this](size_t rail, const auto& datagram) {
+      receive(rail, datagram);
+    });
     if (!status) return;
-    self.gid = rail.port().gid;
-    self.lid = rail.port().attributes.lid;
-    self.queue_pair = ud_qp_.qp_num();
-    self_ = self;
+    advertise_rails(context_.ports.own_rails(), self);
+    context_.self = self;
   });
   return status;
 }
 
-Result<Channel*> ConnectionManager::connect(const wire::Address& address) {
-  if (address.queue_pair == 0) return fail(FI_EHOSTUNREACH, "the peer has no RDMA NIC");
-  if (address.queue_pair > kMax24Bit) return fail(FI_EINVAL, "the peer's address is damaged");
-  Result<Channel*> result;
+CmConnection& ConnectionManager::connection_to(const wire::Address& address) {
+  const auto known = connections_.find(address.endpoint);
+  if (known != connections_.end()) return *known->second;
+  auto connection = std::make_unique<CmConnection>(context_, address);
+  return *connections_.emplace(address.endpoint, std::move(connection)).first->second;
+}
+
+Result<Channel*> ConnectionManager::channel_to(const wire::Address& address) {
+  if (!address.has_nic()) return fail(FI_EHOSTUNREACH, "the peer has no RDMA NIC");
+  Channel* channel = nullptr;
+  with_async_blocked([&] { channel = &connection_to(address).channel(); });
+  return channel;
+}
+
+void ConnectionManager::update(const Channel& channel,
+                               const std::function<void(CmConnection&)>& change) {
   with_async_blocked([&] {
-    const auto known = connections_.find(address.endpoint);
-    result = (known != connections_.end() ? known->second.get() : add_connection(address))
-                 .map([&](Connection* connection) {
-                   if (known == connections_.end()) {
-                     apply(*connection, connection->state_machine.on_timer(Clock::now()));
-                   }
-                   return &connection->channel;
-                 });
+    change(*connections_.at(channel.peer().endpoint));
+    after_input();
   });
-  return result;
+}
+
+// If the timer cannot be started, the next input tries again, and so does poll().
+void ConnectionManager::after_input() {
+  if (stopped_) return;
+  start_queued();
+  if (timer_ || !has_work()) return;
+  auto timer = AsyncHandler::every(10ms, [this] {
+    // If this process was stopped, answers may be waiting. Read them before declaring a timeout.
+    poll();
+    on_timer();
+    if (!has_work()) timer_.reset();
+  });
+  if (timer) timer_ = std::move(*timer);
+}
+
+void ConnectionManager::poll() {
+  for (UdQp& ud_qp : context_.ports.all()) ud_qp.poll();
+  after_input();
+}
+
+bool ConnectionManager::has_free_qp() {
+  if (context_.iface.free_qps() > 0) return true;
+  context_.iface.report_qp_shortage();
+  return false;
+}
+
+void ConnectionManager::request_connection(const Channel& channel) {
+  update(channel, std::mem_fn(&CmConnection::request));
+}
+
+void ConnectionManager::check_peer(const Channel& channel) {
+  update(channel, std::mem_fn(&CmConnection::check_peer));
 }
 
 void ConnectionManager::on_first_packet(const Channel& channel) {
-  with_async_blocked([&] {
-    Connection& connection = *connections_.at(channel.peer().endpoint);
-    apply(connection, connection.state_machine.on_packet());
+  update(channel, std::mem_fn(&CmConnection::on_packet));
+}
+
+void ConnectionManager::on_drained(const Channel& channel, bool reconnects, bool failure) {
+  update(channel, [&](CmConnection& connection) {
+    connection.set_packets_received(channel.packets_received());
+    connection.on_drained(reconnects, failure);
   });
 }
 
 void ConnectionManager::disconnect(const Channel& channel) {
-  with_async_blocked([&] {
-    Connection& connection = *connections_.at(channel.peer().endpoint);
-    const bool told = connection.state_machine.state() == CmStateMachine::State::disconnected;
-    connection.state_machine.disconnect();
-    if (!told && channel.reject_reason() != RejectReason::none) {
-      send(connection, CmType::rej, channel.reject_reason());
-    }
-    connection.destination = {};
+  update(channel, [&](CmConnection& connection) {
+    const bool told = connection.state() == CmConnection::State::disconnected;
+    connection.disconnect();
+    if (told || channel.reject_reason() == RejectReason::none) return;
+    connection.send_notice(CmType::rej, channel.reject_reason());
   });
 }
 
 void ConnectionManager::wake_peer(const Channel& channel) {
-  with_async_blocked(
-      [&] { send(*connections_.at(channel.peer().endpoint), CmType::wake, RejectReason::none); });
+  update(channel, [](CmConnection& peer) { peer.send_notice(CmType::wake, RejectReason::none); });
 }
 
-std::vector<ConnectionManager::Event> ConnectionManager::take_events() {
+std::vector<CmEvent> ConnectionManager::take_events() {
   const std::lock_guard lock(events_mutex_);
   return std::exchange(events_, {});
 }
 
+void ConnectionManager::post_event(CmEvent event) {
+  {
+    const std::lock_guard lock(events_mutex_);
+    events_.push_back(std::move(event));
+  }
+  context_.iface.request_slow_progress();
+}
+
 void ConnectionManager::stop() {
   with_async_blocked([&] {
-    ud_qp_.stop();
-    timer_ = {};
+    for (UdQp& ud_qp : context_.ports.all()) ud_qp.stop();
+    timer_.reset();
+    stopped_ = true;
   });
 }
 
@@ -92,168 +132,54 @@ void ConnectionManager::send_final_rejects() {
   // Each send to a host that has gone can take a second, so the whole loop gets a deadline.
   const auto deadline = Clock::now() + 1s;
   for (const auto& [endpoint, connection] : connections_) {
-    const RejectReason reason = connection->channel.final_reject_reason();
-    if (reason == RejectReason::none ||
-        connection->state_machine.state() == CmStateMachine::State::disconnected) {
+    const RejectReason reason = connection->channel().final_reject_reason();
+    if (reason == RejectReason::none || connection->state() == CmConnection::State::disconnected) {
       continue;
     }
     if (Clock::now() > deadline) break;
-    send(*connection, CmType::rej, reason);
-    ud_qp_.wait_for_sends();
+    connection->send_notice(CmType::rej, reason);
+    context_.ports.at(connection->path().own).wait_for_sends();
   }
-}
-
-Result<ConnectionManager::Connection*> ConnectionManager::add_connection(
-    const wire::Address& address) {
-  std::unique_ptr<Connection> connection(
-      new Connection{{iface_, address}, {Clock::now(), settings().connect_timeout, random_id()}});
-  if (connecting_.empty()) {
-    const Status started = store(timer_, AsyncHandler::every(10ms, [this] { on_timer(); }));
-    if (!started) return fail(started);
-  }
-  const auto position = connections_.emplace(address.endpoint, std::move(connection)).first;
-  Connection* added = position->second.get();
-  // If locked memory has run out while messages in flight hold some, it will come back. The
-  // connection is then kept, and each retransmission tries to create the QPs again.
-  if (const Status status = create_qps(*added);
-      !status && (status.error().code != FI_ENOMEM || !mr::holds_host_registrations())) {
-    connections_.erase(position);
-    return fail(status);
-  }
-  connecting_.push_back(added);
-  return added;
-}
-
-// Creates the channel's QPs, unless it has them already.
-Status ConnectionManager::create_qps(Connection& connection) {
-  if (connection.has_qps()) return {};
-  Status status = store(connection.info, connection.channel.create_qps(connections_with_qps_));
-  if (!status) {
-    connection.last_error = status.error().cause;
-    return status;
-  }
-  ++connections_with_qps_;
-  post_event({Event::Kind::qps_created, &connection.channel});
-  return {};
 }
 
 // Validates a datagram and routes it to its connection. A REQ from a new peer creates one.
-void ConnectionManager::receive(const UdQp::Datagram& datagram) {
-  const auto message = parse_cm_message(datagram.bytes);
+void ConnectionManager::receive(size_t rail, const UdQp::Datagram& datagram) {
+  auto message = parse_cm_message(datagram.bytes);
   if (!message) return;
-  const CmHeader& header = message->header;
-  if (const RejectReason why = check_recipient(header, identity(self_));
+  CmHeader& header = message->header;
+  header.to_rail = rail;
+  if (const RejectReason why = check_recipient(header, identity(context_.self));
       why != RejectReason::none) {
-    return reject(datagram, header, why);
+    if (!has_body(header.type)) return;
+    if (why == RejectReason::version && header.to == identity(context_.self)) {
+      tell_user("refusing a connection: " + explain_reject(header).cause);
+    }
+    return answer(rail, datagram, header, CmType::rej, why);
   }
-  if (header.type == CmType::wake) return iface_.wake_service();
+  if (header.type == CmType::wake) return context_.iface.wake_service();
+  if (header.type == CmType::probe) return answer(rail, datagram, header, CmType::alive);
   if (const auto known = connections_.find(header.from.endpoint); known != connections_.end()) {
-    Connection& connection = *known->second;
-    if (identity(connection.channel.peer()) == header.from) handle_message(connection, *message);
-  } else if (header.type != CmType::req) {
-    reject(datagram, header, RejectReason::aborted);
-  } else if (const auto connection = add_connection(message->sender)) {
-    handle_message(**connection, *message);
-  } else {
-    tell_user("cannot set up a connection: " + connection.error().cause);
-    reject(datagram, header, RejectReason::no_resources);
+    if (identity(known->second->channel().peer()) == header.from) known->second->receive(*message);
+  } else if (header.type == CmType::req) {
+    connection_to(message->sender).receive(*message);
+  } else if (has_body(header.type)) {
+    answer(rail, datagram, header, CmType::rej, RejectReason::aborted);
   }
+  after_input();
 }
 
-// Answers a message that belongs to no connection with a REJ. The REJ only echoes the identities
-// that the sender wrote, so it does not reveal our token.
-void ConnectionManager::reject(const UdQp::Datagram& datagram, const CmHeader& header,
-                               RejectReason why) {
-  if (!has_body(header.type)) return;
-  if (why == RejectReason::version && header.to == identity(self_)) {
-    tell_user("refusing a connection: " + explain_reject(header).cause);
-  }
-  if (const auto sender = ud_qp_.sender_of(datagram)) {
-    ud_qp_.send(*sender, make_reject(header.from, header.to, why).bytes());
-  }
-}
-
-// Runs the connection's state machine on a message from its peer.
-void ConnectionManager::handle_message(Connection& connection, const CmMessage& message) {
-  const bool needs_qps =
-      message.header.type != CmType::rej && connection.state_machine.in_progress();
-  // Without QPs the message is dropped. The peer will retransmit it.
-  if (needs_qps && !create_qps(connection)) return;
-  const auto step = connection.state_machine.on_message(message.header.type, Clock::now());
-  if (step.disconnected) {
-    return post_event(
-        {Event::Kind::disconnected, &connection.channel, explain_reject(message.header)});
-  }
-  if (const Status connected =
-          step.connect ? connection.channel.connect(connection.info, message.info) : Status();
-      !connected) {
-    tell_user("cannot set up a connection: " + connected.error().cause);
-    connection.state_machine.disconnect();
-    send(connection, CmType::rej, RejectReason::no_resources);
-    return post_event({Event::Kind::disconnected, &connection.channel, connected.error()});
-  }
-  apply(connection, step);
-}
-
-// Sends the step's message, and tells the polling thread of any change of state.
-void ConnectionManager::apply(Connection& connection, const CmStateMachine::Step& step) {
-  if (step.send) send(connection, *step.send);
-  if (step.established) {
-    count(Counter::connections);
-    post_event({Event::Kind::established, &connection.channel});
-  }
-  if (step.disconnected && !connection.has_qps()) {
-    tell_user("cannot set up a connection: " + connection.last_error);
-  }
-  if (step.disconnected) {
-    post_event({Event::Kind::disconnected, &connection.channel, timed_out(connection.last_error)});
-  }
-  if (!connection.state_machine.in_progress()) connection.destination = {};
-}
-
-// Sends one CM message. A failure is only recorded: retransmission covers it as it does a lost
-// datagram.
-void ConnectionManager::send(Connection& connection, CmType type, RejectReason why) {
-  const wire::Address& address = connection.channel.peer();
-  CmMessage message = make_reject(identity(address), identity(self_), why);
-  message.header.type = type;
-  if (has_body(type)) {
-    if (!create_qps(connection)) return;
-    message = {
-        {.type = type, .to = identity(address), .from = identity(self_)}, self_, connection.info};
-  }
-  Status status;
-  if (!connection.destination.ah) {
-    status = store(connection.destination,
-                   ud_qp_.destination(address.gid, address.lid, address.queue_pair));
-  }
-  if (status) status = ud_qp_.send(connection.destination, message.bytes());
-  connection.last_error = status ? "" : status.error().cause;
-}
-
-void ConnectionManager::on_timer() {
-  // If this process was stopped, answers may be waiting. Read them before declaring a timeout.
-  ud_qp_.poll();
-  // Sending to a host that does not answer is slow. After 50 ms the remaining connections wait for
-  // the next tick, so that the async thread's other callbacks can run.
-  const auto start = Clock::now();
-  auto now = start;
-  for (size_t left = connecting_.size(); left > 0 && now - start < 50ms; --left) {
-    Connection* connection = connecting_.front();
-    connecting_.pop_front();
-    apply(*connection, connection->state_machine.on_timer(now));
-    if (connection->state_machine.in_progress()) connecting_.push_back(connection);
-    now = Clock::now();
-  }
-  if (connecting_.empty()) timer_ = {};
-}
-
-void ConnectionManager::post_event(Event event) {
-  {
-    const std::lock_guard lock(events_mutex_);
-    events_.push_back(std::move(event));
-  }
-  iface_.request_slow_progress();
+// Answers a message that needs no connection. The answer only echoes the identities that the sender
+// wrote, so it does not reveal our token.
+void ConnectionManager::answer(size_t rail, const UdQp::Datagram& datagram, const CmHeader& header,
+                               CmType type, RejectReason why) {
+  const CmHeader reply{.type = type,
+                       .reason = why,
+                       .from_rail = header.to_rail,
+                       .to_rail = header.from_rail,
+                       .to = header.from,
+                       .from = header.to};
+  UdQp& ud_qp = context_.ports.at(rail);
+  if (const auto sender = ud_qp.sender_of(datagram)) ud_qp.send(*sender, bytes_of(reply));
 }
 
 }  // namespace xe::ib

@@ -35,7 +35,7 @@ Result<CqReservation> CqPool::reserve(int entries) {
     const bool fresh = index == count();
     if (auto added = fresh ? add_cq() : Status(); !added) return fail(added);
     std::atomic<int>& unreserved = cqs_[index].unreserved;
-    if (unreserved >= entries) return CqReservation(at(index), unreserved, entries);
+    if (unreserved >= entries) return CqReservation(at(index), unreserved, entries, reservations_);
     if (fresh) return fail(FI_ENOSPC, "the completion queues of {} are too small", port_name_);
   }
 }

@@ -30,10 +30,12 @@ class CompletionChannel {
 class CqReservation {
  public:
   CqReservation() = default;
-  // Takes `entries` from the CQ's count of `unreserved` ones.
-  CqReservation(ibv_cq* cq, std::atomic<int>& unreserved, int entries)
-      : cq_(cq), entries_(&unreserved, Release{entries}) {
+  // Takes `entries` from the CQ's count of `unreserved` ones, and adds itself to `reservations`.
+  CqReservation(ibv_cq* cq, std::atomic<int>& unreserved, int entries,
+                std::atomic<size_t>& reservations)
+      : cq_(cq), entries_(&unreserved, Release{entries, &reservations}) {
     unreserved -= entries;
+    ++reservations;
   }
 
   ibv_cq* cq() const { return cq_; }
@@ -41,11 +43,15 @@ class CqReservation {
  private:
   struct Release {
     int entries;
-    void operator()(std::atomic<int>* unreserved) const { *unreserved += entries; }
+    std::atomic<size_t>* reservations;
+    void operator()(std::atomic<int>* unreserved) const {
+      *unreserved += entries;
+      --*reservations;
+    }
   };
 
   ibv_cq* cq_ = nullptr;
-  std::unique_ptr<std::atomic<int>, Release> entries_{nullptr, Release{0}};
+  std::unique_ptr<std::atomic<int>, Release> entries_{nullptr, Release{0, nullptr}};
 };
 
 // A CQ that overflows fails all its QPs, and not every NIC can resize one. So each QP reserves
@@ -66,6 +72,8 @@ class CqPool {
   size_t count() const { return count_.load(std::memory_order_acquire); }
   ibv_cq* at(size_t index) const { return cqs_[index].handle.get(); }
   Status arm() const;
+  // Returns how many QPs hold a reservation.
+  size_t reservations() const { return reservations_; }
 
  private:
   struct Cq {
@@ -80,6 +88,7 @@ class CqPool {
   int srq_size_ = 0;
   CompletionChannel channel_;
   std::atomic<size_t> count_{0};
+  std::atomic<size_t> reservations_{0};
   std::array<Cq, 32> cqs_;
 };
 

@@ -58,26 +58,27 @@ Result<Nic*> Nic::open(const std::string& name) {
 
 Status Nic::start(const std::string& name) {
   name_ = name;
-  driver_ = topo::nic_device(name).driver;
+  pci_ = topo::nic_device(name);
   Status status = store(context_, open_context(name));
   if (status) status = check_verb("ibv_query_device", ibv_query_device(context(), &limits_));
   if (status) status = store(pd_, create("ibv_alloc_pd", [&] { return ibv_alloc_pd(context()); }));
-  if (status) status = store(keepalive_byte_, allocate(1, IBV_ACCESS_REMOTE_READ));
+  if (status) status = store(keepalive_byte_, allocate(1, IBV_ACCESS_REMOTE_READ, kKeepaliveAddress));
   if (status) status = store(discard_byte_, allocate(1));
   if (!status) return status;
   takes_dmabufs_ = has_dmabuf_verb(pd());
   return store(events_, on_readable(context_->async_fd, [this] { read_event(); }));
 }
 
-Result<PinnedMemory> Nic::allocate(size_t size, unsigned access) const {
+Result<PinnedMemory> Nic::allocate(size_t size, unsigned access, uint64_t address) const {
   PinnedMemory memory;
   if (auto mapped = store(memory.mapping, Mapping::anonymous(size)); !mapped) return fail(mapped);
   // Before Linux 5.12, copy-on-write after a fork would move the parent off the pages that the NIC
   // uses.
   ::madvise(memory.data(), size, MADV_DONTFORK);
+  if (address == 0) address = reinterpret_cast<uintptr_t>(memory.data());
   const auto registered =
       store(memory.mr,
-            create("ibv_reg_mr", [&] { return ibv_reg_mr(pd(), memory.data(), size, access); }));
+            create("ibv_reg_mr", [&] { return ibv_reg_mr_iova2(pd(), memory.data(), size, address, access); }));
   if (!registered) return fail(registered);
   return memory;
 }

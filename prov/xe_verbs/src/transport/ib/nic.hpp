@@ -25,6 +25,9 @@ struct PinnedMemory {
   }
 };
 
+// The address by which peers name the byte that they read as a keep-alive, on every NIC.
+constexpr uint64_t kKeepaliveAddress = 1 * kMiB;
+
 // A Nic is never destroyed, because cached MRs can live as long as the process. Any thread may use
 // it.
 class Nic final : public mr::Registrar {
@@ -40,10 +43,10 @@ class Nic final : public mr::Registrar {
   // Returns whether the device has reported a fatal error, after which nothing completes.
   bool failed() const { return failed_; }
 
-  Result<PinnedMemory> allocate(size_t size, unsigned access = IBV_ACCESS_LOCAL_WRITE) const;
+  // Work requests name the memory by `address`, or by its own address if that is zero.
+  Result<PinnedMemory> allocate(size_t size, unsigned access = IBV_ACCESS_LOCAL_WRITE, uint64_t address = 0) const;
 
-  // Returns the MR of the byte that peers read as a keep-alive.
-  const ibv_mr& keepalive_mr() const { return *keepalive_byte_.mr; }
+  uint32_t keepalive_rkey() const { return keepalive_byte_.mr->rkey; }
   // Returns a one-byte destination for keep-alives and flush reads, whose data is not needed.
   ibv_sge discard_sge() const { return discard_byte_.part(0, 1); }
 
@@ -54,7 +57,8 @@ class Nic final : public mr::Registrar {
   bool may_register_more() const override;
   Result<mr::MrRef> register_dmabuf(int fd, size_t size, uint64_t address) override;
   topo::Check check_dmabuf() override;
-  const std::string& driver() const override { return driver_; }
+  Status try_transfer(gpu::Device& device) override;
+  const topo::PciDevice& pci() const override { return pci_; }
 
  private:
   Status start(const std::string& name);
@@ -62,7 +66,7 @@ class Nic final : public mr::Registrar {
 
   const pid_t process_ = ::getpid();
   std::string name_;
-  std::string driver_;
+  topo::PciDevice pci_;
   Owned<ibv_context> context_;
   ibv_device_attr limits_{};
   Owned<ibv_pd> pd_;

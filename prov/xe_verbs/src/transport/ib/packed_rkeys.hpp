@@ -10,7 +10,7 @@ namespace xe::ib {
 // A smaller buffer uses only the first rail.
 constexpr size_t kMinStriped = 128 * kKiB;
 
-// The layout of RemoteBuffer::access: one rkey for each rail.
+// The layout of RemoteBuffer::access: one rkey for each rail, from the owner's `first_rail` on.
 struct PackedRkeys {
   // Returns nothing if the peer's buffer is malformed.
   static std::optional<PackedRkeys> of(const wire::RemoteBuffer& buffer) {
@@ -28,7 +28,8 @@ struct PackedRkeys {
     return buffer;
   }
 
-  uint32_t rails = 0;
+  uint16_t rails = 0;
+  uint16_t first_rail = 0;
   std::array<uint32_t, kMaxRails> rkeys{};
 };
 static_assert(sizeof(PackedRkeys) <= sizeof(wire::RemoteBuffer::access));

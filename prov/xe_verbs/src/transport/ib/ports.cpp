@@ -9,6 +9,7 @@
 #include <mutex>
 #include <tuple>
 
+#include "common/launcher.hpp"
 #include "common/values.hpp"
 #include "gpu/device.hpp"
 #include "topo/roce.hpp"
@@ -113,6 +114,7 @@ void add_device_ports(ibv_device* device, std::vector<Port>& ports) {
   Port port;
   port.device = ibv_get_device_name(device);
   port.pci = topo::nic_device(port.device);
+  port.is_near_cpu = topo::is_near_cpu(port.pci);
   const auto unusable = [&](const std::string& why, const char* fix) {
     port.problem = {port.device + ": " + why, fix};
     ports.push_back(port);
@@ -187,7 +189,7 @@ Result<std::vector<Port>> choose_uncached() {
   }
   if (usable.empty()) return failure;
   if (usable.size() > 1) measure_distances(usable);
-  return best_ports(std::move(usable), settings().rails);
+  return best_ports(std::move(usable), settings().rails, local_rank().value_or(std::nullopt).value_or(0));
 }
 
 }  // namespace
@@ -241,17 +243,18 @@ Result<std::vector<Port>> choose_ports() {
   return ports;
 }
 
-std::vector<Port> best_ports(std::vector<Port> usable, size_t most) {
+std::vector<Port> best_ports(std::vector<Port> usable, size_t most, uint64_t local_rank) {
   const auto rank = [](const Port& port) {
-    return std::tuple(port.is_ethernet(), port.distance, ~port.bits_per_second());
+    return std::tuple(port.is_ethernet(), port.distance, !port.is_near_cpu, ~port.bits_per_second());
   };
-  // Equal ports are ordered by name, so that rail n of every node is on the same network.
+  // Equal ports are ordered by name, so that the rails of every node pair up in the same order.
   std::sort(usable.begin(), usable.end(), [&](const Port& a, const Port& b) {
     return std::tuple(rank(a), a.device, a.number) < std::tuple(rank(b), b.device, b.number);
   });
-  while (!usable.empty() && (usable.size() > most || rank(usable.back()) != rank(usable.front()))) {
-    usable.pop_back();
-  }
+  if (usable.empty()) return usable;
+  while (rank(usable.back()) != rank(usable.front())) usable.pop_back();
+  std::ranges::rotate(usable, usable.begin() + static_cast<ptrdiff_t>(local_rank % usable.size()));
+  usable.resize(std::min(usable.size(), most));
   return usable;
 }
 

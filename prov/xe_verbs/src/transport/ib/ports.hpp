@@ -30,6 +30,7 @@ struct Port {
   // The distance from the nearest of the process's GPUs. It is set only if there were several ports
   // to choose from.
   topo::Distance distance;
+  bool is_near_cpu = true;
 
   // Why the port cannot be used. It is empty for a usable port.
   topo::Check problem;
@@ -53,8 +54,9 @@ topo::Problem no_nic();
 Result<std::vector<Port>> choose_ports();
 
 // Returns the best port of `usable` and its equals, at most `most` in all. InfiniBand ranks before
-// Ethernet, so that all ranks are on one fabric. Then the nearest wins, and then the fastest.
-std::vector<Port> best_ports(std::vector<Port> usable, size_t most);
+// Ethernet, so that all ranks are on one fabric. Then the nearest to the GPU wins, then one near
+// the CPU, and then the fastest. The local ranks take turns to begin with each of the equals.
+std::vector<Port> best_ports(std::vector<Port> usable, size_t most, uint64_t local_rank = 0);
 
 // Returns the first GID of the best kind, or null if there is none. The order is RoCE v2 over IPv4,
 // over routable IPv6, over a link-local address, and then RoCE v1.

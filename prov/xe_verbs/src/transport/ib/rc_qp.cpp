@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "util/random.hpp"
 #include "util/settings.hpp"
 
 namespace xe::ib {
@@ -12,7 +13,8 @@ namespace {
 // A receiver-not-ready (RNR) NAK means that the peer's process is slow or stopped, and is retried
 // for ever.
 constexpr uint8_t kInfiniteRnrRetry = 7;
-constexpr uint8_t kMinRnrTimer = 8;  // This encodes 0.16 ms.
+constexpr uint8_t kShortRnrTimer = 8;  // This encodes 0.16 ms.
+constexpr uint8_t kLongRnrTimer = 14;  // This encodes 1.28 ms.
 
 constexpr int kMaxRdAtomic = 16;
 
@@ -32,6 +34,7 @@ Result<Owned<ibv_qp>> create_qp(const Nic& nic, ibv_cq* cq, const RcQpConfig& co
                       .max_recv_sge = shared ? 0U : 1U,
                       .max_inline_data = config.inline_size},
               .qp_type = IBV_QPT_RC,
+              // With 1, mlx5 would copy a small read to its destination with the CPU.
               .sq_sig_all = 0};
     return ibv_create_qp(nic.pd(), &wanted);
   });
@@ -54,12 +57,13 @@ uint8_t clamp_rd_atomic(int limit) { return std::clamp(limit, 1, kMaxRdAtomic); 
 
 }  // namespace
 
-Status RcQp::open(Rail& rail, size_t rail_index, const RcQpConfig& config, RcQpOwner& owner) {
+Status RcQp::open(Rail& rail, size_t position, const RcQpConfig& config, RcQpOwner& owner) {
   rail_ = &rail;
-  rail_index_ = rail_index;
+  position_ = position;
+  min_rnr_timer_ = config.is_one_of_many ? kLongRnrTimer : kShortRnrTimer;
   owner_ = &owner;
   connected_ = false;
-  finished_ = posted_;
+  finished_ = signalled_ = posted_;
   RcQpConfig fitted = config;
   fitted.sends = std::min<uint32_t>(config.sends, rail.nic().limits().max_qp_wr);
   capacity_ = fitted.sends - 1;
@@ -75,6 +79,7 @@ Status RcQp::open(Rail& rail, size_t rail_index, const RcQpConfig& config, RcQpO
     status = store(qp_, create_qp(rail.nic(), cq_reservation_.cq(), fitted, inline_size_));
   }
   if (!status) return status;
+  id_ = {qp_->qp_num, static_cast<uint32_t>(random_id() & kMax24Bit)};
   ibv_qp_attr initial{};
   initial.qp_state = IBV_QPS_INIT;
   initial.pkey_index = rail.port().pkey_index;
@@ -83,41 +88,54 @@ Status RcQp::open(Rail& rail, size_t rail_index, const RcQpConfig& config, RcQpO
   return modify(initial, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 }
 
-QpInfo RcQp::info() const {
-  const Port& port = rail_->port();
+RailInfo describe_rail(const Rail& rail) {
+  const Port& port = rail.port();
   return {.gid = port.gid,
-          .qp_num = qp_->qp_num,
-          .keepalive_rkey = rail_->nic().keepalive_mr().rkey,
+          .keepalive_rkey = rail.nic().keepalive_rkey(),
           .lid = port.attributes.lid,
           .mtu = path_mtu(port),
-          .max_rd_atomic = clamp_rd_atomic(rail_->nic().limits().max_qp_rd_atom)};
+          .max_rd_atomic = clamp_rd_atomic(rail.nic().limits().max_qp_rd_atom)};
 }
 
-Status RcQp::connect(const QpInfo& peer, uint32_t own_psn, uint32_t peer_psn) {
-  const QpInfo own = info();
+Status RcQp::connect_to_itself() { return connect(describe_rail(*rail_), id_); }
+
+Status RcQp::connect(const RailInfo& rail, QpId peer) {
+  const RailInfo own = describe_rail(*rail_);
+  mtu_ = std::min(own.mtu, rail.mtu);
+  peer_psn_ = peer.first_psn;
+  keepalive_rkey_ = rail.keepalive_rkey;
   ibv_qp_attr rtr{};
   rtr.qp_state = IBV_QPS_RTR;
-  rtr.ah_attr = make_ah_attr(rail_->port(), peer.gid, peer.lid);
-  rtr.path_mtu = static_cast<ibv_mtu>(std::min(own.mtu, peer.mtu));
+  rtr.ah_attr = make_ah_attr(rail_->port(), rail.gid, rail.lid);
+  rtr.path_mtu = static_cast<ibv_mtu>(mtu_);
   rtr.dest_qp_num = peer.qp_num;
-  rtr.rq_psn = peer_psn;
+  rtr.rq_psn = peer.first_psn;
   rtr.max_dest_rd_atomic = own.max_rd_atomic;
-  rtr.min_rnr_timer = kMinRnrTimer;
+  rtr.min_rnr_timer = min_rnr_timer_;
   Status status = modify(rtr, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                                   IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
   if (!status) return status;
   ibv_qp_attr rts{};
   rts.qp_state = IBV_QPS_RTS;
-  rts.sq_psn = own_psn;
+  rts.sq_psn = id_.first_psn;
   rts.timeout = ack_timeout_exponent();
   rts.retry_cnt = settings().retries;
   rts.rnr_retry = kInfiniteRnrRetry;
   rts.max_rd_atomic =
-      std::min(peer.max_rd_atomic, clamp_rd_atomic(rail_->nic().limits().max_qp_init_rd_atom));
+      std::min(rail.max_rd_atomic, clamp_rd_atomic(rail_->nic().limits().max_qp_init_rd_atom));
   status = modify(rts, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
                            IBV_QP_MAX_QP_RD_ATOMIC);
   connected_ = status.has_value();
   return status;
+}
+
+std::optional<uint32_t> RcQp::expected_psn() const {
+  ibv_qp_attr attributes{};
+  ibv_qp_init_attr unused{};
+  if (!is_open() || ibv_query_qp(handle(), &attributes, IBV_QP_RQ_PSN, &unused) != 0) {
+    return std::nullopt;
+  }
+  return attributes.rq_psn & kMax24Bit;
 }
 
 Status RcQp::move_to_error() {
@@ -129,6 +147,7 @@ Status RcQp::move_to_error() {
 std::vector<WrResources> RcQp::close() {
   qp_.reset();
   cq_reservation_ = {};
+  reads_ = 0;
   std::vector<WrResources> unfinished;
   for (WrContext& context : contexts_) {
     if (context.resources.buffer != nullptr || context.resources.slice.op != nullptr) {
@@ -138,12 +157,12 @@ std::vector<WrResources> RcQp::close() {
   return unfinished;
 }
 
-int RcQp::send(std::span<ibv_sge> parts, const WrResources& resources) {
+int RcQp::send(std::span<ibv_sge> parts, const WrResources& resources, unsigned flags) {
   ibv_send_wr request{};
   request.opcode = IBV_WR_SEND;
   request.sg_list = parts.data();
   request.num_sge = static_cast<int>(parts.size());
-  return post(request, 0, resources);
+  return post(request, flags, resources);
 }
 
 int RcQp::read(ibv_sge into, uint64_t from, uint32_t rkey, const Slice& slice) {
@@ -212,13 +231,15 @@ Result<uint32_t> negotiate_inline_size(Rail& rail, ibv_srq* srq) {
   return result;
 }
 
+bool is_path_failure(ibv_wc_status status) {
+  return status != IBV_WC_LOC_LEN_ERR && status != IBV_WC_LOC_PROT_ERR &&
+         status != IBV_WC_LOC_ACCESS_ERR && status != IBV_WC_REM_ACCESS_ERR &&
+         status != IBV_WC_REM_INV_REQ_ERR;
+}
+
 Error explain_completion(const RcQp& qp, ibv_wc_status status) {
   const std::string port = qp.rail().port().name();
-  // A port that goes down can fail its QPs at once and with any status, so the port is checked
-  // first.
-  ibv_port_attr now{};
-  if (ibv_query_port(qp.rail().nic().context(), qp.rail().port().number, &now) == 0 &&
-      now.state != IBV_PORT_ACTIVE) {
+  if (is_path_failure(status) && !qp.rail().is_up()) {
     return {FI_EHOSTUNREACH, fmt::format("the link is down at our own port {}", port)};
   }
   if (status == IBV_WC_RETRY_EXC_ERR) {

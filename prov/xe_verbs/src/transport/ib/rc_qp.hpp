@@ -48,8 +48,6 @@ class RcQpOwner {
   ~RcQpOwner() = default;
 };
 
-constexpr uint32_t kMaxInline = 256;
-
 // The sizes of a QP's queues. `receives` is used only where there is no SRQ.
 struct RcQpConfig {
   // Choose one less than a power of two, because some drivers add one and round up.
@@ -58,6 +56,8 @@ struct RcQpConfig {
   uint32_t receives = 0;
   ibv_srq* srq = nullptr;
   unsigned remote_access = IBV_ACCESS_REMOTE_READ;
+  // Its peer pauses longer when the SRQ is empty, since many others may be waiting too.
+  bool is_one_of_many = false;
 };
 
 // A CQ can still hold completions that point into this object after close(), so it must stay alive,
@@ -65,12 +65,19 @@ struct RcQpConfig {
 class RcQp {
  public:
   // Creates the QP in the INIT state. It reserves CQ entries, so call it only on the async thread
-  // or under with_async_blocked. After close() it may be called again with the same `config`.
-  Status open(Rail& rail, size_t rail_index, const RcQpConfig& config, RcQpOwner& owner);
-  // Returns what the peer needs in order to connect to this QP.
-  QpInfo info() const;
+  // or under with_async_blocked. After close() it may be called again with the same `config.sends`.
+  // `position` is the place of the rail in the connection's Route.
+  Status open(Rail& rail, size_t position, const RcQpConfig& config, RcQpOwner& owner);
+  QpId id() const { return id_; }
   // Connects the QP to the peer's, moving it through ready-to-receive to ready-to-send.
-  Status connect(const QpInfo& peer, uint32_t own_psn, uint32_t peer_psn);
+  Status connect(const RailInfo& rail, QpId peer);
+  Status connect_to_itself();
+
+  // Asks the NIC which PSN the QP expects next.
+  std::optional<uint32_t> expected_psn() const;
+  bool has_advanced_psn() const { return expected_psn().value_or(peer_psn_) != peer_psn_; }
+  // Returns how many PSNs a read or write of this size takes.
+  uint32_t psns_of(uint32_t size) const { return (std::max(size, 1U) - 1) / (128U << mtu_) + 1; }
 
   // Moves the QP to the error state, in which every outstanding request completes with an error.
   Status move_to_error();
@@ -83,7 +90,7 @@ class RcQp {
   bool is_connected() const { return is_open() && connected_; }
   ibv_qp* handle() const { return qp_.get(); }
   Rail& rail() const { return *rail_; }
-  size_t rail_index() const { return rail_index_; }
+  size_t position() const { return position_; }
   uint32_t inline_size() const { return inline_size_; }
 
   // Request numbers wrap around, so these functions compare only their differences.
@@ -121,10 +128,14 @@ class RcQp {
     return can_send_unsignalled() ? send_unsignalled(request) : post(request, IBV_SEND_INLINE, {});
   }
 
-  // These two post a signalled send or RDMA read, and return the result of ibv_post_send. After a
+  // These post a signalled send or RDMA read, and return the result of ibv_post_send. After a
   // failure the caller still owns the resources, and must close the QP.
-  int send(std::span<ibv_sge> parts, const WrResources& resources);
+  int send(std::span<ibv_sge> parts, const WrResources& resources, unsigned flags = 0);
   int read(ibv_sge into, uint64_t from, uint32_t rkey, const Slice& slice);
+  int read_keepalive_byte() {
+    return read(rail_->nic().discard_sge(), kKeepaliveAddress, keepalive_rkey_, {});
+  }
+  uint32_t keepalive_rkey() const { return keepalive_rkey_; }
 
   // Numbers a request that the caller will post itself, so that a failed completion identifies it
   // even if it is unsignalled. Returns the number.
@@ -157,18 +168,30 @@ class RcQp {
   uint32_t context_mask_ = 0;
   uint32_t inline_size_ = 0;
   bool connected_ = false;
+  uint8_t mtu_ = 0;
+  uint8_t min_rnr_timer_ = 0;
+  QpId id_;
+  uint32_t peer_psn_ = 0;
+  uint32_t keepalive_rkey_ = 0;
   // The context of all unsignalled requests. It appears in a completion only after an error.
   WrContext unsignalled_;
   // A ring that is indexed by request number.
   std::vector<WrContext> contexts_;
   Rail* rail_ = nullptr;
-  size_t rail_index_ = 0;
+  size_t position_ = 0;
   RcQpOwner* owner_ = nullptr;
 };
+
+// Returns what a peer must know of the rail, apart from its UD QP.
+RailInfo describe_rail(const Rail& rail);
 
 // Returns the largest useful amount of inline data with which the NIC can create a QP. No device
 // attribute gives the limit, so it is found by creating QPs.
 Result<uint32_t> negotiate_inline_size(Rail& rail, ibv_srq* srq);
+
+// Returns whether a link or a NIC may be the cause of a failed completion, rather than the request.
+// A port that goes down can fail its QPs with almost any status.
+bool is_path_failure(ibv_wc_status status);
 
 // Returns the error to report for a failed completion on `qp`.
 Error explain_completion(const RcQp& qp, ibv_wc_status status);

@@ -90,14 +90,16 @@ class RegionMrs {
 }  // namespace
 
 Result<wire::RemoteBuffer> expose_region(transport::ExposedRegion& region,
-                                         const std::deque<Rail>& rails) {
+                                         const Iface& iface, size_t first_rail) {
+  if (Status allowed = iface.check_p2p(region.memory); !allowed) return fail(allowed);
+  const std::deque<Rail>& rails = iface.rails();
   if (!region.registrations) region.registrations = std::make_shared<RegionMrs>(region.memory);
   auto& mrs = *static_cast<RegionMrs*>(region.registrations.get());
   // A striped write is flushed by a read on each rail, so it needs the right to read.
   const bool may_stripe = region.memory.size >= kMinStriped && is_readable(region);
-  PackedRkeys keys;
+  PackedRkeys keys{.first_rail = static_cast<uint16_t>(first_rail)};
   for (; keys.rails < (may_stripe ? rails.size() : 1); ++keys.rails) {
-    const auto rkey = mrs.rkey(rails[keys.rails].nic(), region);
+    const auto rkey = mrs.rkey(rails[(first_rail + keys.rails) % rails.size()].nic(), region);
     if (!rkey && keys.rails == 0) return fail(rkey);
     if (!rkey) break;
     keys.rkeys[keys.rails] = *rkey;

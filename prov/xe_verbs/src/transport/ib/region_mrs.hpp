@@ -2,16 +2,14 @@
 // covers exactly its region, may allow remote writes, and ends when the region is closed.
 #pragma once
 
-#include <deque>
-
-#include "transport/ib/rail.hpp"
+#include "transport/ib/iface.hpp"
 #include "transport/rma.hpp"
 
 namespace xe::ib {
 
-// Describes the region with an rkey for each rail, up to the first one that cannot register it. The
-// MRs are made once, and kept in `region`.
+// Describes the region with an rkey for each rail from `first_rail` on, up to one that cannot
+// register it. The MRs are made once, and kept in `region`.
 Result<wire::RemoteBuffer> expose_region(transport::ExposedRegion& region,
-                                         const std::deque<Rail>& rails);
+                                         const Iface& iface, size_t first_rail);
 
 }  // namespace xe::ib

@@ -3,8 +3,6 @@
 
 #include <algorithm>
 
-#include "util/random.hpp"
-#include "util/settings.hpp"
 #include "util/staging_reason.hpp"
 
 namespace xe::ib {
@@ -14,21 +12,7 @@ using transport::AccessStart;
 using transport::RmaAccess;
 using transport::RmaOrdering;
 
-ConnectionInfo start_info(const Iface& iface) {
-  return {.keepalive_addr =
-              reinterpret_cast<uintptr_t>(iface.rails().front().nic().keepalive_mr().addr),
-          .first_psn = static_cast<uint32_t>(random_id() & kMax24Bit)};
-}
-
-transport::RmaSetup pack_info(const ConnectionInfo& info) {
-  return {bytes_of(info).begin(), bytes_of(info).end()};
-}
-
-Result<ConnectionInfo> unpack_info(Bytes bytes) {
-  const auto info = take<ConnectionInfo>(bytes);
-  if (info && is_valid(*info)) return *info;
-  return fail(EPROTO, "the peer has no queue pairs for RMA");
-}
+Error connection_ended() { return make_error(FI_ECONNRESET, StagingReason::connection_ended); }
 
 }  // namespace
 
@@ -96,9 +80,11 @@ class RmaConnection::Region final : public transport::RemoteRegion {
                    ? 1
                    : std::min<size_t>(keys_.rails, connection_.rails_);
     Iface& iface = connection_.iface_;
-    if (const Status registered = iface.register_rails(local, op); !registered) {
+    if (const Status registered = iface.register_rails(local, connection_.route_.first.own, op); !registered) {
       // Outstanding accesses release their locked memory when they end, so a retry can succeed.
-      if (registered.error().code == FI_ENOMEM && first_qp_.outstanding() != 0) {
+      // So it can when the link is back, or the channel has moved.
+      if ((registered.error().code == FI_ENOMEM && first_qp_.outstanding() != 0) ||
+          !first_qp_.qp().rail().is_up()) {
         return AccessStart::busy;
       }
       return decline(AccessStart::needs_bounce, registered.error());
@@ -119,8 +105,7 @@ class RmaConnection::Region final : public transport::RemoteRegion {
   // Returns `started` if an access can be taken. A full batch is posted to make room.
   AccessStart why_not_now() {
     if (is_stale()) {
-      return decline(AccessStart::refused,
-                     make_error(FI_ECONNRESET, StagingReason::connection_ended));
+      return decline(AccessStart::refused, connection_ended());
     }
     if (!first_qp_.has_room()) connection_.check_post(first_qp_.post());
     const bool ready = connection_.unposted_.op == nullptr && first_qp_.has_room();
@@ -137,37 +122,35 @@ class RmaConnection::Region final : public transport::RemoteRegion {
 };
 
 Result<transport::RmaSetup> RmaConnection::offer() {
-  if (state_ == State::draining) return Failure(Error{FI_EAGAIN, {}});
+  if (state_ > State::connected) return Failure(Error{FI_EAGAIN, {}});
   if (state_ != State::closed) return {};
-  ConnectionInfo info = start_info(iface_);
-  for (rails_ = 0; rails_ < rail_limit_; ++rails_) {
+  RmaQpList own;
+  for (rails_ = 0; rails_ < std::min(rail_limit_, route_.size()); ++rails_) {
+    Rail& rail = iface_.rails()[route_.at(rails_).own];
+    if (rails_ != 0 && (iface_.free_qps() == 0 || !rail.is_up())) break;
     RmaQp& qp = qps_[rails_];
-    const Status opened =
-        qp.open(iface_.rails()[rails_], rails_, rails_ == 0 ? iface_.inline_size() : 0, *this);
+    const Status opened = qp.open(rail, rails_, *this);
     if (!opened) qp.qp().close();
     if (!opened && rails_ == 0) return fail(opened);
     if (!opened) break;
-    info.rails[info.rail_count++] = qp.qp().info();
+    own.qps[own.count++] = qp.qp().id();
   }
-  first_psn_ = info.first_psn;
   state_ = State::offered;
-  return pack_info(info);
+  return own.pack();
 }
 
 Status RmaConnection::connect(Bytes answer) {
   if (state_ != State::offered) return {};
-  const auto peer = unpack_info(answer);
-  Status status = peer.map([](const ConnectionInfo&) {});
+  const auto peer = RmaQpList::unpack(answer);
+  Status status = peer.map([](const RmaQpList&) {});
   size_t connected = 0;
-  while (status && connected < std::min<size_t>(rails_, peer->rail_count)) {
-    status = qps_[connected].qp().connect(peer->rails[connected], first_psn_, peer->first_psn);
+  while (status && connected < std::min<size_t>(rails_, peer->count)) {
+    status = qps_[connected].qp().connect(route_.peer_at(connected), peer->qps[connected]);
     if (status) ++connected;
   }
   for (; rails_ > connected; --rails_) qps_[rails_ - 1].qp().close();
   state_ = connected != 0 ? State::connected : State::closed;
-  if (connected == 0) return status;
-  qps_.front().set_keepalive({peer->keepalive_addr, peer->rails[0].keepalive_rkey});
-  return {};
+  return connected != 0 ? Status() : status;
 }
 
 // A grant can arrive after the connection has broken. Its region is then stale from the start.
@@ -192,11 +175,10 @@ void RmaConnection::post_slices(bool more) {
     // A few slices keep a rail busy, and a faster rail then ends up with more of them.
     constexpr uint32_t kStripedDepth = 8;
     if (!qp->has_room() || (op.rails > 1 && qp->outstanding() >= kStripedDepth)) break;
-    const size_t rail = qp->qp().rail_index();
     const Slice slice{unposted_.op, unposted_.offset, std::min(unposted_.size, op.slice_size)};
-    unposted_request_.remote = {op.remote_address + slice.offset, op.rkeys[rail]};
+    unposted_request_.remote = {op.remote_address + slice.offset, op.rkeys[qp->qp().position()]};
     qp->add_slice(unposted_request_,
-                  {op.local_address + slice.offset, slice.size, op.mrs[rail]->lkey}, slice,
+                  {op.local_address + slice.offset, slice.size, op.mrs[qp->qp().rail().index()]->lkey}, slice,
                   op.rails > 1);
     unposted_ = slice.size == unposted_.size
                     ? Slice{}
@@ -225,34 +207,88 @@ void RmaConnection::close_batches() {
   for (RmaQp& qp : std::span(qps_).first(rails_)) check_post(qp.close_batch());
 }
 
-// When one QP breaks, the others finish what they have. Cutting them off would leave it unknown
-// which of their writes have happened, and none may happen twice.
+// When one QP breaks, the others finish what they have.
 void RmaConnection::completed(RcQp& rc_qp, const WrResources& /*resources*/, ibv_wc_status status) {
-  RmaQp& qp = qps_[rc_qp.rail_index()];
+  RmaQp& qp = qps_[rc_qp.position()];
   if (status == IBV_WC_SUCCESS) {
     qp.release_finished(iface_.zcopy_ops());
     if (unposted_.op != nullptr) post_slices(false);
     if (qp.has_open_batch()) note_open_batch();
-  } else {
-    if (status == IBV_WC_RETRY_EXC_ERR && rc_qp.rail_index() != 0) rail_limit_ = rc_qp.rail_index();
-    if (std::exchange(state_, State::draining) != State::draining) ++generation_;
-    const Error why = explain_completion(rc_qp, status);
-    qp.close(qp.executed_before_failure(), why, iface_.zcopy_ops());
-    fail_unposted(why);
+    if (state_ == State::draining) end_if_drained();
+    return;
   }
-  if (state_ != State::draining || !is_idle()) return;
-  close({});
+  const Error why = explain_completion(rc_qp, status);
+  if (std::exchange(state_, State::draining) != State::draining) ++generation_;
+  if (is_path_failure(status)) {
+    if (rc_qp.position() != 0) rail_limit_ = rc_qp.position();
+    qp.abandon(qp.executed_before_failure(), why, iface_.zcopy_ops());
+  } else {
+    qp.close(qp.executed_before_failure(), why, iface_.zcopy_ops());
+  }
+  fail_unposted(why);
+  end_if_drained();
+}
+
+// A NIC that has failed completes nothing more.
+void RmaConnection::on_tick() {
+  if (state_ == State::awaiting_psns) channel_.wake_peer();
+  for (RmaQp& qp : std::span(qps_).first(rails_)) {
+    if (!qp.qp().is_connected() || !qp.qp().rail().nic().failed()) continue;
+    const Error why{FI_EIO, "the NIC has failed"};
+    begin_draining(why);
+    qp.abandon(0, why, iface_.zcopy_ops());
+  }
+  end_if_drained();
+}
+
+void RmaConnection::begin_draining(const Error& why) {
+  ++generation_;
+  state_ = State::draining;
+  fail_unposted(why);
+}
+
+void RmaConnection::drain() {
+  rail_limit_ = kMaxRails;
+  if (state_ == State::closed || state_ == State::awaiting_psns) return;
+  begin_draining(connection_ended());
+  close_batches();
+  end_if_drained();
+}
+
+void RmaConnection::end_if_drained() {
+  if (state_ != State::draining || is_busy()) return;
   iface_.request_slow_progress();
+  if (is_idle()) return close({});
+  state_ = State::awaiting_psns;
+  for (RmaQp& qp : qps_) qp.qp().close();
+  sender_.send_control({ControlPacket::Kind::psn_query});
+}
+
+void RmaConnection::settle(const std::array<uint32_t, kMaxRails>& responders_psns) {
+  if (state_ != State::awaiting_psns) return;
+  for (size_t position = 0; position < rails_; ++position) {
+    if (qps_[position].settle(responders_psns[position], connection_ended(), iface_.zcopy_ops())) {
+      continue;
+    }
+    return channel_.disconnect(
+        {FI_EIO,
+         "the link broke during a direct write, and the peer's NIC cannot tell whether it arrived; "
+         "FI_XE_VERBS_REMOTE_WRITE=off avoids this"});
+  }
+  close({});
 }
 
 bool RmaConnection::is_idle() const {
   return std::ranges::all_of(qps_, [](const RmaQp& qp) { return qp.outstanding() == 0; });
 }
 
+bool RmaConnection::is_busy() const {
+  return std::ranges::any_of(
+      qps_, [](const RmaQp& qp) { return qp.qp().is_open() && qp.outstanding() != 0; });
+}
+
 void RmaConnection::move_to_error() {
-  ++generation_;
-  state_ = State::draining;
-  fail_unposted({FI_ECONNRESET, std::string(text_of(StagingReason::connection_ended))});
+  begin_draining(connection_ended());
   for (RmaQp& qp : qps_) qp.move_to_error();
 }
 
@@ -269,29 +305,6 @@ void RmaConnection::close(const Error& why) {
   }
   fail_unposted(why);
   state_ = State::closed;
-}
-
-Result<transport::RmaSetup> RmaResponder::accept(Iface& iface, Bytes offer) {
-  if (offer.empty()) return {};
-  const auto peer = unpack_info(offer);
-  if (!peer) return fail(peer);
-  qps_.clear();
-  ConnectionInfo info = start_info(iface);
-  const RcQpConfig config{
-      .sends = 1,
-      .remote_access = IBV_ACCESS_REMOTE_READ |
-                       (settings().remote_write ? unsigned{IBV_ACCESS_REMOTE_WRITE} : 0U)};
-  for (size_t rail = 0; rail < std::min<size_t>(iface.rails().size(), peer->rail_count); ++rail) {
-    RcQp& qp = qps_.emplace_back();
-    Status status;
-    with_async_blocked([&] { status = qp.open(iface.rails()[rail], rail, config, *this); });
-    if (status) status = qp.connect(peer->rails[rail], info.first_psn, peer->first_psn);
-    if (!status) qps_.pop_back();
-    if (!status && rail == 0) return fail(status);
-    if (!status) break;
-    info.rails[info.rail_count++] = qp.info();
-  }
-  return pack_info(info);
 }
 
 }  // namespace xe::ib

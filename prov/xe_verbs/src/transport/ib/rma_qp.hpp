@@ -26,10 +26,9 @@ struct RmaRequest {
 class RmaQp {
  public:
   // Creates the QP in the INIT state. It may be called again after close().
-  Status open(Rail& rail, size_t rail_index, uint32_t inline_size, RcQpOwner& owner);
+  Status open(Rail& rail, size_t position, RcQpOwner& owner);
   RcQp& qp() { return qp_; }
-  // Names a byte of the peer's host memory, for closing a batch that needs no flush.
-  void set_keepalive(RemoteAddress byte) { keepalive_ = byte; }
+  const RcQp& qp() const { return qp_; }
 
   uint32_t outstanding() const { return qp_.posted() - released_; }
   // Room is kept for a read on either side of the request.
@@ -40,8 +39,8 @@ class RmaQp {
   // These add a request to the batch. The caller has checked has_room().
   void add_small(const RmaRequest& request, std::byte* local, uint32_t size,
                  transport::Completion& completion);
-  // A `striped` slice asks for a completion where it can, since only the first rail has a
-  // keep-alive byte with which to close a batch.
+  // A `striped` slice asks for a completion where it can, so that the next goes to the rail that is
+  // free first.
   void add_slice(const RmaRequest& request, ibv_sge local, const Slice& slice, bool striped);
 
   // Called after a post. Works out how many unsignalled inline writes to host memory may follow it
@@ -93,6 +92,12 @@ class RmaQp {
   // Destroys the QP. The first `executed` outstanding requests are reported as successes, and the
   // rest fail with `why`.
   void close(uint32_t executed, const Error& why, ZcopyOps& ops);
+  // The same for a QP whose path has failed. A write among the rest may have happened, with only
+  // its ACK lost, so if there is one they all stay outstanding until settle().
+  void abandon(uint32_t executed, const Error& why, ZcopyOps& ops);
+  // Given the PSN that the responder expected next, reports the writes before it as successes, and
+  // fails the rest. Returns false, having done nothing, if the PSN cannot be right.
+  bool settle(uint32_t responders_psn, const Error& why, ZcopyOps& ops);
   // After a failed completion, returns how many outstanding requests came before the failed one.
   uint32_t executed_before_failure() const { return qp_.finished() - released_ - 1; }
 
@@ -132,6 +137,8 @@ class RmaQp {
     read_rkey_ = alone || read_rkey_ == rkey ? rkey : kSeveralRkeys;
     unfenced_read_ = qp_.posted() + 1;
   }
+  bool is_write(uint32_t number) const;
+  uint32_t psns_of(uint32_t number) const;
   void release_injects(uint32_t last);
   void release(uint32_t last, const Status& status, ZcopyOps& ops);
   ibv_sge slot_of(uint32_t number, uint32_t size) const {
@@ -152,7 +159,8 @@ class RmaQp {
   uint32_t batched_ = 0;
   uint32_t injects_left_ = 0;
   ibv_send_wr* bad_wr_ = nullptr;  // A local variable would prevent a tail call.
-  RemoteAddress keepalive_;
+  // Request n starts at PSN n + this, if it is the first that has not been reported.
+  uint32_t psn_offset_ = 0;
   // The last byte written that still needs a flush. Its address is zero if there is none.
   RemoteAddress unflushed_;
   std::array<Entry, kDepth> entries_{};

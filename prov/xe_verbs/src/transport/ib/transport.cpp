@@ -1,10 +1,11 @@
 // The verbs transport of one endpoint. It polls the CQs and hands each completion to its channel,
-// applies the connection manager's events, and closes channels.
+// applies the connection manager's events, and runs the channels' timers.
 #include <algorithm>
 #include <thread>
 #include <unordered_map>
 
 #include "transport/ib/connection_manager.hpp"
+#include "transport/ib/idle_connections.hpp"
 #include "transport/ib/open.hpp"
 #include "util/log.hpp"
 
@@ -13,15 +14,21 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kKeepAlivePeriod = 5s;
+constexpr auto kTickPeriod = 1s;
+// More silent peers than this are probed over several ticks.
+constexpr size_t kProbesPerTick = 128;
+constexpr auto kIdleSearchPeriod = 2ms;
 constexpr auto kDreqTimeout = 1s;
 constexpr int kCompletionsAtOnce = 32;
+
+// QP numbers are unique only within a NIC.
+uint64_t qp_key(size_t rail, uint32_t qp_num) { return rail << 32 | qp_num; }
 
 class Transport final : public transport::Transport {
  public:
   Transport(transport::Acceptor& acceptor, WakeupSignal& wakeup)
       : acceptor_(acceptor),
-        iface_(wakeup, [this](const Channel& channel) { cm_.wake_peer(channel); }) {}
+        iface_(wakeup, cm_, [this](const Channel& channel) { forget_qp(channel); }) {}
   ~Transport() override;
 
   Status start(const std::vector<Port>& ports, wire::Address& self);
@@ -31,37 +38,46 @@ class Transport final : public transport::Transport {
   bool poll() override;
   void arm() override;
   bool drained() override;
+  void disable_p2p() override { iface_.disable_p2p(); }
 
  private:
-  bool poll_cq(ibv_cq* cq);
+  bool polls_extra_rails() { return has_packets_on_extra_rails_ || !iface_.zcopy_ops().empty(); }
+  bool poll_first_cq();
   bool poll_other_cqs();
-  void receive(const ibv_wc& completion);
-  Channel* find_channel(uint32_t qp_num);
-  void refill_srq();
+  bool poll_cq(Rail& rail, ibv_cq* cq);
+  void on_poll_failed(const Rail& rail);
+  Channel* find_channel(size_t rail, uint32_t qp_num);
+  void forget_qp(const Channel& channel);
+  static void refill(Srq& srq);
 
   void progress_slow();
+  void on_tick();
   void handle_cm_events();
+  void attach(Channel& channel, transport::ChannelHandler& handler);
   void accept_if_new(Channel& channel);
-  void progress_closing();
   void close_all(const Error& why);
 
   void wait_for_dreqs();
-  void handle_while_closing(const ibv_wc& completion);
+  void handle_while_closing(Rail& rail, const ibv_wc& completion);
 
   transport::Acceptor& acceptor_;
   // These three repeat what `iface_` knows, to save the fast path its indirections.
   ibv_cq* first_cq_ = nullptr;
-  const Rail* first_rail_ = nullptr;
-  bool has_srq_ = false;
-  // A one-entry cache in front of `channels_`. Zero means empty, since no RC QP has that number.
+  Rail* first_rail_ = nullptr;
+  Srq* first_srq_ = nullptr;  // It is null if the NIC has none.
+  bool has_packets_on_extra_rails_ = false;
+  // A one-entry cache in front of `by_qp_`, for the first rail. No RC QP has the number zero.
   uint32_t last_qp_num_ = 0;
   Channel* last_channel_ = nullptr;
   std::array<ibv_wc, kCompletionsAtOnce> completions_{};
 
   Iface iface_;
   ConnectionManager cm_{iface_};
-  // Every channel that has QPs and has not closed, by the number of its main QP.
-  std::unordered_map<uint32_t, Channel*> channels_;
+  // Every channel that has a handler, and every one whose main QP can receive.
+  std::vector<Channel*> channels_;
+  std::unordered_map<uint64_t, Channel*> by_qp_;
+  bool has_new_qps_ = false;
+  Clock::time_point next_idle_search_;
   std::atomic<bool> tick_due_{false};
   AsyncHandler timer_;
 };
@@ -72,8 +88,8 @@ Status Transport::start(const std::vector<Port>& ports, wire::Address& self) {
   if (!status) return status;
   first_rail_ = &iface_.rails().front();
   first_cq_ = first_rail_->cqs().at(0);
-  has_srq_ = iface_.srq().handle() != nullptr;
-  return store(timer_, AsyncHandler::every(kKeepAlivePeriod, [this] {
+  if (first_rail_->packets().srq.handle() != nullptr) first_srq_ = &first_rail_->packets().srq;
+  return store(timer_, AsyncHandler::every(kTickPeriod, [this] {
                  cm_.poll();
                  tick_due_ = true;
                  iface_.request_slow_progress();
@@ -82,17 +98,18 @@ Status Transport::start(const std::vector<Port>& ports, wire::Address& self) {
 
 Result<transport::Channel*> Transport::connect(const wire::Address& peer,
                                                transport::ChannelHandler& handler) {
-  const auto channel = cm_.connect(peer);
+  const auto channel = cm_.channel_to(peer);
   if (!channel) return fail(channel);
-  (*channel)->attach(handler);
+  attach(**channel, handler);
+  (*channel)->request_connection();
   return *channel;
 }
 
 // The fast path polls one CQ and tests one flag. Everything rare is behind that flag.
 bool Transport::poll() {
   try {
-    bool active = poll_cq(first_cq_);
-    if (first_rail_->cqs().count() > 1 || !iface_.zcopy_ops().empty()) [[unlikely]] {
+    bool active = poll_first_cq();
+    if (first_rail_->cqs().count() > 1 || polls_extra_rails()) [[unlikely]] {
       active |= poll_other_cqs();
     }
     if (!iface_.slow_progress_requested()) [[likely]] {
@@ -103,155 +120,203 @@ bool Transport::poll() {
   } catch (...) {
     // Completions that were polled but not handled are lost. Their packets would be missing from
     // the stream, so no channel can go on.
-    for (const auto& [qp_num, channel] : channels_) {
-      channel->disconnect({FI_ENOMEM, "out of memory"});
-    }
+    for (const auto& [key, channel] : by_qp_) channel->disconnect({FI_ENOMEM, "out of memory"});
     throw;
   }
 }
 
-[[gnu::always_inline]] inline bool Transport::poll_cq(ibv_cq* cq) {
-  const int count = ibv_poll_cq(cq, kCompletionsAtOnce, completions_.data());
+[[gnu::always_inline]] inline bool Transport::poll_first_cq() {
+  const int count = ibv_poll_cq(first_cq_, kCompletionsAtOnce, completions_.data());
   if (count == 0) return false;
   if (count < 0) [[unlikely]] {
-    close_all({FI_EIO, "ibv_poll_cq failed"});
+    on_poll_failed(*first_rail_);
     return false;
   }
   for (const ibv_wc& completion : std::span(completions_.data(), count)) {
-    if ((completion.wr_id & kReceiveBit) != 0) [[likely]] {
-      receive(completion);
-    } else {
+    if ((completion.wr_id & kReceiveBit) == 0) [[unlikely]] {
       RcQp::complete(completion);
+      continue;
+    }
+    Channel* channel =
+        completion.qp_num == last_qp_num_ ? last_channel_ : find_channel(0, completion.qp_num);
+    if (channel != nullptr) channel->receive(completion);
+    if (first_srq_ != nullptr) [[likely]] {
+      first_srq_->recycle(ReceiveBuffer::of(completion));
+    } else if (channel != nullptr) {
+      channel->repost(completion);
     }
   }
-  if (iface_.srq().wants_refill()) refill_srq();
+  if (first_srq_ != nullptr && first_srq_->wants_refill()) refill(*first_srq_);
   return true;
 }
 
 [[gnu::noinline]] bool Transport::poll_other_cqs() {
   bool active = false;
-  for (const Rail& rail : iface_.rails()) {
+  for (Rail& rail : iface_.rails()) {
     const bool first = &rail == first_rail_;
-    // The extra rails carry only the reads of zero-copy operations.
-    if (!first && iface_.zcopy_ops().empty()) break;
+    if (!first && !polls_extra_rails()) break;
     for (size_t index = first ? 1 : 0; index < rail.cqs().count(); ++index) {
-      active |= poll_cq(rail.cqs().at(index));
+      active |= poll_cq(rail, rail.cqs().at(index));
     }
   }
   return active;
 }
 
-[[gnu::always_inline]] inline void Transport::receive(const ibv_wc& completion) {
-  Channel* channel =
-      completion.qp_num == last_qp_num_ ? last_channel_ : find_channel(completion.qp_num);
-  if (channel != nullptr) channel->receive(completion);
-  if (has_srq_) [[likely]] {
-    iface_.srq().recycle(ReceiveBuffer::of(completion));
-  } else if (channel != nullptr) {
-    channel->repost(ReceiveBuffer::of(completion));
+// Does for any CQ what poll_first_cq does.
+bool Transport::poll_cq(Rail& rail, ibv_cq* cq) {
+  const int count = ibv_poll_cq(cq, kCompletionsAtOnce, completions_.data());
+  if (count < 0) on_poll_failed(rail);
+  for (const ibv_wc& completion : std::span(completions_.data(), std::max(count, 0))) {
+    if ((completion.wr_id & kReceiveBit) == 0) {
+      RcQp::complete(completion);
+      continue;
+    }
+    Channel* channel = find_channel(rail.index(), completion.qp_num);
+    if (channel != nullptr) channel->receive(completion);
+    Srq& srq = rail.packets().srq;
+    if (srq.handle() != nullptr) {
+      srq.recycle(ReceiveBuffer::of(completion));
+      if (srq.wants_refill()) refill(srq);
+    } else if (channel != nullptr) {
+      channel->repost(completion);
+    }
   }
+  return count > 0;
+}
+
+// The channels on a NIC that has failed move to other rails at the next tick.
+[[gnu::cold, gnu::noinline]] void Transport::on_poll_failed(const Rail& rail) {
+  if (!rail.nic().failed()) close_all({FI_EIO, "ibv_poll_cq failed"});
 }
 
 // Looks up the channel of a QP, and caches it. A packet can overtake both the CM event that
-// introduces its channel and the peer's RTU, so this catches up on either. Returns null if the
-// channel has closed.
-[[gnu::noinline]] Channel* Transport::find_channel(uint32_t qp_num) {
-  auto found = channels_.find(qp_num);
-  if (found == channels_.end()) {
+// introduces its QP and the peer's RTU, so this catches up on either. Returns null if the QP has
+// been destroyed.
+[[gnu::noinline]] Channel* Transport::find_channel(size_t rail, uint32_t qp_num) {
+  auto found = by_qp_.find(qp_key(rail, qp_num));
+  if (found == by_qp_.end()) {
     handle_cm_events();
-    found = channels_.find(qp_num);
-    if (found == channels_.end()) return nullptr;
+    found = by_qp_.find(qp_key(rail, qp_num));
+    if (found == by_qp_.end()) return nullptr;
   }
   Channel& channel = *found->second;
-  if (channel.is_connecting()) {
+  if (channel.awaits_rtu()) {
     cm_.on_first_packet(channel);
     handle_cm_events();
   }
   accept_if_new(channel);
-  last_qp_num_ = qp_num;
-  return last_channel_ = &channel;
+  if (rail == 0) {
+    last_qp_num_ = qp_num;
+    last_channel_ = &channel;
+  }
+  return &channel;
+}
+
+void Transport::forget_qp(const Channel& channel) {
+  const auto found = by_qp_.find(qp_key(channel.rail_index(), channel.qp_num()));
+  if (found != by_qp_.end() && found->second == &channel) by_qp_.erase(found);
+  last_qp_num_ = 0;
+  last_channel_ = nullptr;
 }
 
 // Reposts consumed buffers to the SRQ. Any that it refuses are tried again with the next batch, and
-// at every timer tick.
-[[gnu::noinline]] void Transport::refill_srq() {
-  const Status status = iface_.srq().refill();
+// on the first rail at every tick.
+[[gnu::noinline]] void Transport::refill(Srq& srq) {
+  const Status status = srq.refill();
   if (!status) tell_user("receive buffers could not be posted: " + status.error().cause);
 }
 
-// Does the rare work: RMA batches, CM events, keep-alives, the check for a failed NIC, and closing
-// channels.
+// Does the rare work: RMA batches, CM events, timers, and the closing of idle or broken QPs.
 [[gnu::noinline]] void Transport::progress_slow() {
   iface_.clear_slow_progress_request();
   for (RmaConnection* connection : iface_.open_batches()) connection->close_batches();
   iface_.open_batches().clear();
+  const bool tick = tick_due_.load(std::memory_order_relaxed) && tick_due_.exchange(false);
   handle_cm_events();
-  if (tick_due_.exchange(false)) {
-    for (const auto& [qp_num, channel] : channels_) channel->on_timer();
-    if (has_srq_) refill_srq();
-    for (const Rail& rail : iface_.rails()) {
-      if (rail.nic().failed()) close_all({FI_EIO, "the NIC " + rail.nic().name() + " has failed"});
+  if (tick) on_tick();
+  if (const bool is_short = iface_.take_qp_shortage(); is_short || tick || has_new_qps_) {
+    if (const auto now = Clock::now(); now >= next_idle_search_) {
+      next_idle_search_ = now + kIdleSearchPeriod;
+      close_idle_connections(iface_, channels_, is_short);
     }
+    has_new_qps_ = false;
   }
-  progress_closing();
+  // The list is taken first, because the callbacks of one closing channel may close others.
+  for (Channel* channel : iface_.take_closing()) {
+    if (!channel->progress_draining(tick)) iface_.keep_closing(*channel);
+  }
+}
+
+void Transport::on_tick() {
+  size_t probes = 0;
+  // The loop uses an index, because a callback may add a channel and so move the vector.
+  for (size_t i = channels_.size(); i-- != 0;) {
+    if (channels_[i]->on_tick(probes < kProbesPerTick)) ++probes;
+  }
+  iface_.zcopy_ops().interrupt_flushes_on_failed_nics();
+  if (first_srq_ != nullptr && !first_rail_->nic().failed()) refill(*first_srq_);
+  if (std::ranges::all_of(iface_.rails(), [](const Rail& rail) { return rail.nic().failed(); })) {
+    close_all({FI_EIO, "the NIC " + first_rail_->nic().name() + " has failed"});
+  }
 }
 
 void Transport::handle_cm_events() {
-  using Kind = ConnectionManager::Event::Kind;
-  for (ConnectionManager::Event& event : cm_.take_events()) {
+  for (CmEvent& event : cm_.take_events()) {
     Channel& channel = *event.channel;
-    if (event.kind == Kind::qps_created) {
-      channels_.emplace(channel.qp_num(), &channel);
-    } else if (event.kind == Kind::established) {
-      channel.establish();
-      accept_if_new(channel);
-    } else {
-      channel.begin_close(std::move(event.why), RejectReason::none);
+    if (channel.is_closed()) continue;
+    switch (event.kind) {
+      case CmEvent::Kind::qp_connected:
+        channel.on_qp_connected(event.path, event.peer);
+        by_qp_[qp_key(channel.rail_index(), channel.qp_num())] = &channel;
+        has_packets_on_extra_rails_ |= channel.rail_index() != 0;
+        has_new_qps_ = true;
+        break;
+      case CmEvent::Kind::established:
+        channel.establish();
+        accept_if_new(channel);
+        break;
+      case CmEvent::Kind::drain:
+        channel.on_drain_requested();
+        break;
+      case CmEvent::Kind::peer_closed:
+        channel.on_peer_closed(event.peer.packets_received);
+        break;
+      case CmEvent::Kind::silent:
+        channel.on_peer_silent(std::move(event.why));
+        break;
+      case CmEvent::Kind::disconnected:
+        channel.begin_close(std::move(event.why), RejectReason::none);
+        break;
     }
   }
+}
+
+void Transport::attach(Channel& channel, transport::ChannelHandler& handler) {
+  channels_.push_back(&channel);
+  channel.attach(handler);
 }
 
 // Gets a handler from the acceptor for a channel that the peer has initiated.
 void Transport::accept_if_new(Channel& channel) {
-  if (!channel.has_handler()) channel.attach(acceptor_.accept(channel.peer(), channel));
-}
-
-// Takes each closing channel as far through its steps as it can go now.
-void Transport::progress_closing() {
-  // The list is taken first, because the callbacks of one closing channel may close others.
-  for (Channel* channel : iface_.take_closing()) {
-    if (channel->qp_needs_error_state()) {
-      cm_.disconnect(*channel);
-      channel->move_qp_to_error();
-    }
-    if (!channel->can_close()) {
-      iface_.add_closing(*channel);
-      continue;
-    }
-    const auto found = channels_.find(channel->qp_num());
-    if (found != channels_.end() && found->second == channel) channels_.erase(found);
-    last_qp_num_ = 0;
-    last_channel_ = nullptr;
-    channel->finish_close();
-  }
+  if (!channel.has_handler()) attach(channel, acceptor_.accept(channel.peer(), channel));
 }
 
 [[gnu::cold, gnu::noinline]] void Transport::close_all(const Error& why) {
-  for (const auto& [qp_num, channel] : channels_) channel->begin_close(why);
+  for (Channel* channel : channels_) channel->begin_close(why);
   iface_.zcopy_ops().fail_all_flushes(why);
 }
 
 void Transport::arm() {
   for (const Rail& rail : iface_.rails()) {
     // If a CQ cannot be armed, wake the caller at once, or it could sleep through an arrival.
-    if (!rail.cqs().arm()) iface_.wake_poller();
-    if (iface_.zcopy_ops().empty()) break;
+    if (!rail.nic().failed() && !rail.cqs().arm()) iface_.wake_poller();
+    if (!polls_extra_rails()) break;
   }
 }
 
 bool Transport::drained() {
   bool all = true;
-  for (const auto& [qp_num, channel] : channels_) all = channel->drained() && all;
+  for (Channel* channel : channels_) all = channel->drained() && all;
   return all;
 }
 
@@ -259,7 +324,7 @@ Transport::~Transport() {
   timer_ = {};
   cm_.stop();
   if (first_cq_ == nullptr) return;
-  for (const auto& [qp_num, channel] : channels_) channel->send_dreq();
+  for (Channel* channel : channels_) channel->send_dreq();
   wait_for_dreqs();
   cm_.send_final_rejects();
 }
@@ -267,39 +332,35 @@ Transport::~Transport() {
 // Polls until each peer's NIC has acknowledged our DREQ, or that peer's own DREQ has arrived, or
 // kDreqTimeout has passed.
 void Transport::wait_for_dreqs() {
-  const auto is_waited_for = [](const auto& entry) {
-    return entry.second->is_established() &&
-           entry.second->final_reject_reason() != RejectReason::none;
+  const auto is_waited_for = [](const Channel* channel) {
+    return channel->is_established() && channel->final_reject_reason() != RejectReason::none;
   };
-  const Rail& rail = *first_rail_;
   const auto deadline = Clock::now() + kDreqTimeout;
-  while (std::any_of(channels_.begin(), channels_.end(), is_waited_for) &&
-         Clock::now() < deadline) {
+  while (std::ranges::any_of(channels_, is_waited_for) && Clock::now() < deadline) {
     bool active = false;
-    for (size_t index = 0; index < rail.cqs().count(); ++index) {
-      const int count = ibv_poll_cq(rail.cqs().at(index), kCompletionsAtOnce, completions_.data());
-      for (int i = 0; i < count; ++i) handle_while_closing(completions_[i]);
-      active = active || count > 0;
+    for (Rail& rail : iface_.rails()) {
+      for (size_t index = 0; index < rail.cqs().count(); ++index) {
+        const int count = ibv_poll_cq(rail.cqs().at(index), kCompletionsAtOnce, completions_.data());
+        for (int i = 0; i < count; ++i) handle_while_closing(rail, completions_[i]);
+        active = active || count > 0;
+      }
     }
     if (!active) std::this_thread::sleep_for(100us);
   }
 }
 
-// Handles a completion during destruction. Packets are dropped, but their buffers are reposted so
-// that the DREQs behind them can arrive.
-void Transport::handle_while_closing(const ibv_wc& completion) {
+// Handles a completion during destruction. Packets are dropped, but the SRQ's buffers are reposted
+// so that the DREQs behind them can arrive. A QP's own queue always has room for one.
+void Transport::handle_while_closing(Rail& rail, const ibv_wc& completion) {
   if ((completion.wr_id & kReceiveBit) == 0) return RcQp::retire(completion);
-  const auto found = channels_.find(completion.qp_num);
-  Channel* channel = found != channels_.end() ? found->second : nullptr;
-  if (channel != nullptr && completion.status == IBV_WC_SUCCESS && completion.byte_len == 0) {
-    channel->note_dreq_received();
+  const auto found = by_qp_.find(qp_key(rail.index(), completion.qp_num));
+  if (found != by_qp_.end() && completion.status == IBV_WC_SUCCESS && completion.byte_len == 0) {
+    found->second->note_dreq_received();
   }
-  if (has_srq_) {
-    iface_.srq().recycle(ReceiveBuffer::of(completion));
-    refill_srq();
-  } else if (channel != nullptr && completion.status == IBV_WC_SUCCESS) {
-    channel->repost(ReceiveBuffer::of(completion));
-  }
+  Srq& srq = rail.packets().srq;
+  if (srq.handle() == nullptr) return;
+  srq.recycle(ReceiveBuffer::of(completion));
+  refill(srq);
 }
 
 }  // namespace

@@ -64,11 +64,19 @@ Status UdQp::create_qp() {
   return status ? move_to(IBV_QPS_RTS, IBV_QP_SQ_PSN) : status;
 }
 
-Result<Destination> UdQp::destination(const Gid& gid, uint16_t lid, uint32_t qp_num) const {
-  ibv_ah_attr ah_attr = make_ah_attr(rail_->port(), gid, lid);
+// A failure is remembered for a few times as long as it took, so that hosts which do not answer
+// cannot take up the async thread.
+Result<Destination> UdQp::destination(const RailInfo& peer) {
+  const auto start = Clock::now();
+  std::erase_if(unresolved_, [&](const auto& entry) { return entry.second.second <= start; });
+  if (const auto known = unresolved_.find(peer.gid); known != unresolved_.end()) {
+    return Failure(known->second.first);
+  }
+  ibv_ah_attr ah_attr = make_ah_attr(rail_->port(), peer.gid, peer.lid);
   auto handle = create("ibv_create_ah", [&] { return ibv_create_ah(rail_->nic().pd(), &ah_attr); });
-  if (!handle) return fail(handle);
-  return Destination{std::move(*handle), qp_num};
+  if (handle) return Destination{std::move(*handle), peer.ud_qp_num};
+  unresolved_[peer.gid] = {handle.error(), start + 4 * (Clock::now() - start)};
+  return fail(handle);
 }
 
 Result<Destination> UdQp::sender_of(const Datagram& datagram) const {

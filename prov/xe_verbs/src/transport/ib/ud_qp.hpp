@@ -1,11 +1,13 @@
-// The endpoint's one unreliable datagram (UD) QP, which carries the connection manager's messages.
+// An unreliable datagram (UD) QP, which carries the connection manager's messages.
 #pragma once
 
 #include <functional>
+#include <map>
 #include <vector>
 
 #include "transport/ib/buffers.hpp"
 #include "transport/ib/rail.hpp"
+#include "transport/ib/route.hpp"
 
 namespace xe::ib {
 
@@ -38,7 +40,7 @@ class UdQp {
 
   // These two create a destination: from a peer's address, or from a datagram that is to be
   // answered.
-  Result<Destination> destination(const Gid& gid, uint16_t lid, uint32_t qp_num) const;
+  Result<Destination> destination(const RailInfo& peer);
   Result<Destination> sender_of(const Datagram& datagram) const;
 
   // Copies `bytes` and posts them. The datagram may still be lost, so the caller must retransmit.
@@ -65,6 +67,8 @@ class UdQp {
   size_t finished_ = 0;
   // The receive buffers that have yet to be reposted.
   std::vector<ReceiveBuffer*> unposted_;
+  // The addresses that could not be resolved, why, and when they may be tried again.
+  std::map<Gid, std::pair<Error, Clock::time_point>> unresolved_;
   Owned<ibv_cq> send_cq_;
   Owned<ibv_cq> receive_cq_;
   Owned<ibv_qp> qp_;

@@ -6,13 +6,13 @@
 
 namespace xe::ib {
 
-Status ZcopyOps::prepare_flushes(Rail& rail, size_t rail_index) {
-  Flusher& flusher = flushers_[rail_index];
+Status ZcopyOps::prepare_flushes(Rail& rail) {
+  Flusher& flusher = flushers_[rail.index()];
   if (flusher.qp != nullptr) return {};
   RcQp& qp = loopback_qps_.emplace_back();
   Status status;
-  with_async_blocked([&] { status = qp.open(rail, rail_index, {.sends = 31}, *this); });
-  if (status) status = qp.connect(qp.info(), 0, 0);
+  with_async_blocked([&] { status = qp.open(rail, 0, {.sends = 31}, *this); });
+  if (status) status = qp.connect_to_itself();
   if (status) {
     flusher.qp = &qp;
   } else {
@@ -64,14 +64,14 @@ void ZcopyOps::finish(ZcopyOp& op) {
 void ZcopyOps::flush_waiting(Flusher& flusher) {
   if (flusher.waiting.empty()) return;
   if (flusher.qp == nullptr) {
-    return fail_flushes(flusher, {FI_EIO, "the NIC's writes to the GPU could not be flushed"});
+    return fail_flushes(flusher, {transport::kInterrupted, "the NIC's writes to the GPU could not be flushed"});
   }
   RcQp& qp = *flusher.qp;
   while (!flusher.waiting.empty() && qp.has_room()) {
     ZcopyOp& op = *flusher.waiting.front();
     const Status posted = check_verb(
         "ibv_post_send", qp.read(qp.rail().nic().discard_sge(), op.local_address + op.size - 1,
-                                 op.mrs[qp.rail_index()]->rkey, {&op, 0, 1}));
+                                 op.mrs[qp.rail().index()]->rkey, {&op, 0, 1}));
     if (!posted) return fail_flushes(flusher, posted.error());
     flusher.waiting.pop_front();
   }
@@ -89,13 +89,24 @@ void ZcopyOps::fail_flushes(Flusher& flusher, const Error& why) {
   for (ZcopyOp* op : broken.waiting) complete_slice({op, 0, 1}, Failure(why));
 }
 
+void ZcopyOps::interrupt_flushes_on_failed_nics() {
+  for (Flusher& flusher : flushers_) {
+    if (flusher.qp == nullptr || !flusher.qp->rail().nic().failed()) continue;
+    fail_flushes(flusher, {transport::kInterrupted, "the NIC has failed"});
+  }
+}
+
 void ZcopyOps::completed(RcQp& qp, const WrResources& resources, ibv_wc_status status) {
-  Flusher& flusher = flushers_[qp.rail_index()];
+  Flusher& flusher = flushers_[qp.rail().index()];
   if (status != IBV_WC_SUCCESS) {
     flusher.waiting.push_front(resources.slice.op);
-    return fail_flushes(flusher, {FI_EIO, fmt::format("flushing the NIC's writes to the GPU: {}",
+    // A loopback QP can fail with its port. The read is then repeated once a connection works.
+    constexpr unsigned kMaxFailures = 16;
+    const bool repeats = is_path_failure(status) && ++failures_in_a_row_ < kMaxFailures;
+    return fail_flushes(flusher, {repeats ? transport::kInterrupted : FI_EIO, fmt::format("flushing the NIC's writes to the GPU: {}",
                                                       ibv_wc_status_str(status))});
   }
+  failures_in_a_row_ = 0;
   flush_waiting(flusher);
   complete_slice(resources.slice, {});
 }

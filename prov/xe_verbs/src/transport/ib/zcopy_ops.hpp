@@ -25,8 +25,9 @@ class ZcopyOp {
   uint64_t remote_address = 0;
   // The number of rails that have both an MR and an rkey for this operation.
   size_t rails = 0;
-  std::array<mr::MrRef, kMaxRails> mrs;
-  std::array<uint32_t, kMaxRails> rkeys{};
+  std::array<mr::MrRef, kMaxRails> mrs;      // By the index of the rail.
+  std::array<uint32_t, kMaxRails> rkeys{};  // By its position in the connection's route.
+  gpu::Span gathered{};  // The payload of a send, in case it must be posted again.
 
   // Records that this rail's NIC has moved a slice of the operation.
   void mark_written_by(size_t rail) { unflushed_[rail] = true; }
@@ -56,7 +57,7 @@ class ZcopyOps final : private RcQpOwner {
 
   // Creates the rail's loopback QP if it has none. Call it before each read into device memory on
   // that rail.
-  Status prepare_flushes(Rail& rail, size_t rail_index);
+  Status prepare_flushes(Rail& rail);
 
   // Starts to track an operation. The reference is valid until the operation completes or is
   // removed.
@@ -73,6 +74,8 @@ class ZcopyOps final : private RcQpOwner {
   void fail_all_flushes(const Error& why) {
     for (Flusher& flusher : flushers_) fail_flushes(flusher, why);
   }
+  // The same for the NICs that have reported a fatal error, whose reads can be repeated elsewhere.
+  void interrupt_flushes_on_failed_nics();
 
  private:
   // One rail's loopback QP, and the operations whose flush read has yet to be posted on it.
@@ -88,6 +91,7 @@ class ZcopyOps final : private RcQpOwner {
 
   std::list<ZcopyOp> active_;
   std::array<Flusher, kMaxRails> flushers_;
+  unsigned failures_in_a_row_ = 0;
   // Declared last, so that the QPs are destroyed before the MRs that they read.
   std::deque<RcQp> loopback_qps_;
 };

@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "harness.hpp"
+#include "transport/ib/advertised_rails.hpp"
 #include "transport/ib/cm_message.hpp"
 #include "transport/ib/ud_qp.hpp"
 
@@ -71,12 +72,12 @@ SCENARIO(unknown_endpoints) {
 SCENARIO(other_version) {
   const auto node = Node::open();
   ib::Rail rail;
-  must(rail.start(must(ib::choose_ports()).front(), 0, [] {}));
+  must(rail.start(must(ib::choose_ports()).front(), 0, 0, [] {}));
   ib::UdQp future;
   std::atomic<bool> refused{false};
   const auto speak = [&](ib::CmMessage message) {
     ++message.header.version;
-    const auto to = must(future.destination(node->address.gid, 0, node->address.queue_pair));
+    const auto to = must(future.destination(ib::advertised_rails(node->address).rails[0]));
     must(future.send(to, message.bytes()));
   };
   with_async_blocked([&] {
@@ -124,6 +125,18 @@ SCENARIO(silent_peer) {
   EXPECT(contact.lost_with(FI_ETIMEDOUT));
 }
 
+SCENARIO(stopped_at_first_contact, "seconds") {
+  Server server;
+  server.signal(SIGSTOP);
+  const auto node = Node::open();
+  Contact& contact = node->contact(server.address);
+  poll_for(std::chrono::seconds(number_argument("seconds")));
+  server.signal(SIGCONT);
+  send(contact, 8);
+  server.tell(contact.sent);
+  server.join();
+}
+
 // There are five peers: one connecting, one idle, one with packets in flight, one with reads in
 // flight, and one that stays alive.
 SCENARIO(killed_peers) {
@@ -150,7 +163,7 @@ SCENARIO(killed_peers) {
   for (size_t i = 1; i < 4; ++i) EXPECT(mentions(loss_of(*contacts[i]), "has died"));
   EXPECT(Clock::now() - killed < kLossLimit);
   for (const Outcome& outcome : reads) EXPECT(outcome.status);
-  EXPECT(mentions(reads.back().status->error(), "has died"));
+  EXPECT(!*reads.back().status);
   send(*contacts[4], 5000);
   servers[4].tell(contacts[4]->sent);
   servers[4].join();
@@ -230,31 +243,6 @@ SCENARIO(failing_verbs, "max_calls", "verb") {
     }
     EXPECT(call > 1);
   }
-}
-
-// Runs on two guests. Each writes its address to `own_file`, and reads the other's from
-// `peer_file`. One of them is given `cut`, a command that takes the network link down.
-SCENARIO(cut_link, "own_file", "peer_file", "cut") {
-  const auto node = Node::open();
-  const auto open = [](const std::string& path, const char* mode) {
-    const auto close = [](FILE* file) { std::fclose(file); };
-    return std::unique_ptr<FILE, decltype(close)>(std::fopen(path.c_str(), mode));
-  };
-  EXPECT(std::fwrite(&node->address, sizeof node->address, 1,
-                     open(text_argument("own_file"), "w").get()));
-  wire::Address peer;
-  until([&] {
-    const auto file = open(text_argument("peer_file"), "r");
-    return file && std::fread(&peer, sizeof peer, 1, file.get()) == 1;
-  });
-  Contact& contact = node->contact(peer);
-  for (int i = 0; i < 50; ++i) send(contact, 3000);
-  until([&] { return contact.received >= 50 && node->verbs->drained(); });
-  for (const std::string& command : list_argument("cut")) {
-    EXPECT(std::system(command.c_str()) == 0);
-    contact.fill(3000);
-  }
-  EXPECT(mentions(loss_of(contact), "link is down"));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -50,6 +51,10 @@ uint64_t shim_count(const char* name) {
 
 void shim_fail(const std::string& rule) {
   from_shim<decltype(xe_shim_fail)>("xe_shim_fail")(rule.c_str());
+}
+
+void shim_fail_device(const char* name) {
+  from_shim<decltype(xe_shim_fail_device)>("xe_shim_fail_device")(name);
 }
 
 void Contact::deliver(const wire::Header& header, Bytes payload) {
@@ -150,6 +155,9 @@ Status read(Contact& from, const wire::RemoteBuffer& remote, uint64_t offset,
     start = from.channel->read(remote, offset, into, outcome);
     return start.outcome != transport::ReadStart::busy || from.loss;
   });
+  if (start.outcome == transport::ReadStart::stale_source) {
+    return fail(transport::kInterrupted, "the grant is for another rail");
+  }
   if (start.outcome != transport::ReadStart::started) return Failure(from.loss.value_or(start.why));
   until([&] { return outcome.status.has_value(); });
   return *outcome.status;
@@ -182,6 +190,11 @@ Child::~Child() {
 void Child::signal(int number) const {
   ::kill(process_, number);
   if (number == SIGSTOP) ::waitpid(process_, nullptr, WUNTRACED);
+}
+
+bool Child::has_news() const {
+  pollfd readable{in_.get(), POLLIN, 0};
+  return ::poll(&readable, 1, 0) == 1;
 }
 
 void Child::join() {

@@ -32,15 +32,17 @@ bool mentions(const Error& error, const char* text);
 // Returns bytes that differ by seed and by position.
 std::vector<std::byte> pattern(size_t size, uint64_t seed);
 
-// These read a counter of the verbs shim, and tell the shim which call to fail.
+// These read a counter of the verbs shim, and tell the shim which call or device to fail.
 uint64_t shim_count(const char* name);
 void shim_fail(const std::string& rule);
+void shim_fail_device(const char* name);
 
 // One side's view of a peer. It checks that packets arrive whole and in order, and none after the
 // loss.
 struct Contact : transport::ChannelHandler {
   void deliver(const wire::Header& header, Bytes payload) override;
   void lost(const Error& why) override;
+  transport::Awaited awaits() const override { return awaited; }
 
   bool try_send(size_t size);
   // Sends until the channel takes no more. Returns how many it took.
@@ -48,6 +50,7 @@ struct Contact : transport::ChannelHandler {
   bool lost_with(int code) const { return loss && loss->code == code; }
 
   transport::Channel* channel = nullptr;
+  transport::Awaited awaited = transport::Awaited::message;
   uint64_t sent = 0;
   uint64_t received = 0;
   std::optional<Error> loss;
@@ -107,6 +110,9 @@ class Child {
   void tell(const T& value) const {
     EXPECT(::write(out_.get(), &value, sizeof value) == sizeof value);
   }
+
+  // Returns whether hear() has something to read.
+  bool has_news() const;
 
   // Polls while it waits.
   template <class T>

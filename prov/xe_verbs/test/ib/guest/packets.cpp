@@ -64,7 +64,10 @@ SCENARIO(all_to_all, "endpoints") {
     for (const auto& to : nodes) from->contact(*to);
   }
   for (const auto& node : nodes) {
-    for (auto& [endpoint, contact] : node->contacts) send(contact, 300);
+    for (auto& entry : node->contacts) {
+      until([&] { return entry.second.loss || entry.second.try_send(300); }, 800s);
+      EXPECT(!entry.second.loss);
+    }
   }
   for (const auto& node : nodes) {
     for (const auto& entry : node->contacts) until([&] { return entry.second.received == 1; });

@@ -17,6 +17,11 @@ namespace xe::scenario {
 namespace {
 
 struct Pair {
+  // An extra rail is offered at the first large read, and used once a later one has seen it work.
+  void open_rails(const gpu::Span& into, const gpu::Span& from) {
+    until([&] { return must(move(into, from)), shim_count("read_bytes_1") > 1; });
+  }
+
   // Reads `from` into `into`, under a grant that lasts for this one read.
   Status move(const gpu::Span& into, const gpu::Span& from, uint64_t offset = 0) {
     const auto grant = to_reader.channel->grant_read(from);
@@ -206,11 +211,15 @@ SCENARIO(rails) {
   Pair pair;
   const auto source = pattern(kMiB, 1);
   std::vector<std::byte> landed(source.size());
+  must(pair.move(span_of(landed).part(0, 64 * kKiB), span_of(source)));
+  const uint64_t qps = shim_count("ibv_create_qp");
+  pair.open_rails(span_of(landed), span_of(source));
+  EXPECT(shim_count("ibv_create_qp") == qps + 2);
+  const uint64_t before = shim_count("read_bytes_1");
   must(pair.move(span_of(landed), span_of(source)));
   EXPECT(landed == source);
-  EXPECT(shim_count("read_bytes_1") == source.size() / 2);
   must(pair.move(span_of(landed).part(0, 64 * kKiB), span_of(source)));
-  EXPECT(shim_count("read_bytes_1") == source.size() / 2);
+  EXPECT(shim_count("read_bytes_1") == before + source.size() / 2);
 
   // A wrong key breaks the second rail, whose share then comes over the first.
   auto grant = must(pair.to_reader.channel->grant_read(span_of(source)));
@@ -218,7 +227,7 @@ SCENARIO(rails) {
   for (int round = 0; round < 2; ++round) {
     std::fill(landed.begin(), landed.end(), std::byte{});
     must(read(pair.to_owner, grant.buffer, 0, span_of(landed)));
-    EXPECT(landed == source && shim_count("read_bytes_1") == source.size());
+    EXPECT(landed == source && shim_count("read_bytes_1") == before + source.size());
   }
 }
 
@@ -256,11 +265,15 @@ SCENARIO(device, "rails") {
   Pair pair;
   ze_app::sim().reset();
   must(pair.move(into, from));
-  EXPECT(shim_count("loopback_reads") == rails);
+  if (rails > 1) pair.open_rails(into, from);
+  const uint64_t flushes_before = shim_count("loopback_reads");
+  const uint64_t bytes_before = read_counter(Counter::device_rdma_bytes);
+  must(pair.move(into, from));
+  EXPECT(shim_count("loopback_reads") == flushes_before + rails);
   for (int i = 0; i < 20; ++i) must(pair.move(into.part(i, 1), from, i));
-  EXPECT(shim_count("loopback_reads") == rails + 20);
+  EXPECT(shim_count("loopback_reads") == flushes_before + rails + 20);
   EXPECT(read_counter(Counter::registrations) == 2 * rails);
-  EXPECT(read_counter(Counter::device_rdma_bytes) == kSize + 20);
+  EXPECT(read_counter(Counter::device_rdma_bytes) == bytes_before + kSize + 20);
 
   Outcome outcome;
   must(pair.to_reader.channel->send_zcopy({.data = 5000}, from.part(0, 5000), outcome));

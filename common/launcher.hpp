@@ -6,11 +6,13 @@
 
 #include "common/error.hpp"
 
-namespace xe::tools {
+namespace xe {
 
 // Return the rank within the node and within the job, or nothing outside a launcher. If the
 // launcher's variable holds no number, the error names it.
 Result<std::optional<uint64_t>> local_rank();
 Result<std::optional<uint64_t>> world_rank();
+// Returns the number of the job's ranks on this node, in the same way.
+Result<std::optional<uint64_t>> local_size();
 
-}  // namespace xe::tools
+}  // namespace xe

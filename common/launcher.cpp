@@ -1,11 +1,11 @@
-#include "support/launcher.hpp"
+#include "common/launcher.hpp"
 
 #include <cstdlib>
 #include <initializer_list>
 
 #include "common/values.hpp"
 
-namespace xe::tools {
+namespace xe {
 namespace {
 
 Result<std::optional<uint64_t>> first_number(std::initializer_list<const char*> names) {
@@ -28,8 +28,13 @@ Result<std::optional<uint64_t>> local_rank() {
       {"MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "PALS_LOCAL_RANKID", "SLURM_LOCALID"});
 }
 
+Result<std::optional<uint64_t>> local_size() {
+  return first_number({"MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "PALS_LOCAL_SIZE",
+                       "SLURM_NTASKS_PER_NODE"});
+}
+
 Result<std::optional<uint64_t>> world_rank() {
   return first_number({"PMI_RANK", "OMPI_COMM_WORLD_RANK", "PALS_RANKID", "SLURM_PROCID"});
 }
 
-}  // namespace xe::tools
+}  // namespace xe

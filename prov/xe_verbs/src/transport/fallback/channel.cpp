@@ -1,0 +1,188 @@
+// Sends and orders a channel's frames, posts its reads, and notices when the peer has gone.
+#include "transport/fallback/channel.hpp"
+
+#include <rdma/fi_rma.h>
+
+#include "util/counters.hpp"
+#include "util/settings.hpp"
+#include "util/staging_reason.hpp"
+
+namespace xe::fallback {
+namespace {
+
+using Kind = Frame::Kind;
+using transport::ReadStart;
+
+// So that a peer that has stopped cannot take the provider's whole send queue.
+constexpr size_t kMaxOutstanding = 32;
+constexpr uint32_t kSilentTicks = 5;
+
+}  // namespace
+
+Operation& Shared::take_operation() {
+  if (free.empty()) {
+    free.reserve(operations.size() + 1);
+    return operations.emplace_back();
+  }
+  Operation& operation = *free.back();
+  free.pop_back();
+  operation.completion = nullptr;
+  return operation;
+}
+
+Channel::Channel(Shared& shared, const wire::Address& peer, fi_addr_t number)
+    : shared_(shared), peer_(peer), number_(number) {
+  payload_limit_ = kPayloadLimit;
+  shared.unsettled.push_back(this);
+}
+
+bool Channel::post(Kind kind, std::initializer_list<Bytes> parts, uint64_t flags) {
+  if (outstanding_ == kMaxOutstanding) return false;
+  const Frame frame{.kind = kind, .sequence = sent_, .from = shared_.self.endpoint, .token = peer_.token};
+  Operation& operation = shared_.take_operation();
+  operation.buffer.assign(bytes_of(frame).begin(), bytes_of(frame).end());
+  for (const Bytes part : parts) operation.buffer.insert(operation.buffer.end(), part.begin(), part.end());
+  const iovec bytes{operation.buffer.data(), operation.buffer.size()};
+  const fi_msg message{&bytes, nullptr, 1, number_, &operation, 0};
+  const ssize_t result = fi_sendmsg(shared_.core->ep(), &message,
+                                    FI_COMPLETION | (flags != 0 ? flags : FI_INJECT_COMPLETE));
+  if (!accept_result(operation, "fi_sendmsg", result)) return false;
+  ++sent_;
+  return true;
+}
+
+// Returns whether the provider has taken the operation.
+bool Channel::accept_result(Operation& operation, const char* call, ssize_t result) {
+  is_refused_ = result == -FI_EAGAIN && outstanding_ == 0;
+  if (result == 0) {
+    operation.channel = this;
+    ++outstanding_;
+    return true;
+  }
+  shared_.give_back(operation);
+  if (result != -FI_EAGAIN) lose(check_call(call, result).error());
+  return false;
+}
+
+bool Channel::has_greeted() {
+  if (sent_hello_ || loss_) return !loss_;
+  sent_hello_ = post(Kind::hello, {bytes_of(Hello{shared_.self, peer_.endpoint})});
+  if (sent_hello_) count(Counter::connections);
+  return sent_hello_;
+}
+
+bool Channel::send(const wire::Header& header, Bytes body, Bytes payload) {
+  return has_greeted() && post(Kind::packet, {bytes_of(header), body, payload});
+}
+
+bool Channel::send_closed() {
+  if (!sent_hello_ || sent_closed_ || loss_) return true;
+  // The peer acknowledges it, so that the socket is not closed with packets still on their way.
+  return sent_closed_ = post(Kind::closed, {}, FI_TRANSMIT_COMPLETE);
+}
+
+Result<transport::ReadGrant> Channel::grant_read(const gpu::Span& memory) {
+  if (!memory.on_host()) return fail(FI_EOPNOTSUPP, StagingReason::no_rdma);
+  return shared_.core->register_for_reads(memory);
+}
+
+ReadStart Channel::read(const wire::RemoteBuffer& from, uint64_t offset, const gpu::Span& into,
+                        transport::Completion& completion) {
+  if (!into.on_host()) {
+    return {ReadStart::bad_destination, make_error(FI_EOPNOTSUPP, StagingReason::no_rdma)};
+  }
+  if (!has_greeted() || outstanding_ >= kMaxOutstanding / 2) return {ReadStart::busy};
+  Bytes access = from.access;
+  Operation& operation = shared_.take_operation();
+  operation.completion = &completion;
+  const ssize_t result = fi_read(shared_.core->ep(), into.address, into.size, nullptr, number_,
+                                 from.address + offset, take<uint64_t>(access).value_or(0), &operation);
+  if (!accept_result(operation, "fi_read", result)) return {ReadStart::busy};
+  count(Counter::stream_bytes, into.size);
+  return {ReadStart::started};
+}
+
+void Channel::on_completed(Operation& operation, const Status& status) {
+  transport::Completion* completion = operation.completion;
+  --outstanding_;
+  shared_.give_back(operation);
+  if (!status) lose({FI_ECONNRESET, "the connection broke: " + status.error().cause});
+  if (completion != nullptr) completion->finished(loss_ ? Failure(*loss_) : Status());
+}
+
+void Channel::receive(const Frame& frame, Bytes rest) {
+  if (frame.kind == Kind::refused) return handle(frame.kind, rest);
+  if (frame.sequence != received_) {
+    early_[frame.sequence] = {frame.kind, {rest.begin(), rest.end()}};
+    return;
+  }
+  ++received_;
+  handle(frame.kind, rest);
+  while (const auto next = early_.extract(received_)) {
+    ++received_;
+    handle(next.mapped().first, next.mapped().second);
+  }
+}
+
+void Channel::handle(Kind kind, Bytes rest) {
+  if (loss_) return;
+  switch (kind) {
+    case Kind::hello:
+    case Kind::echo:
+      return;
+    case Kind::packet:
+      if (const auto header = take<wire::Header>(rest)) return handler_->deliver(*header, rest);
+      break;
+    case Kind::keepalive:
+      if (has_greeted()) post(Kind::echo);
+      return;
+    case Kind::closed:
+      return lose({FI_ESHUTDOWN, "the peer has closed its endpoint"});
+    case Kind::aborted:
+      return lose({FI_ECONNRESET, "the peer has given this connection up"});
+    case Kind::refused:
+      return lose({FI_ECONNREFUSED,
+                   "no endpoint has that address: the peer has restarted, or the address is damaged"});
+  }
+  disconnect({EPROTO, "the peer sent a malformed frame"});
+}
+
+void Channel::disconnect(Error why) {
+  if (has_greeted()) post(Kind::aborted);
+  lose(std::move(why));
+}
+
+void Channel::lose(Error why) {
+  if (loss_) return;
+  loss_ = std::move(why);
+  early_.clear();
+  shared_.unsettled.push_back(this);
+}
+
+bool Channel::settle() {
+  if (!loss_) return has_greeted();
+  if (!std::exchange(is_reported_, true)) handler_->lost(*loss_);
+  return true;
+}
+
+// A provider that has lost its connection tries to make another, and meanwhile refuses to send. A
+// peer that is only stopped keeps its socket, which takes the keep-alive.
+void Channel::on_tick() {
+  if (loss_) return;
+  const bool has_spoken = std::exchange(received_at_tick_, received_) != received_;
+  const bool is_awaited = handler_->awaits() != transport::Awaited::nothing;
+  silent_ticks_ = has_spoken || !is_awaited ? 0 : silent_ticks_ + 1;
+  if (silent_ticks_ >= kSilentTicks && outstanding_ == 0 && has_greeted() && post(Kind::keepalive)) {
+    silent_ticks_ = 0;
+  }
+  const bool has_room = shared_.operations_in_use() < shared_.core->send_queue_size();
+  const bool is_stalled = is_awaited && !has_spoken && ((is_refused_ && has_room) || !early_.empty());
+  stalled_ticks_ = is_stalled ? stalled_ticks_ + 1 : 0;
+  if (std::chrono::seconds(stalled_ticks_) <= settings().connect_timeout) return;
+  disconnect({sent_hello_ ? FI_EHOSTUNREACH : FI_ETIMEDOUT,
+        fmt::format("the peer has not answered for {} ms (FI_XE_VERBS_CONNECT_TIMEOUT): it has died, or "
+                    "its address cannot be reached (FI_TCP_IFACE chooses the interface)",
+                    settings().connect_timeout.count())});
+}
+
+}  // namespace xe::fallback

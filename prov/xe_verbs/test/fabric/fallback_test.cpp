@@ -1,0 +1,125 @@
+// The fallback transport, over loopback. provider.suite runs other groups of tests over it too.
+#include <criterion/criterion.h>
+#include <criterion/redirect.h>
+
+#include "echo.hpp"
+
+using namespace xe::test;
+
+namespace {
+
+void use_fallback() {
+  set_variables("FI_XE_VERBS_LOCAL=0 FI_XE_VERBS_DEVICE=none FI_XE_VERBS_FALLBACK=tcp,net "
+                "FI_XE_VERBS_CONNECT_TIMEOUT=2s");
+}
+
+// Sends device memory from one node to another, and returns the sender's completion.
+Entry send_device_memory(Pair& pair, size_t size) {
+  const ze_app::Gpu gpu;
+  Buffer from(&gpu, Buffer::device, size);
+  Buffer to(&gpu, Buffer::device, size);
+  from.write(pattern(size, 1));
+  pair.b.receive(to.get(), size);
+  pair.a.send(from.get(), size, 0);
+  Entry sent = pair.a.next();
+  cr_expect_eq(pair.b.next().err, sent.err);
+  cr_expect(sent.err != 0 || to.read() == from.read());
+  return sent;
+}
+
+Options with_p2p_option(int wanted) {
+  return {.before_enable = [wanted](Node& node) {
+    int option = wanted;
+    MUST(fi_setopt(&node.ep->fid, FI_OPT_ENDPOINT, FI_OPT_FI_HMEM_P2P, &option, sizeof option));
+    size_t size = sizeof option;
+    MUST(fi_getopt(&node.ep->fid, FI_OPT_ENDPOINT, FI_OPT_FI_HMEM_P2P, &(option = -1), &size));
+    REQUIRE(option == wanted);
+  }};
+}
+
+}  // namespace
+
+TestSuite(fallback, .init = use_fallback);
+
+Test(fallback, stages_device_memory_and_says_why, .init = cr_redirect_stderr) {
+  use_machine("XE_SIM_PROFILE=max FI_XE_VERBS_STATS=1");
+  {
+    Pair pair;
+    cr_expect_eq(send_device_memory(pair, 5 * kMi).err, 0);
+    cr_expect_eq(pair.a.counted("staged_bytes"), 10 * kMi);
+  }
+  std::fflush(stderr);
+  std::array<char, 4096> said{};
+  cr_assert_gt(std::fread(said.data(), 1, said.size() - 1, cr_get_redirected_stderr()), 0);
+  expect_phrase(said.data(), "10485760 bytes: the peer is on another node, and there is no RDMA NIC");
+}
+
+Test(fallback, fails_device_transfers_where_p2p_is_required) {
+  use_machine("XE_SIM_PROFILE=max");
+  Pair pair(with_p2p_option(FI_HMEM_P2P_REQUIRED));
+  expect_phrase(send_device_memory(pair, kMi).cause, "FI_HMEM_P2P_REQUIRED forbids staging");
+}
+
+Test(fallback, refuses_a_wrong_token) {
+  Pair pair;
+  pair.transfer(Data(1).data(), "x", 1);
+  Node guesser;
+  Name guessed = pair.b.name();
+  guessed[24] ^= 1;
+  const Data large(kMi);
+  guesser.send(large.data(), large.size(), guesser.insert(guessed));
+  cr_expect_eq(guesser.next().err, FI_ECONNREFUSED);
+  cr_expect_eq(pair.b.traffic().received, 1);
+}
+
+Test(fallback, reports_a_dead_peer_and_waits_for_a_stopped_one) {
+  Child dead(echo);
+  Child stopped(echo);
+  Node node;
+  for (Child* peer : {&dead, &stopped}) expect_echo(node, node.meet(peer->pipe), 100);
+  dead.kill();
+  stopped.stop();
+  Data got(2);
+  node.receive(got.data(), 1, 0, 0, context_of(0));
+  node.receive(&got[1], 1, 1, 0, context_of(1));
+  const Entry loss = node.next();
+  cr_expect(loss.err != 0 && loss.op_context == context_of(0), "%s", loss.cause.c_str());
+  stopped.resume();
+  node.send("x", 1, 1);
+  node.success();
+  node.success();
+  cr_expect_eq(got[1], 'x');
+}
+
+// Its async thread accepts the connection and serves the read.
+Test(fallback, a_large_message_leaves_a_sender_that_computes) {
+  const Data sent = pattern(8 * kMi, 3);
+  Child sender([&](Pipe& pipe) {
+    Node node;
+    node.send(sent.data(), sent.size(), node.meet(pipe));
+    poll_until([&] { return node.counted("connections") == 1; });
+    settle();
+    pipe.send(true);
+    pipe.receive<bool>();
+    node.success();
+  });
+  Node node;
+  node.meet(sender.pipe);
+  sender.pipe.receive<bool>();
+  Data got(sent.size());
+  node.receive(got.data(), got.size());
+  node.success();
+  cr_expect(got == sent);
+  sender.pipe.send(true);
+  poll_until([&] { return node.traffic().pending == 0; });
+  cr_expect(sender.succeeded());
+}
+
+// It needs a NIC, and has a group of its own because it does not use the fallback.
+Test(p2p_option, disabled_keeps_device_memory_from_the_nic) {
+  if (!over_verbs()) cr_skip_test("it needs a NIC");
+  use_machine("XE_SIM_PROFILE=max");
+  Pair pair(with_p2p_option(FI_HMEM_P2P_DISABLED));
+  cr_expect_eq(send_device_memory(pair, 100 * kKi).err, 0);
+  cr_expect(pair.a.counted("device_rdma_bytes") == 0 && pair.a.counted("staged_bytes") == 200 * kKi);
+}
