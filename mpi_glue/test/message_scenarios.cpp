@@ -80,9 +80,11 @@ SCENARIO(all_pairs) {
   MPI_Allgather(out.get(), kSize, MPI_BYTE, all.get(), kSize, MPI_BYTE, MPI_COMM_WORLD);
   Memory each(gpu, pattern(size_t{kSize} * ranks, 999));
   MPI_Alltoall(all.get(), kSize, MPI_BYTE, each.get(), kSize, MPI_BYTE, MPI_COMM_WORLD);
-  if (rank_in() != 0) return;
-  std::printf("descriptors=%zd\n", std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {}));
-  std::system("ls -l /proc/$PPID/fd | sed 's/.*-> //; s/[0-9]//g' | sort | uniq -c");
+  if (rank_in() == 0) {
+    const std::filesystem::directory_iterator descriptors("/proc/self/fd");
+    std::printf("descriptors=%zd\n", std::distance(descriptors, {}));
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
 }
 
 // Two devices, two contexts, a thread new to Level Zero, and buffers overwritten at once.

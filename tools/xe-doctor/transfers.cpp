@@ -35,6 +35,12 @@ std::string staging_reasons(const Outcome& outcome) {
 }
 
 const char* fix_for_staging(const std::string& reasons) {
+  if (reasons.find("P2P_DISTANCE") != std::string::npos) {
+    return "use a NIC beside the GPU, or set FI_XE_VERBS_P2P_DISTANCE=any and measure";
+  }
+  if (reasons.find("a trial transfer") != std::string::npos) {
+    return "see dmesg; turn ACS redirection off, and put the IOMMU in pass-through mode";
+  }
   if (reasons.find("FI_XE_VERBS_") != std::string::npos) return "unset that variable";
   if (reasons.find("the GPUs") != std::string::npos) {
     return "update Intel's driver and the kernel; PCIe peer-to-peer needs both GPUs under one "

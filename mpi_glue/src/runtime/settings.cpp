@@ -108,7 +108,8 @@ Status configure_mpi() {
   if (!local) setenv("MPIR_CVAR_NOLOCAL", "1", 0);
   nolocal = !local || local->is_on();
   if (!nolocal) return ruled_out(*local, "MPICH would copy them with the CPU within a node");
-  // A composition splits a collective by node. MPICH now sees no nodes, and can crash in one.
+  // A composition splits a collective by node, and MPICH now sees none. It also crashes if one is
+  // forced on an intercommunicator, where the glue makes collective calls of its own.
   for (const char* collective :
        {"ALLGATHER", "ALLREDUCE", "ALLTOALL", "BARRIER", "BCAST", "REDUCE"}) {
     if (const auto forced = cvar(fmt::format("{}_COMPOSITION", collective).c_str())) {

@@ -32,7 +32,7 @@ provide_contender() {
     mpich-* | host-copy) have_mpich ;;
     glue*) type -P mpiexec >/dev/null ;;
     intel-mpi*) provide_external impi impi ;;
-    shm-ze | rxm) provide_external ze libfabric-2.1 ;;
+    shm-ze) provide_external ze libfabric-2.1 ;;
   esac
 }
 
@@ -49,6 +49,7 @@ describe_contender() {
     xe_verbs-host) options=(--memory=host) ;;
     xe_verbs-verbs) settings=(FI_XE_VERBS_LOCAL=0) ;;
     glue-nonblocking | glue-persistent | glue-varying) options=("--form=${1#glue-}") ;;
+    glue-tcp) settings=(FI_XE_VERBS_{LOCAL=0,DEVICE=none,FALLBACK=tcp}) ;;
     glue-staged) settings=(FI_XE_VERBS_STAGING=always) ;;
 
     ucx) settings=("${with_ucx[@]}") ;;
@@ -57,13 +58,9 @@ describe_contender() {
     shm) settings=(FI_PROVIDER=shm) ;;
     shm-sar) settings=(FI_PROVIDER=shm FI_SHM_DISABLE_CMA=1) ;;
     shm-ze) settings=(FI_PROVIDER=shm "LD_LIBRARY_PATH=${peer_prefix[ze]}/lib") ;;
-    # With its default universe, rxm asks for a larger completion queue than Soft-RoCE has. That of
-    # conda-forge's libfabric 2.6 crashes there.
-    rxm)
-      settings=("FI_PROVIDER=verbs;ofi_rxm" FI_UNIVERSE_SIZE=16 "LD_LIBRARY_PATH=${peer_prefix[ze]}/lib")
-      ;;
 
     mpich-ucx) settings=("${with_ucx[@]}" MPIR_CVAR_CH4_NETMOD=ucx MPIR_CVAR_NOLOCAL=1) ;;
+    mpich-tcp) settings=(FI_PROVIDER=tcp MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1) ;;
     mpich-own | host-copy) settings=(FI_PROVIDER=shm MPIR_CVAR_CH4_NETMOD=ofi) ;;
     intel-mpi*)
       mpi=$impi/bin/mpiexec.hydra

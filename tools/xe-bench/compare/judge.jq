@@ -28,6 +28,8 @@ def targets: [
   {row: "mpi-rate", measure: "MPI message rate", peers: "mpich-ucx", at_least: 1.2},
   {row: "mpi-bandwidth", measure: "MPI bandwidth, 64 distinct buffers",
    peers: "mpich.*", needs: ["mpich-ucx"], at_least: 1.2},
+  {row: "mpi-tcp", measure: "MPI ping-pong with no RDMA NIC",
+   ours: "glue-tcp", peers: "mpich-tcp", at_most: 1.2},
   {row: "halo", measure: "Device halo exchange", peers: "intel-mpi.*", at_most: 1},
   {row: "host-collectives", measure: "Host collectives, glue loaded", peers: "mpich.*", at_most: 1.05},
   {row: "device-small", measure: "Small device message: copy-engine launches",

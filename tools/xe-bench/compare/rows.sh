@@ -3,7 +3,7 @@
 
 declare -A row_sets=(
   [local]="latency rate bandwidth instructions one-sided mpi-pingpong mpi-rate mpi-bandwidth
-    host-collectives halo device-small device-large device-fabric device-pingpong device-allreduce
+    mpi-tcp host-collectives halo device-small device-large device-fabric device-pingpong device-allreduce
     memory matching"
   [verbs]="verbs-memory verbs-instructions verbs-one-sided"
   [gpu]="gpu-pingpong gpu-allreduce gpu-exchange gpu-forms"
@@ -39,6 +39,7 @@ row_one_sided() {
 row_mpi_pingpong() { timed 'glue mpich-ucx mpich-own' 30ms latency --sizes="$(host_sizes)"; }
 row_mpi_rate() { timed 'glue mpich-ucx' 100ms rate --sizes=8,1K --distinct; }
 row_mpi_bandwidth() { timed 'glue mpich-ucx mpich-own' 200ms bandwidth --sizes="$(scaled 1M 4K)" --distinct; }
+row_mpi_tcp() { timed 'glue-tcp mpich-tcp' 30ms latency --sizes="$(host_sizes)"; }
 row_halo() { timed_on_gpu 'glue intel-mpi' 20ms halo --sizes="$(scaled 512,32K,2M 512)"; }
 
 # usage: forms_of COLLECTIVE    (beside the blocking one)
@@ -78,7 +79,7 @@ row_matching() {
 }
 
 row_verbs_instructions() {
-  measure 1 'xe_verbs-verbs ucx-verbs rxm' instructions --iterations="$(scaled 20 1)"
+  measure 1 'xe_verbs-verbs ucx-verbs' instructions --iterations="$(scaled 20 1)"
 }
 
 row_verbs_one_sided() {

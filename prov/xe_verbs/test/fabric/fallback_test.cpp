@@ -9,8 +9,9 @@ using namespace xe::test;
 namespace {
 
 void use_fallback() {
-  set_variables("FI_XE_VERBS_LOCAL=0 FI_XE_VERBS_DEVICE=none FI_XE_VERBS_FALLBACK=tcp,net "
-                "FI_XE_VERBS_CONNECT_TIMEOUT=2s");
+  set_variables(
+      "FI_XE_VERBS_LOCAL=0 FI_XE_VERBS_DEVICE=none FI_XE_VERBS_FALLBACK=tcp,net "
+      "FI_XE_VERBS_CONNECT_TIMEOUT=2s");
 }
 
 // Sends device memory from one node to another, and returns the sender's completion.
@@ -51,7 +52,8 @@ Test(fallback, stages_device_memory_and_says_why, .init = cr_redirect_stderr) {
   std::fflush(stderr);
   std::array<char, 4096> said{};
   cr_assert_gt(std::fread(said.data(), 1, said.size() - 1, cr_get_redirected_stderr()), 0);
-  expect_phrase(said.data(), "10485760 bytes: the peer is on another node, and there is no RDMA NIC");
+  expect_phrase(said.data(),
+                "10485760 bytes: the peer is on another node, and there is no RDMA NIC");
 }
 
 Test(fallback, fails_device_transfers_where_p2p_is_required) {
@@ -91,6 +93,27 @@ Test(fallback, reports_a_dead_peer_and_waits_for_a_stopped_one) {
   cr_expect_eq(got[1], 'x');
 }
 
+Test(fallback, delivers_what_a_peer_sent_before_it_closed) {
+  constexpr uint32_t kMessages = 300;
+  Child sender([&](Pipe& pipe) {
+    Node node;
+    const fi_addr_t peer = node.meet(pipe);
+    for (uint32_t i = 0; i < kMessages; ++i) {
+      node.post([&] { return fi_tinject(node.ep.get(), &i, sizeof i, peer, 0); });
+    }
+  });
+  Node node;
+  node.meet(sender.pipe);
+  for (uint32_t i = 0, got = 0; i < kMessages; ++i) {
+    node.receive(&got, sizeof got);
+    node.success();
+    cr_assert_eq(got, i);
+    fi_tinject(node.ep.get(), "", 1, 0, 1);  // These fail once the peer has gone.
+  }
+  poll_until([&] { return fi_tinject(node.ep.get(), "", 1, 0, 1) == -FI_ESHUTDOWN; });
+  cr_expect(sender.succeeded());
+}
+
 // Its async thread accepts the connection and serves the read.
 Test(fallback, a_large_message_leaves_a_sender_that_computes) {
   const Data sent = pattern(8 * kMi, 3);
@@ -121,5 +144,6 @@ Test(p2p_option, disabled_keeps_device_memory_from_the_nic) {
   use_machine("XE_SIM_PROFILE=max");
   Pair pair(with_p2p_option(FI_HMEM_P2P_DISABLED));
   cr_expect_eq(send_device_memory(pair, 100 * kKi).err, 0);
-  cr_expect(pair.a.counted("device_rdma_bytes") == 0 && pair.a.counted("staged_bytes") == 200 * kKi);
+  cr_expect(pair.a.counted("device_rdma_bytes") == 0 &&
+            pair.a.counted("staged_bytes") == 200 * kKi);
 }

@@ -210,7 +210,8 @@ Test(rma, fails_a_read_whose_region_was_closed_after_the_reply) {
     const uint64_t received = pair.b.traffic().received;
     read(pair.a, got.data(), got.size(), target.data(), region->key);
     while (pair.b.traffic().received == received) pair.b.poll();
-    for (int i = 0; i < round % 2 * 50; ++i) MUST(fi_tinject(pair.b.ep.get(), "", 1, 0, 0));
+    for (int i = 0; i < round % 2 * 50; ++i)
+      pair.b.post([&] { return fi_tinject(pair.b.ep.get(), "", 1, 0, 0); });
     if (closes) {
       region.reset();
       std::ranges::fill(target, 0);

@@ -21,7 +21,8 @@ struct Pair : ModelNetwork {
     }
   }
 
-  // Both sides want a connection, and notice if their QP leads nowhere, as a failed send would show.
+  // Both sides want a connection, and notice if their QP leads nowhere, as a failed send would
+  // show.
   bool settle(Clock::duration time) {
     for (const auto end = now + time; now < end && !forth.is_joined_to(back); tick()) {
       serve_drains();
@@ -134,6 +135,17 @@ Test(cm_state_machine, an_idle_connection_closes_on_both_sides_and_reopens) {
   cr_assert(pair.settle(10s));
 }
 
+Test(cm_state_machine, a_peer_that_must_wait_for_room_is_known_to_have_closed) {
+  Pair pair(1, 0);
+  cr_assert(pair.settle(10s));
+  pair.forth.destroy_qp(false, false);
+  pair.a.limit = 0;
+  pair.forth.events.clear();
+  pair.back.destroy_qp(true, false);
+  pair.run(1s);
+  cr_assert(pair.back.state() == State::req_sent && pair.forth.events[Event::peer_closed] > 0);
+}
+
 Test(cm_state_machine, requests_back_off_and_end_at_the_timeout) {
   Pair pair(1, 100);
   pair.forth.request();
@@ -185,6 +197,8 @@ Test(cm_scheduler, stopped_peers_do_not_hold_up_the_others) {
   cr_assert(hub.to(network.endpoints.back()).state() == State::established);
 }
 
-Test(cm_scheduler, ten_thousand_peers_connect_with_no_timeout) { first_all_to_all(10000, SIZE_MAX); }
+Test(cm_scheduler, ten_thousand_peers_connect_with_no_timeout) {
+  first_all_to_all(10000, SIZE_MAX);
+}
 
 Test(cm_scheduler, and_so_they_do_through_585_qps) { first_all_to_all(10000, 585); }

@@ -38,10 +38,12 @@ Channel::Channel(Shared& shared, const wire::Address& peer, fi_addr_t number)
 
 bool Channel::post(Kind kind, std::initializer_list<Bytes> parts, uint64_t flags) {
   if (outstanding_ == kMaxOutstanding) return false;
-  const Frame frame{.kind = kind, .sequence = sent_, .from = shared_.self.endpoint, .token = peer_.token};
+  const Frame frame{
+      .kind = kind, .sequence = sent_, .from = shared_.self.endpoint, .token = peer_.token};
   Operation& operation = shared_.take_operation();
   operation.buffer.assign(bytes_of(frame).begin(), bytes_of(frame).end());
-  for (const Bytes part : parts) operation.buffer.insert(operation.buffer.end(), part.begin(), part.end());
+  for (const Bytes part : parts)
+    operation.buffer.insert(operation.buffer.end(), part.begin(), part.end());
   const iovec bytes{operation.buffer.data(), operation.buffer.size()};
   const fi_msg message{&bytes, nullptr, 1, number_, &operation, 0};
   const ssize_t result = fi_sendmsg(shared_.core->ep(), &message,
@@ -72,7 +74,17 @@ bool Channel::has_greeted() {
 }
 
 bool Channel::send(const wire::Header& header, Bytes body, Bytes payload) {
-  return has_greeted() && post(Kind::packet, {bytes_of(header), body, payload});
+  if (!has_greeted() || !post(Kind::packet, {bytes_of(header), body, payload})) return false;
+  return has_unconfirmed_packets_ = true;
+}
+
+// A packet completes once the socket has it, so a frame that the peer acknowledges is sent behind
+// them. A provider that refuses that one has lost the connection.
+bool Channel::drained() {
+  if (!loss_ && has_unconfirmed_packets_) {
+    has_unconfirmed_packets_ = !post(Kind::echo, {}, FI_TRANSMIT_COMPLETE) && !is_refused_;
+  }
+  return is_idle();
 }
 
 bool Channel::send_closed() {
@@ -95,8 +107,9 @@ ReadStart Channel::read(const wire::RemoteBuffer& from, uint64_t offset, const g
   Bytes access = from.access;
   Operation& operation = shared_.take_operation();
   operation.completion = &completion;
-  const ssize_t result = fi_read(shared_.core->ep(), into.address, into.size, nullptr, number_,
-                                 from.address + offset, take<uint64_t>(access).value_or(0), &operation);
+  const ssize_t result =
+      fi_read(shared_.core->ep(), into.address, into.size, nullptr, number_, from.address + offset,
+              take<uint64_t>(access).value_or(0), &operation);
   if (!accept_result(operation, "fi_read", result)) return {ReadStart::busy};
   count(Counter::stream_bytes, into.size);
   return {ReadStart::started};
@@ -124,8 +137,9 @@ void Channel::receive(const Frame& frame, Bytes rest) {
   }
 }
 
+// Frames that had arrived before a send failed are still handled, and may explain the failure.
 void Channel::handle(Kind kind, Bytes rest) {
-  if (loss_) return;
+  if (discards_frames_) return;
   switch (kind) {
     case Kind::hello:
     case Kind::echo:
@@ -137,30 +151,35 @@ void Channel::handle(Kind kind, Bytes rest) {
       if (has_greeted()) post(Kind::echo);
       return;
     case Kind::closed:
-      return lose({FI_ESHUTDOWN, "the peer has closed its endpoint"});
+      lose({});
+      loss_ = {FI_ESHUTDOWN, "the peer has closed its endpoint"};
+      return;
     case Kind::aborted:
       return lose({FI_ECONNRESET, "the peer has given this connection up"});
     case Kind::refused:
-      return lose({FI_ECONNREFUSED,
-                   "no endpoint has that address: the peer has restarted, or the address is damaged"});
+      return lose(
+          {FI_ECONNREFUSED,
+           "no endpoint has that address: the peer has restarted, or the address is damaged"});
   }
   disconnect({EPROTO, "the peer sent a malformed frame"});
 }
 
 void Channel::disconnect(Error why) {
   if (has_greeted()) post(Kind::aborted);
+  discards_frames_ = true;
+  early_.clear();
   lose(std::move(why));
 }
 
 void Channel::lose(Error why) {
   if (loss_) return;
   loss_ = std::move(why);
-  early_.clear();
   shared_.unsettled.push_back(this);
 }
 
 bool Channel::settle() {
   if (!loss_) return has_greeted();
+  discards_frames_ = true;
   if (!std::exchange(is_reported_, true)) handler_->lost(*loss_);
   return true;
 }
@@ -172,17 +191,21 @@ void Channel::on_tick() {
   const bool has_spoken = std::exchange(received_at_tick_, received_) != received_;
   const bool is_awaited = handler_->awaits() != transport::Awaited::nothing;
   silent_ticks_ = has_spoken || !is_awaited ? 0 : silent_ticks_ + 1;
-  if (silent_ticks_ >= kSilentTicks && outstanding_ == 0 && has_greeted() && post(Kind::keepalive)) {
+  if (silent_ticks_ >= kSilentTicks && outstanding_ == 0 && has_greeted() &&
+      post(Kind::keepalive)) {
     silent_ticks_ = 0;
   }
   const bool has_room = shared_.operations_in_use() < shared_.core->send_queue_size();
-  const bool is_stalled = is_awaited && !has_spoken && ((is_refused_ && has_room) || !early_.empty());
+  const bool is_stalled =
+      is_awaited && !has_spoken && ((is_refused_ && has_room) || !early_.empty());
   stalled_ticks_ = is_stalled ? stalled_ticks_ + 1 : 0;
   if (std::chrono::seconds(stalled_ticks_) <= settings().connect_timeout) return;
-  disconnect({sent_hello_ ? FI_EHOSTUNREACH : FI_ETIMEDOUT,
-        fmt::format("the peer has not answered for {} ms (FI_XE_VERBS_CONNECT_TIMEOUT): it has died, or "
-                    "its address cannot be reached (FI_TCP_IFACE chooses the interface)",
-                    settings().connect_timeout.count())});
+  disconnect(
+      {sent_hello_ ? FI_EHOSTUNREACH : FI_ETIMEDOUT,
+       fmt::format(
+           "the peer has not answered for {} ms (FI_XE_VERBS_CONNECT_TIMEOUT): it has died, or "
+           "its address cannot be reached (FI_TCP_IFACE chooses the interface)",
+           settings().connect_timeout.count())});
 }
 
 }  // namespace xe::fallback

@@ -57,7 +57,9 @@ class Channel final : public transport::Channel {
   bool settle();
   void on_tick();
 
-  bool is_drained() const { return loss_ || outstanding_ == 0; }
+  bool is_idle() const { return loss_ || outstanding_ == 0; }
+  // Returns whether every packet has reached the peer. It becomes true by polling.
+  bool drained();
   // Tells the peer that the endpoint is closing. Returns false if it must be called again.
   bool send_closed();
 
@@ -77,6 +79,8 @@ class Channel final : public transport::Channel {
   size_t outstanding_ = 0;
   bool sent_hello_ = false;
   bool sent_closed_ = false;
+  bool has_unconfirmed_packets_ = false;
+  bool discards_frames_ = false;  // Set by disconnect(), and when the loss is reported.
   bool is_reported_ = false;
   std::optional<Error> loss_;
   // Frames that completed before earlier ones, by number.

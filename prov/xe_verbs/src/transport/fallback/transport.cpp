@@ -49,7 +49,9 @@ class Transport final : public transport::Transport {
     if (watcher_.is_in_use()) watcher_.arm();
   }
   bool drained() override {
-    return std::ranges::all_of(channels_, [](const auto& entry) { return entry.second->is_drained(); });
+    bool all = true;
+    for (const auto& [endpoint, channel] : channels_) all = channel->drained() && all;
+    return all;
   }
 
  private:
@@ -100,7 +102,8 @@ Result<Channel*> Transport::add_channel(const wire::Address& peer) {
 // Any that the provider refuses are tried again at the next poll.
 void Transport::post_receives() {
   std::erase_if(unposted_, [this](Operation* receive) {
-    return fi_recv(core_->ep(), buffer_of(*receive), kMaxFrame, nullptr, FI_ADDR_UNSPEC, receive) == 0;
+    return fi_recv(core_->ep(), buffer_of(*receive), kMaxFrame, nullptr, FI_ADDR_UNSPEC, receive) ==
+           0;
   });
 }
 
@@ -123,7 +126,8 @@ void Transport::post_receives() {
   return settled;
 } catch (...) {
   // Completions that were read but not handled are lost, so no channel can go on.
-  for (const auto& [endpoint, channel] : channels_) channel->disconnect({FI_ENOMEM, "out of memory"});
+  for (const auto& [endpoint, channel] : channels_)
+    channel->disconnect({FI_ENOMEM, "out of memory"});
   throw;
 }
 
@@ -174,10 +178,12 @@ void Transport::receive(Bytes bytes) {
 
 void Transport::on_hello(const Frame& frame, Bytes rest) {
   const auto hello = take<Hello>(rest);
-  if (!hello || !wire::parse_address(bytes_of(hello->sender)) || hello->sender.endpoint != frame.from) {
+  if (!hello || !wire::parse_address(bytes_of(hello->sender)) ||
+      hello->sender.endpoint != frame.from) {
     return;
   }
-  if (frame.token != shared_.self.token || hello->to != shared_.self.endpoint) return refuse(*hello);
+  if (frame.token != shared_.self.token || hello->to != shared_.self.endpoint)
+    return refuse(*hello);
   if (!channels_.contains(frame.from)) {
     const auto channel = add_channel(hello->sender);
     if (!channel) return tell_user("cannot set up a connection: " + channel.error().cause);
@@ -195,7 +201,8 @@ void Transport::refuse(const Hello& hello) {
   Operation& operation = shared_.take_operation();
   operation.channel = nullptr;
   operation.buffer.assign(bytes_of(frame).begin(), bytes_of(frame).end());
-  if (fi_send(core_->ep(), operation.buffer.data(), sizeof frame, nullptr, *number, &operation) != 0) {
+  if (fi_send(core_->ep(), operation.buffer.data(), sizeof frame, nullptr, *number, &operation) !=
+      0) {
     shared_.give_back(operation);
   }
 }
@@ -204,7 +211,7 @@ Transport::~Transport() {
   watcher_.stop();
   is_closing_ = true;
   const auto is_told = [](const auto& entry) {
-    return entry.second->send_closed() && entry.second->is_drained();
+    return entry.second->send_closed() && entry.second->is_idle();
   };
   catch_to_errno([&] {
     const auto deadline = Clock::now() + kCloseTimeout;
@@ -225,11 +232,12 @@ Result<std::unique_ptr<transport::Transport>> open_transport(wire::Address& self
   std::istringstream names(settings().fallback.value_or(kDefaultProviders));
   std::string causes;
   for (std::string name; std::getline(names, name, ',');) {
-    auto opened = CoreEndpoint::open(normalized(name)).and_then([&](std::unique_ptr<CoreEndpoint> core) {
-      auto made = std::make_unique<Transport>(std::move(core), acceptor, wakeup);
-      return made->start(self).map(
-          [&] { return std::unique_ptr<transport::Transport>(std::move(made)); });
-    });
+    auto opened =
+        CoreEndpoint::open(normalized(name)).and_then([&](std::unique_ptr<CoreEndpoint> core) {
+          auto made = std::make_unique<Transport>(std::move(core), acceptor, wakeup);
+          return made->start(self).map(
+              [&] { return std::unique_ptr<transport::Transport>(std::move(made)); });
+        });
     if (opened) return opened;
     causes += fmt::format("{}{}: {}", causes.empty() ? "" : "; ", name, opened.error().cause);
   }

@@ -10,15 +10,13 @@ namespace xe::ib {
 namespace {
 
 // Some drivers never complete a request that was posted in the error state, so the wait for the
-// marker ends after this many timer ticks.
+// marker ends after this many timer ticks. The transport empties the CQs at each.
 constexpr uint8_t kMarkerTicks = 5;
 // A path that lets a handshake through but no data is given up after this many tries.
 constexpr uint8_t kMaxEarlyFailures = 16;
 
 // Returns how soon after its handshake a connection breaks if nothing gets through.
-Clock::duration time_to_fail() {
-  return 4 * (settings().retries + 1) * settings().ack_timeout;
-}
+Clock::duration time_to_fail() { return 4 * (settings().retries + 1) * settings().ack_timeout; }
 
 }  // namespace
 
@@ -81,10 +79,13 @@ void Channel::on_qp_connected(Path path, const ConnectionInfo& peer) {
   close_responders();
   credits_ = peer.credits != 0 ? std::optional(peer.credits) : std::nullopt;
   set_state(State::connected);
-  if (!log_.drop_received(peer.packets_received)) {
-    return begin_close({FI_EIO, "packets that a NIC had acknowledged were lost when it failed"});
-  }
-  log_.open(main_qp_);
+  drop_received(peer.packets_received);
+  if (!loss_) log_.open(main_qp_);
+}
+
+void Channel::drop_received(uint32_t peers_count) {
+  if (log_.drop_received(peers_count)) return;
+  begin_close({FI_EIO, "packets that the peer's NIC had acknowledged were lost when it failed"});
 }
 
 void Channel::establish() {
@@ -93,6 +94,7 @@ void Channel::establish() {
   wants_connection_ = false;
   established_at_ = watch_.last_use = Clock::now();
   watch_.has_carried_traffic = false;
+  copy_ungatherable_payloads();
   send_waiting();
 }
 
@@ -100,11 +102,11 @@ void Channel::on_drain_requested() {
   if (state_ == State::connected || is_established()) begin_draining();
 }
 
-// The peer destroys all the QPs from which it reads and writes before it sends a CLOSE.
+// The peer destroys all the QPs from which it reads and writes before it sends a CLOSE or a REQ.
 void Channel::on_peer_closed(uint32_t its_packets_received) {
   close_responders();
   if (state_ == State::suspended) {
-    log_.drop_received(its_packets_received);
+    drop_received(its_packets_received);
   } else {
     peers_final_count_ = its_packets_received;
   }
@@ -152,6 +154,7 @@ void Channel::on_qp_error(ibv_wc_status status) {
 
 // The peer may have died, or a link may be down. Only the handshake that follows can tell.
 void Channel::on_path_failed(const Error& why) {
+  if (state_ > State::established) return;
   if (Clock::now() - established_at_ > time_to_fail()) early_failures_ = 0;
   if (++early_failures_ == kMaxEarlyFailures) {
     return begin_close({FI_EHOSTUNREACH,
@@ -204,7 +207,8 @@ bool Channel::progress_draining(bool tick) {
   if (state_ == State::draining) move_qps_to_error();
   if (tick && ticks_in_error_ < kMarkerTicks) ++ticks_in_error_;
   const bool has_waited = ticks_in_error_ == kMarkerTicks;
-  if (state_ != State::closed && main_qp_.outstanding() != 0 && !has_waited) return false;
+  const bool has_marker_completed = has_marker_ && main_qp_.outstanding() == 0;
+  if (state_ != State::closed && !has_marker_completed && !has_waited) return false;
   // The RMA of a channel that is only suspended runs to its end, since its path may be sound.
   if (rma_connection_ && rma_connection_->is_busy() && !(loss_ && has_waited)) return false;
   // A callback above may have lost the channel. The connection manager must hear of that first.
@@ -221,9 +225,10 @@ bool Channel::progress_draining(bool tick) {
 // The marker's completion follows that of the last packet received.
 void Channel::move_qps_to_error() {
   set_state(State::qp_error);
-  const bool marked = main_qp_.is_connected() && !main_qp_.rail().nic().failed() &&
-                      main_qp_.move_to_error() && main_qp_.read_keepalive_byte() == 0;
-  ticks_in_error_ = marked ? 0 : kMarkerTicks;
+  const bool could_receive = main_qp_.is_connected();
+  has_marker_ = could_receive && !main_qp_.rail().nic().failed() && main_qp_.move_to_error() &&
+                main_qp_.read_keepalive_byte() == 0;
+  ticks_in_error_ = has_marker_ ? 0 : could_receive ? kMarkerTicks - 2 : kMarkerTicks;
   if (rma_connection_) rma_connection_->drain();
 }
 
@@ -253,7 +258,7 @@ void Channel::finish_close(const Error& why) {
 // The responders stay until the peer has closed its side, since its RMA may still be in progress.
 void Channel::finish_suspend() {
   close_qps({transport::kInterrupted, "the connection was interrupted"});
-  if (const auto count = std::exchange(peers_final_count_, {})) log_.drop_received(*count);
+  if (const auto count = std::exchange(peers_final_count_, {})) drop_received(*count);
   // A callback above may have lost the channel.
   if (loss_) return begin_draining();
   set_state(State::suspended);

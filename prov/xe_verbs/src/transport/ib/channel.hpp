@@ -111,6 +111,7 @@ class Channel final : public transport::Channel,
   enum class State : uint8_t { suspended, connected, established, draining, qp_error, closed };
 
   void set_state(State state);
+  void drop_received(uint32_t peers_count);
   void begin_draining();
   void move_qps_to_error();
   void close_qps(const Error& why);
@@ -131,6 +132,7 @@ class Channel final : public transport::Channel,
   Status post_zcopy(Bytes header, const gpu::Span& payload, transport::Completion& completion);
   bool post_buffer(SendBuffer& buffer, uint32_t size, std::span<ibv_sge> parts, ZcopyOp* payload);
   void send_control(const ControlPacket& packet) override;
+  void copy_ungatherable_payloads();
   void send_waiting();
   SendBuffer* take_buffer();
   void release(SendBuffer* buffer);
@@ -179,6 +181,7 @@ class Channel final : public transport::Channel,
   bool dreq_received_ = false;
   bool wants_connection_ = false;
   bool path_has_failed_ = false;
+  bool has_marker_ = false;
   bool has_told_cm_ = false;  // The connection manager knows of the loss.
   std::optional<bool> has_deep_queue_;
   RejectReason reject_reason_ = RejectReason::none;
@@ -186,7 +189,7 @@ class Channel final : public transport::Channel,
   // How many connections in a row have broken before they carried anything of size.
   uint8_t early_failures_ = 0;
   uint32_t qp_num_ = 0;
-  // The count of packets in the peer's CLOSE, which came while the channel was draining.
+  // The count of packets that the peer gave before this side had drained.
   std::optional<uint32_t> peers_final_count_;
   Clock::time_point established_at_;
 

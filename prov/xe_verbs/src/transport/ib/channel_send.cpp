@@ -2,6 +2,8 @@
 // otherwise from a registered send buffer, or gathered by the NIC from device memory.
 #include "transport/ib/channel.hpp"
 
+#include "gpu/copy.hpp"
+
 namespace xe::ib {
 namespace {
 
@@ -131,6 +133,28 @@ void Channel::send_control(const ControlPacket& packet) {
   send_waiting();
   using Kind = ControlPacket::Kind;
   if (packet.kind == Kind::rail_offer || packet.kind == Kind::psn_query) wake_peer();
+}
+
+// The NIC of a new rail may refuse device memory that the old one gathered from. Such a packet is
+// completed from a copy. A copy that fails leaves it for send_waiting() to report.
+void Channel::copy_ungatherable_payloads() {
+  for (SendLog::Unsent& packet : log_.backlog()) {
+    if (packet.completion == nullptr ||
+        iface_.register_span(main_qp_.rail(), packet.payload, mr::Access::read)) {
+      continue;
+    }
+    std::vector<std::byte> whole = packet.bytes;
+    whole.resize(packet.bytes.size() + packet.payload.size);
+    const gpu::Span into = gpu::host_span(&whole[packet.bytes.size()], packet.payload.size);
+    if (!gpu::start_copy(into, packet.payload).and_then([](const auto& copy) {
+          return copy->wait();
+        })) {
+      continue;
+    }
+    packet.bytes = std::move(whole);
+    packet.payload = {};
+    std::exchange(packet.completion, nullptr)->finished({});
+  }
 }
 
 // Posts the credits that are due, and then the backlog, as far as there is room.

@@ -141,6 +141,10 @@ void CmStateMachine::on_message(const CmMessage& message) {
   if (type == CmType::close) {
     send(CmType::closed, path);
     if (is_connected()) drain(false);
+  }
+  // A new REQ says as much as a CLOSE, and what the peer held here may be the room that it needs.
+  if (type == CmType::close ||
+      (type == CmType::req && message.info.generation > peer_generation_)) {
     report(Event::peer_closed, &message);
   }
   if (state_ == State::draining) {

@@ -51,6 +51,7 @@ class Transport final : public transport::Transport {
   static void refill(Srq& srq);
 
   void progress_slow();
+  void empty_cqs();
   void on_tick();
   void handle_cm_events();
   void attach(Channel& channel, transport::ChannelHandler& handler);
@@ -233,6 +234,7 @@ void Transport::forget_qp(const Channel& channel) {
   iface_.open_batches().clear();
   const bool tick = tick_due_.load(std::memory_order_relaxed) && tick_due_.exchange(false);
   handle_cm_events();
+  if (tick && iface_.closing_count() != 0) empty_cqs();
   if (tick) on_tick();
   if (const bool is_short = iface_.take_qp_shortage(); is_short || tick || has_new_qps_) {
     if (const auto now = Clock::now(); now >= next_idle_search_) {
@@ -244,6 +246,16 @@ void Transport::forget_qp(const Channel& channel) {
   // The list is taken first, because the callbacks of one closing channel may close others.
   for (Channel* channel : iface_.take_closing()) {
     if (!channel->progress_draining(tick)) iface_.keep_closing(*channel);
+  }
+}
+
+// A draining channel stops waiting for its marker after a few ticks, and by then none of its
+// packets may be left in a CQ. The bound is only against peers that never pause.
+void Transport::empty_cqs() {
+  constexpr int kMaxPolls = 4096;
+  for (int polls = 0; polls < kMaxPolls; ++polls) {
+    const bool active = poll_cq(*first_rail_, first_cq_);
+    if (!poll_other_cqs() && !active) return;
   }
 }
 
@@ -340,7 +352,8 @@ void Transport::wait_for_dreqs() {
     bool active = false;
     for (Rail& rail : iface_.rails()) {
       for (size_t index = 0; index < rail.cqs().count(); ++index) {
-        const int count = ibv_poll_cq(rail.cqs().at(index), kCompletionsAtOnce, completions_.data());
+        const int count =
+            ibv_poll_cq(rail.cqs().at(index), kCompletionsAtOnce, completions_.data());
         for (int i = 0; i < count; ++i) handle_while_closing(rail, completions_[i]);
         active = active || count > 0;
       }

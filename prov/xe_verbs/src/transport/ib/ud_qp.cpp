@@ -37,6 +37,7 @@ Status UdQp::start(const Rail& rail, ReceiveCallback on_receive) {
   if (status) status = make_cq(send_cq_, ahs_.size(), nullptr);
   if (status) status = make_cq(receive_cq_, receives, completion_channel_.handle());
   if (status) status = create_qp();
+  if (status) status = move_to_ready();
   if (status) status = post_receives(qp_.get(), receive_buffers_.chain());
   if (!status) return status;
   return check_verb("ibv_req_notify_cq", ibv_req_notify_cq(receive_cq_.get(), 0));
@@ -49,8 +50,11 @@ Status UdQp::create_qp() {
   wanted.cap = {static_cast<uint32_t>(ahs_.size()),
                 static_cast<uint32_t>(receive_buffers_.buffers.size()), 1, 1, 0};
   wanted.qp_type = IBV_QPT_UD;
-  Status status = store(
-      qp_, create("ibv_create_qp", [&] { return ibv_create_qp(rail_->nic().pd(), &wanted); }));
+  return store(qp_,
+               create("ibv_create_qp", [&] { return ibv_create_qp(rail_->nic().pd(), &wanted); }));
+}
+
+Status UdQp::move_to_ready() {
   ibv_qp_attr attributes{};
   attributes.pkey_index = rail_->port().pkey_index;
   attributes.port_num = rail_->port().number;
@@ -59,9 +63,26 @@ Status UdQp::create_qp() {
     attributes.qp_state = state;
     return check_verb("ibv_modify_qp", ibv_modify_qp(qp_.get(), &attributes, mask | IBV_QP_STATE));
   };
-  if (status) status = move_to(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+  Status status = move_to(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
   if (status) status = move_to(IBV_QPS_RTR, 0);
   return status ? move_to(IBV_QPS_RTS, IBV_QP_SQ_PSN) : status;
+}
+
+// A send on a port that is down can fail the whole QP. A reset keeps its number, which peers know.
+void UdQp::restart() {
+  ibv_qp_attr reset{};
+  reset.qp_state = IBV_QPS_RESET;
+  if (ibv_modify_qp(qp_.get(), &reset, IBV_QP_STATE) != 0) return;
+  for (ibv_cq* cq : {send_cq_.get(), receive_cq_.get()}) {
+    for (ibv_wc dropped{}; ibv_poll_cq(cq, 1, &dropped) > 0;) {
+    }
+  }
+  finished_ = posted_;
+  std::ranges::fill(ahs_, nullptr);
+  unposted_.clear();
+  if (!move_to_ready()) return;
+  for (ReceiveBuffer& buffer : receive_buffers_.buffers) unposted_.push_back(&buffer);
+  has_failed_ = false;
 }
 
 // A failure is remembered for a few times as long as it took, so that hosts which do not answer
@@ -114,12 +135,8 @@ void UdQp::reap_sends() {
   while (finished_ != posted_ && ibv_poll_cq(send_cq_.get(), 1, &completion) > 0) {
     ahs_[finished_++ % ahs_.size()].reset();
     if (completion.status == IBV_WC_SUCCESS) continue;
-    // A failed send leaves a UD QP in the SQE state, where it sends nothing until it is moved back
-    // to ready-to-send.
     log_warn("a CM message was not sent: {}", ibv_wc_status_str(completion.status));
-    ibv_qp_attr resumed{};
-    resumed.qp_state = IBV_QPS_RTS;
-    ibv_modify_qp(qp_.get(), &resumed, IBV_QP_STATE);
+    has_failed_ = true;
   }
 }
 
@@ -132,18 +149,20 @@ void UdQp::poll() {
   for (size_t taken = 0; taken < receive_buffers_.buffers.size() &&
                          ibv_poll_cq(receive_cq_.get(), 1, &completion) > 0;
        ++taken) {
-    if (completion.status == IBV_WC_WR_FLUSH_ERR) continue;
+    has_failed_ |= completion.status == IBV_WC_WR_FLUSH_ERR;
     ReceiveBuffer& buffer = ReceiveBuffer::of(completion);
     unposted_.push_back(&buffer);
     if (completion.status != IBV_WC_SUCCESS || completion.byte_len < sizeof(ibv_grh)) continue;
     on_receive_({Bytes(buffer.data(), completion.byte_len).subspan(sizeof(ibv_grh)), &completion,
                  reinterpret_cast<ibv_grh*>(buffer.memory.addr)});
   }
+  reap_sends();
+  if (has_failed_) restart();
+  if (has_failed_) return;
   std::erase_if(unposted_, [&](ReceiveBuffer* buffer) {
     buffer->request.next = nullptr;
     return post_receives(qp_.get(), &buffer->request).has_value();
   });
-  reap_sends();
 }
 
 void UdQp::wait_for_sends() {

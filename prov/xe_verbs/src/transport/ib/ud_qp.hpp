@@ -54,6 +54,8 @@ class UdQp {
 
  private:
   Status create_qp();
+  Status move_to_ready();
+  void restart();
   void reap_sends();
 
   const Rail* rail_ = nullptr;
@@ -65,6 +67,7 @@ class UdQp {
   std::vector<std::shared_ptr<ibv_ah>> ahs_;
   size_t posted_ = 0;
   size_t finished_ = 0;
+  bool has_failed_ = false;  // The next poll() restarts the QP.
   // The receive buffers that have yet to be reposted.
   std::vector<ReceiveBuffer*> unposted_;
   // The addresses that could not be resolved, why, and when they may be tried again.

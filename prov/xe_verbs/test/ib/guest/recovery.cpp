@@ -1,9 +1,12 @@
 // Scenarios in which a link or a NIC fails under a connection.
 #include <cstdio>
 
+#include "gpu/query_pointer.hpp"
 #include "harness.hpp"
+#include "transport/ib/channel.hpp"
 #include "transport/rma.hpp"
 #include "util/counters.hpp"
+#include "ze_app.hpp"
 
 namespace xe::scenario {
 namespace {
@@ -38,7 +41,8 @@ Contact& meet_child(Child& child, std::unique_ptr<Node>& node) {
 }
 
 // Keeps the send queue full with packets of every kind, and the receiver checks their order.
-void stream(Contact& contact, const std::function<bool()>& is_over, Clock::duration patience = 60s) {
+void stream(Contact& contact, const std::function<bool()>& is_over,
+            Clock::duration patience = 60s) {
   until(
       [&] {
         if (contact.loss) throw std::runtime_error(contact.loss->cause);
@@ -63,7 +67,8 @@ SCENARIO(outages) {
   std::unique_ptr<Node> node;
   Child child([&](Child& parent) {
     Contact& contact = meet_parent(parent, node);
-    stream(contact, [&] { return parent.has_news(); }, 100s);
+    stream(
+        contact, [&] { return parent.has_news(); }, 100s);
     const auto sent = parent.hear<uint64_t>();
     parent.tell(contact.sent);
     until([&] { return contact.received == sent && node->verbs->drained(); });
@@ -104,8 +109,8 @@ class Writer final : private transport::InjectHandler {
  public:
   static constexpr size_t kSize = 20000;
 
-  // Writes `value` to the first `size` bytes while `directions` are cut. Returns the write's status,
-  // and the last of those bytes as the child saw it then.
+  // Writes `value` to the first `size` bytes while `directions` are cut. Returns the write's
+  // status, and the last of those bytes as the child saw it then.
   std::pair<Status, char> write_during(int directions, size_t size, char value) {
     const auto region = open_region();
     std::vector<char> bytes(kSize, value);
@@ -113,9 +118,10 @@ class Writer final : private transport::InjectHandler {
     const auto write = [&](size_t offset, size_t length) {
       outcome.status.reset();
       const gpu::Span span = gpu::host_span(bytes.data(), length);
-      const auto start = length <= transport::kMaxSmallAccess
-                             ? region->start_small({offset, true, false}, span.address, length, outcome)
-                             : region->start({offset, true, false}, span, outcome);
+      const auto start =
+          length <= transport::kMaxSmallAccess
+              ? region->start_small({offset, true, false}, span.address, length, outcome)
+              : region->start({offset, true, false}, span, outcome);
       EXPECT(start == transport::AccessStart::started);
     };
     // An earlier write of several packets moves the PSNs away from the request numbers.
@@ -154,7 +160,8 @@ class Writer final : private transport::InjectHandler {
     until([&] { return (offer = rma.offer_rma()).has_value(); });
     child_.tell(Setup::of(*offer));
     must(rma.connect_rma(child_.hear<Setup>().view()));
-    return must(rma.open_region(child_.hear<wire::RemoteBuffer>(), transport::RmaOrdering::none, *this));
+    return must(
+        rma.open_region(child_.hear<wire::RemoteBuffer>(), transport::RmaOrdering::none, *this));
   }
 
   void injects_done(uint32_t, size_t) override { EXPECT(false); }
@@ -214,6 +221,30 @@ SCENARIO(fatal_nic) {
   EXPECT(mentions(*forth.loss, "has failed"));
 }
 
+// Run with two NICs. The second refuses the device memory that a packet was to be gathered from.
+SCENARIO(gathered_packet_moves) {
+  constexpr size_t kSize = 5000;
+  const ze_app::Gpu gpu;
+  const auto memory = gpu.alloc(kSize, ze_app::Kind::exportable);
+  const auto a = Node::open();
+  const auto b = Node::open();
+  Contact& forth = a->contact(*b);
+  Contact& back = b->contact(*a);
+  // Packets that the peer has no room for keep the last one from being acknowledged.
+  b->polled = false;
+  for (size_t i = 0; i <= ib::buffer_counts().receive; ++i) send(forth, 8);
+  gpu.upload(memory.get(), pattern(kSize, forth.sent));
+  Outcome outcome;
+  must(forth.channel->send_zcopy({.tag = forth.sent++, .data = kSize},
+                                 must(gpu::query_pointer(memory.get(), kSize)), outcome));
+  shim_fail("ibv_reg_dmabuf_mr:1+");
+  shim_fail_device("rxe0");
+  until([&] { return !static_cast<ib::Channel*>(forth.channel)->is_established(); });
+  b->polled = true;
+  until([&] { return outcome.status && back.received == forth.sent; });
+  EXPECT(*outcome.status && !forth.loss && shim_count("failures") > 0);
+}
+
 // These two run on two guests. Each writes its address to `own_file`, and reads the other's from
 // `peer_file`. One of them is given `cut`, a command that takes the network link down.
 Contact& meet_and_cut(Node& node) {
@@ -221,7 +252,8 @@ Contact& meet_and_cut(Node& node) {
     const auto close = [](FILE* file) { std::fclose(file); };
     return std::unique_ptr<FILE, decltype(close)>(std::fopen(path.c_str(), mode));
   };
-  EXPECT(std::fwrite(&node.address, sizeof node.address, 1, open(text_argument("own_file"), "w").get()));
+  EXPECT(std::fwrite(&node.address, sizeof node.address, 1,
+                     open(text_argument("own_file"), "w").get()));
   wire::Address peer;
   until([&] {
     const auto file = open(text_argument("peer_file"), "r");
@@ -253,7 +285,8 @@ SCENARIO(long_outage, "own_file", "peer_file", "cut") {
   until(
       [&] {
         if (contact.sent < kPackets) contact.try_send(contact.sent % 300);
-        return contact.loss || (contact.sent == kPackets && contact.received == kPackets && node->verbs->drained());
+        return contact.loss ||
+               (contact.sent == kPackets && contact.received == kPackets && node->verbs->drained());
       },
       120s);
   EXPECT(contact.received == kPackets && read_counter(Counter::reconnections) > 0);

@@ -3,6 +3,7 @@
 
 #include "harness.hpp"
 #include "topo/sysfs.hpp"
+#include "transport/ib/channel.hpp"
 #include "util/counters.hpp"
 
 namespace xe::scenario {
@@ -70,11 +71,30 @@ SCENARIO(many_peers, "peers", "max_qp") {
   EXPECT(read_counter(Counter::reconnections) > 0 && shim_count("refused_qps") == 0);
 }
 
+// A channel is closed for being idle while its packets wait behind those of others, and the hub
+// polls too seldom to reach them before it stops waiting for the marker.
+SCENARIO(seldom_polled) {
+  const auto hub = Node::open();
+  const auto flooding = Node::open();
+  const auto last = Node::open();
+  for (Node* peer : {flooding.get(), last.get()}) send(peer->contact(*hub), 8);
+  until([&] { return hub->contacts.size() == 2 && hub->contact(*last).received == 1; });
+  hub->polled = false;
+  for (int i = 0; i < 400; ++i) send(flooding->contact(*hub), 8);
+  send(last->contact(*hub), 8);
+  until([&] { return last->verbs->drained(); });
+  static_cast<ib::Channel*>(hub->contact(*last).channel)->suspend_idle();
+  for (int polls = 0; polls < 7; ++polls, poll_for(1100ms)) hub->verbs->poll();
+  hub->polled = true;
+  until([&] { return hub->contact(*last).received == 2; }, 10s);
+}
+
 // All send to a hub that is not polling. Soft-RoCE counts its receiver-not-ready NAKs.
 SCENARIO(incast, "senders", "not_ready") {
   constexpr size_t kPackets = 50;
   const auto naks = [] {
-    return std::stoull(topo::read_text("/sys/class/infiniband/rxe0/ports/1/hw_counters/send_rnr_err"));
+    return std::stoull(
+        topo::read_text("/sys/class/infiniband/rxe0/ports/1/hw_counters/send_rnr_err"));
   };
   const auto before = naks();
   Crowd crowd(number_argument("senders"), kPackets);
