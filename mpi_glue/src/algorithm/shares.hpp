@@ -13,7 +13,7 @@ namespace xe::glue::algorithm {
 
 // Up to this many bytes for each rank, the number of steps matters more than the bytes. Device data
 // may then go through the host, as an eager message does: a kernel would cost more.
-constexpr size_t kSmall = 4 * kKiB;
+constexpr size_t kSmall = 2 * kKiB;
 
 // Parts `first` up to `last` of a range in `count` parts, which start a multiple of `unit` apart.
 inline Range parts_of(const Range& whole, size_t unit, int first, int last, int count) {

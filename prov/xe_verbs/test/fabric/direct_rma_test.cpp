@@ -225,6 +225,7 @@ Test(direct_rma, reports_data_and_counts_only_after_the_bytes) {
   MUST(fi_cntr_open(pair.b.domain.get(), &attributes, &counter, nullptr));
   pair.b.counters.emplace_back(counter);
   MUST(fi_mr_bind(region.get(), &counter->fid, FI_REMOTE_WRITE));
+  settle();  // A write that raced the revocation would be repeated in software.
   uint64_t writes = 0;
   for (const size_t size : {size_t{0}, size_t{8}, 5 * kKi, 3 * kMi}) {
     const Data data = pattern(size, size);

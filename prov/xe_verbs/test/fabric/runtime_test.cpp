@@ -69,7 +69,8 @@ Test(runtime, batches_one_payload_to_many_targets_and_sees_the_network_go_quiet)
   for (size_t i = 0; i < targets.size(); ++i) targets[i].receive(got[i].data(), got[i].size());
   poll_until(is_quiet);
   for (const Data& data : got) cr_expect(data == pattern(data.size(), 1));
-  cr_expect_eq(root.counted("exports"), 1);
+  // Over verbs, the trial transfer exports a buffer of its own.
+  cr_expect_eq(root.counted("exports"), over_verbs() ? 2 : 1);
 }
 
 Test(runtime, is_told_the_payload_that_needs_no_round_trip) {

@@ -59,7 +59,7 @@ bool Channel::post_packet(Bytes head, Bytes body, Bytes payload) {
   if (!main_qp_.has_room()) return false;
   const size_t size = head.size() + body.size() + payload.size();
   const bool is_credit = size == sizeof(CreditPacket);
-  if (size > std::min<size_t>(main_qp_.inline_size(), SendLog::kSlotBytes)) {
+  if (size > std::min<size_t>(main_qp_.inline_size(), log_.slot_bytes())) {
     SendBuffer* buffer = take_buffer();
     if (buffer == nullptr) return false;
     pack(buffer->data(), head, body, payload);
@@ -193,7 +193,8 @@ void Channel::release(SendBuffer* buffer) {
 // Gives the QP up after ibv_post_send has failed. It returns false, for senders to pass on.
 [[gnu::cold, gnu::noinline]] bool Channel::post_failed(int result) {
   Error why = check_verb("ibv_post_send", result).error();
-  if (main_qp_.rail().is_up()) {
+  // A NIC that is failing can refuse work before it has raised its event.
+  if (why.code != EIO && main_qp_.rail().is_up()) {
     begin_close(std::move(why));
   } else {
     on_path_failed(why);

@@ -80,7 +80,8 @@ class RmaConnection::Region final : public transport::RemoteRegion {
                    ? 1
                    : std::min<size_t>(keys_.rails, connection_.rails_);
     Iface& iface = connection_.iface_;
-    if (const Status registered = iface.register_rails(local, connection_.route_.first.own, op); !registered) {
+    if (const Status registered = iface.register_rails(local, connection_.route_.first.own, op);
+        !registered) {
       // Outstanding accesses release their locked memory when they end, so a retry can succeed.
       // So it can when the link is back, or the channel has moved.
       if ((registered.error().code == FI_ENOMEM && first_qp_.outstanding() != 0) ||
@@ -167,7 +168,7 @@ Result<std::unique_ptr<transport::RemoteRegion>> RmaConnection::open_region(
 // Cuts the waiting access into slices, and adds each to the QP with the fewest requests, until none
 // has room. Completions call it again.
 void RmaConnection::post_slices(bool more) {
-  while (unposted_.op != nullptr) {
+  while (unposted_.op != nullptr && state_ == State::connected) {
     const ZcopyOp& op = *unposted_.op;
     const auto qp = std::ranges::min_element(std::span(qps_).first(op.rails), {},
                                              std::mem_fn(&RmaQp::outstanding));
@@ -177,9 +178,10 @@ void RmaConnection::post_slices(bool more) {
     if (!qp->has_room() || (op.rails > 1 && qp->outstanding() >= kStripedDepth)) break;
     const Slice slice{unposted_.op, unposted_.offset, std::min(unposted_.size, op.slice_size)};
     unposted_request_.remote = {op.remote_address + slice.offset, op.rkeys[qp->qp().position()]};
-    qp->add_slice(unposted_request_,
-                  {op.local_address + slice.offset, slice.size, op.mrs[qp->qp().rail().index()]->lkey}, slice,
-                  op.rails > 1);
+    qp->add_slice(
+        unposted_request_,
+        {op.local_address + slice.offset, slice.size, op.mrs[qp->qp().rail().index()]->lkey}, slice,
+        op.rails > 1);
     unposted_ = slice.size == unposted_.size
                     ? Slice{}
                     : Slice{slice.op, slice.offset + slice.size, unposted_.size - slice.size};
@@ -190,11 +192,13 @@ void RmaConnection::post_slices(bool more) {
   }
 }
 
-// It is not known which requests of the batch were posted, so none may complete. They all fail when
-// the channel has closed.
+// It is not known which requests of the batch were posted. At the next tick the target is asked, as
+// after a broken path.
 void RmaConnection::on_post_failed(int result) {
-  channel_.disconnect(check_verb("ibv_post_send", result).error());
+  const Error why = check_verb("ibv_post_send", result).error();
+  if (why.code != EIO) channel_.disconnect(why);
   ++generation_;
+  state_ = State::draining;
   for (RmaQp& qp : qps_) qp.qp().close();
 }
 

@@ -43,7 +43,10 @@ Result<transport::RmaSetup> RmaResponder::accept(Iface& iface, const Route& rout
 void RmaResponder::close() {
   if (qps_.empty()) return;
   final_psns_.fill(kUnknownPsn);
-  for (const RcQp& qp : qps_) final_psns_[qp.position()] = qp.expected_psn().value_or(kUnknownPsn);
+  // In the error state a QP takes no late packet, so its PSN is final.
+  for (RcQp& qp : qps_) {
+    if (qp.move_to_error()) final_psns_[qp.position()] = qp.expected_psn().value_or(kUnknownPsn);
+  }
   qps_.clear();
 }
 

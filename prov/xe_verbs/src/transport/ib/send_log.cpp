@@ -14,8 +14,10 @@ bool is_counted(uint32_t size) { return size != sizeof(CreditPacket); }
 
 void SendLog::open(const RcQp& qp) {
   last_request_ = completed_ = qp.posted();
-  slots_.assign(std::bit_ceil(qp.capacity() + 1), Slot{qp.posted(), 0, {}});
-  mask_ = slots_.size() - 1;
+  constexpr uint32_t kShallow = 32;
+  mask_ = std::bit_ceil(qp.capacity() + 1) - 1;
+  stride_ = (mask_ < kShallow ? 64 : 128) / sizeof(Slot);
+  slots_.assign(size_t{mask_ + 1} * stride_, Slot{qp.posted(), 0});
 }
 
 void SendLog::record_buffered(uint32_t number, SendBuffer& buffer, uint32_t size,
@@ -26,7 +28,7 @@ void SendLog::record_buffered(uint32_t number, SendBuffer& buffer, uint32_t size
 }
 
 void SendLog::forget(uint32_t number, uint32_t size) {
-  --slots_[number & mask_].number;
+  --at(number).number;
   if (is_counted(size)) --posted_;
 }
 
@@ -35,16 +37,17 @@ void SendLog::close(const RcQp& qp, ZcopyOps& ops,
   if (slots_.empty()) return;
   std::list<Unsent> unacknowledged;
   for (uint32_t number = completed_; number != qp.posted();) {
-    const Slot& slot = slots_[++number & mask_];
+    Slot& slot = at(++number);
     if (slot.number != number) continue;
     if (slot.size != kBuffered) {
-      unacknowledged.push_back({{slot.bytes.begin(), slot.bytes.begin() + slot.size}});
+      unacknowledged.push_back({{slot.bytes(), slot.bytes() + slot.size}});
       continue;
     }
     Buffered buffered{};
-    std::memcpy(&buffered, slot.bytes.data(), sizeof buffered);
+    std::memcpy(&buffered, slot.bytes(), sizeof buffered);
     if (is_counted(buffered.size)) {
-      unacknowledged.push_back({{buffered.buffer->data(), buffered.buffer->data() + buffered.size}});
+      unacknowledged.push_back(
+          {{buffered.buffer->data(), buffered.buffer->data() + buffered.size}});
     }
     release(buffered.buffer);
     if (buffered.payload == nullptr) continue;

@@ -13,9 +13,6 @@ namespace xe::ib {
 
 class SendLog {
  public:
-  // The largest packet that is kept in the log itself. An RTS fits.
-  static constexpr size_t kSlotBytes = 120;
-
   // A packet that is to be posted. If it has a `completion`, the NIC gathers `payload` after it.
   struct Unsent {
     std::vector<std::byte> bytes;
@@ -29,13 +26,17 @@ class SendLog {
   // to the front of the backlog, and their send buffers to `release`.
   void close(const RcQp& qp, ZcopyOps& ops, const std::function<void(SendBuffer*)>& release);
 
+  // Returns the largest packet that is kept in the log itself. That of the fast path always fits,
+  // and on a deep queue so does an RTS.
+  size_t slot_bytes() const { return stride_ * sizeof(Slot) - sizeof(Slot); }
+
   // Logs the packet of the request with this number, and returns where to put its bytes.
   std::byte* record(uint32_t number, uint32_t size) {
-    Slot& slot = slots_[number & mask_];
+    Slot& slot = at(number);
     slot.number = last_request_ = number;
     slot.size = size;
     ++posted_;
-    return slot.bytes.data();
+    return slot.bytes();
   }
   // Logs a packet that is in a send buffer. A credit is logged only for the sake of its buffer.
   void record_buffered(uint32_t number, SendBuffer& buffer, uint32_t size, ZcopyOp* payload);
@@ -67,13 +68,18 @@ class SendLog {
 
   // A request that is no packet leaves its slot alone, whose number then does not match.
   struct Slot {
+    // The packet follows, in the room of further elements.
+    std::byte* bytes() { return reinterpret_cast<std::byte*>(this + 1); }
+
     uint32_t number;
     uint32_t size;
-    std::array<std::byte, kSlotBytes> bytes;
   };
+
+  Slot& at(uint32_t number) { return slots_[size_t{(number & mask_) * stride_}]; }
 
   std::vector<Slot> slots_;  // A ring that is indexed by request number.
   uint32_t mask_ = 0;
+  uint32_t stride_ = 0;
   uint32_t posted_ = 0;
   uint32_t last_request_ = 0;
   uint32_t completed_ = 0;
