@@ -226,7 +226,7 @@ bool Channel::progress_draining(bool tick) {
 void Channel::move_qps_to_error() {
   set_state(State::qp_error);
   const bool could_receive = main_qp_.is_connected();
-  has_marker_ = could_receive && !main_qp_.rail().nic().failed() && main_qp_.move_to_error() &&
+  has_marker_ = could_receive && main_qp_.move_to_error() && !main_qp_.rail().nic().failed() &&
                 main_qp_.read_keepalive_byte() == 0;
   ticks_in_error_ = has_marker_ ? 0 : could_receive ? kMarkerTicks - 2 : kMarkerTicks;
   if (rma_connection_) rma_connection_->drain();
