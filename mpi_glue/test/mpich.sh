@@ -122,6 +122,8 @@ leave_out() {
     reason="it needs more than 1 GB"
   elif ((ranks > 10)); then
     reason="it needs more than 10 ranks"
+  elif [[ ${XE_GUEST_NODES:-} ]] && ((ranks > 4)); then
+    reason="under emulation it needs more than 4 ranks"
   elif [[ $2 == testlist.collalgo ]] && ((variant > 0)); then
     reason="only the first of a program's algorithm variants is run"
   elif [[ $2 == testlist.dtp && ${XE_GUEST_NODES:-} ]] && ((variant > 0)); then

@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <random>
+#include <thread>
 
 #include "gpu/level_zero.hpp"
 #include "support.hpp"
@@ -137,6 +138,18 @@ Test(cache, more_may_be_in_use_than_it_holds_and_all_expires_afterwards) {
   cr_expect(eventually([&] { return count_alive(watched) == 0; }));
   // The one allocation left has the simulated driver's descriptor, and the exported one.
   cr_expect(eventually([&] { return open_descriptors() <= descriptors + 2; }));
+}
+
+Test(cache, keeps_a_registration_through_a_long_step_until_its_memory_is_freed) {
+  if (!xe::test::is_full_run()) cr_skip_test("needs --full");
+  use_machine("XE_SIM_PROFILE=max");
+  const ze_app::Gpu gpu;
+  ze_app::Memory memory = gpu.alloc(kMiB, ze_app::Kind::exportable);
+  const auto registration = watch(must(query_pointer(memory.get(), kMiB)));
+  std::this_thread::sleep_for(std::chrono::seconds(12));
+  cr_assert(!registration.expired());
+  memory.reset();
+  cr_assert(eventually([&] { return registration.expired(); }));
 }
 
 Test(cache, lets_go_of_freed_memory_when_its_address_returns) {
