@@ -258,7 +258,7 @@ Test(direct_rma, takes_many_ranges_in_one_call) {
     for (size_t i = 0; i < count; ++i) {
       const Data piece = pattern(i % 64 == 5 ? 19 * kKi : i, i);
       ranges.push_back({address_of(&target[i * 20 * kKi]), piece.size(), region->key});
-      std::memcpy(&model[i * 20 * kKi], piece.data(), piece.size());
+      std::ranges::copy(piece, &model[i * 20 * kKi]);
       packed.insert(packed.end(), piece.begin(), piece.end());
     }
     iovec local{packed.data(), packed.size()};
