@@ -9,6 +9,8 @@ if [[ ! -x $programs/scenarios ]]; then
   finish
 fi
 export XE_SIM_VIOLATIONS=abort UCX_TLS=self,sm UCX_LOG_LEVEL=error
+# The stock MPI's UCX probes cross-memory attach with a null vector, which a sanitizer would read.
+[[ -z ${XE_SANITIZER:-} ]] || UCX_TLS=self,posix
 # As Debian configures Open MPI 4, it has no windows on a communicator of one rank.
 export OMPI_MCA_osc=^ucx OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_mpi_yield_when_idle=1
 # Its windows would reach shared USM through system calls, which cannot fault the pages in.

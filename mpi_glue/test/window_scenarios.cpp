@@ -139,6 +139,7 @@ SCENARIO(window_costs) {
   MPI_Win_fence(0, win);
   EXPECT(bytes_through_host([] {}, put) == 0);
   EXPECT(ze_app::counts().copies + ze_app::counts().kernels <= 3);
+  MPI_Barrier(MPI_COMM_WORLD);  // The peer's accumulates must not be counted above.
 
   const size_t before = mallinfo2().uordblks;
   for (size_t i = 0; i < kAccumulates; ++i) {
