@@ -65,6 +65,11 @@ class Collective {
     const bool scans = reduction == 2 || reduction == 3;
     comm_ = step.intra();
     MPI_Comm topology = step.comms.topologies[step.below(step.comms.topologies.size())];
+    // Where both neighbours are one rank, Open MPI 4.1's nonblocking forms disagree with its
+    // blocking ones and with the standard, and so are no reference.
+    if (!kMpich && choice.form != 0 && topology == step.comms.topologies[1] && ranks_in() <= 2) {
+      topology = step.comms.topologies[0];
+    }
     inter_ = step.one_in(4) && step.comms.inter != MPI_COMM_NULL && !has_neighbours && !scans;
     if (inter_) comm_ = step.comms.inter;
     if (has_neighbours) comm_ = topology;

@@ -84,7 +84,12 @@ ReadStart Channel::read_host(uint64_t from, const gpu::Span& into,
   const size_t left = into.size - piped;
   Status status;
   if (is_own) {
-    std::memmove(into.address, reinterpret_cast<void*>(from), into.size);
+    // The source may be a region that has just been closed and unmapped, so the kernel copies it.
+    status = cma_read(peer, into.address, from, into.size);
+    if (!status && status.error().code != EFAULT) {
+      std::memmove(into.address, reinterpret_cast<void*>(from), into.size);
+      status = {};
+    }
   } else if (left < CooperativeRead::kMinSize) {
     if (left != 0) status = cma_read(peer, into.address + piped, from + piped, left);
     has_read_peer_ = status.has_value();
