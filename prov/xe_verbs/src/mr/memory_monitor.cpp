@@ -131,6 +131,8 @@ class UffdMonitor final : public MemoryMonitor {
       if (::read(events_.get(), &event, sizeof event) == sizeof event) record(event);
       reading_ = false;
     }
+    // A thread can unmap memory as it ends, and nobody would read that event.
+    events_ = {};
   }
 
   void record(const uffd_msg& event) {
