@@ -23,6 +23,15 @@ check_on_mpich() {
   if is_mpich; then check "$@"; else skip "$1" "needs MPICH"; fi
 }
 
+# usage: check_with_spawn NAME COMMAND...
+check_with_spawn() {
+  if [[ ${XE_SANITIZER:-} == tsan ]]; then
+    skip "$1" "a spawned process loads the simulator before TSan, which then cannot start"
+  else
+    check_on_mpich "$@"
+  fi
+}
+
 # usage: glued PROFILE ranks=N COMMAND...
 # Runs an MPI job with the glue, on the driver that PROFILE names. Each rank sees all the GPUs.
 # $XE_HOSTS may name the nodes, as mpiexec's -hosts does. Under scripts/lib/two-networks, the ranks

@@ -84,7 +84,9 @@ SCENARIO(owner_computes, "file") {
     } else {
       while (!std::filesystem::exists(done))
         std::this_thread::sleep_for(std::chrono::milliseconds(5));
+      MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, win);
       EXPECT(gpu.download<int>(base, 4) == std::vector({4, 1, 2, 0}));
+      MPI_Win_unlock(1, win);
     }
     MPI_Win_free(&win);
   }

@@ -172,6 +172,7 @@ need() {
 use_simulator() {
   export XE_SIM_PROFILE=$1 ZE_ENABLE_ALT_DRIVERS=$XE_PREFIX/lib/xe_verbs/libze_xe_sim.so
   export LD_PRELOAD=$ZE_ENABLE_ALT_DRIVERS${LD_PRELOAD:+:$LD_PRELOAD}
+  [[ ${XE_SANITIZER:-} != tsan ]] || LD_PRELOAD=libtsan.so.2:$LD_PRELOAD # See scripts/test.
 }
 
 # usage: await_listener PID

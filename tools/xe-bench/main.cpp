@@ -5,11 +5,11 @@
 #include <climits>
 
 #include "benchmarks/benchmarks.hpp"
+#include "common/launcher.hpp"
 #include "common/values.hpp"
 #include "harness/team.hpp"
 #include "ports/port.hpp"
 #include "support/command_line.hpp"
-#include "common/launcher.hpp"
 
 namespace xe::bench {
 namespace {

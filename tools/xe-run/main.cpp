@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "common/launcher.hpp"
 #include "common/run_variables.hpp"
 #include "support/command_line.hpp"
 #include "support/environment.hpp"
-#include "common/launcher.hpp"
 #include "xe-run/placement.hpp"
 #include "xe-run/sysman.hpp"
 

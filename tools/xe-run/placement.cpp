@@ -42,7 +42,7 @@ std::vector<Tile> preferring_discrete(const std::vector<Tile>& machine) {
 std::string rotated(std::string nics, uint64_t local_rank) {
   nics += ',';
   for (auto turns = local_rank % std::ranges::count(nics, ','); turns > 0; --turns) {
-    std::ranges::rotate(nics, std::ranges::find(nics, ',') + 1);
+    std::rotate(nics.begin(), std::ranges::find(nics, ',') + 1, nics.end());
   }
   nics.pop_back();
   return nics;

@@ -35,7 +35,8 @@ bool has_failed(const struct ibv_context* context) {
 }
 
 void xe_shim_fail_device(const char* name) {
-  if (own_fd[number_of(name)] == 0) reject("XE_SHIM_FATAL is not set, or the device is not open", name);
+  if (own_fd[number_of(name)] == 0)
+    reject("XE_SHIM_FATAL is not set, or the device is not open", name);
   failed[number_of(name)] = true;
   eventfd_write(own_fd[number_of(name)], 1);
 }

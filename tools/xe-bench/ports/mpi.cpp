@@ -8,10 +8,10 @@
 #include <cctype>
 #include <cstdlib>
 
+#include "common/launcher.hpp"
 #include "harness/team.hpp"
 #include "ports/open.hpp"
 #include "support/command_line.hpp"
-#include "common/launcher.hpp"
 
 namespace xe::bench {
 namespace {

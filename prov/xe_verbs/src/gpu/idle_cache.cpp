@@ -10,7 +10,8 @@ namespace xe::gpu {
 using namespace std::chrono_literals;
 
 IdleCache::Limits IdleCache::users_limits() {
-  return {settings().cache_entries, settings().device_cache_size, settings().cache_idle, settings().caches_expire};
+  return {settings().cache_entries, settings().device_cache_size, settings().cache_idle,
+          settings().caches_expire};
 }
 
 std::shared_ptr<Cached> IdleCache::find_entry(const Key& key) {

@@ -152,7 +152,8 @@ topo::Check DmabufMrCache::check_distance(const Registrar& nic, const gpu::Devic
   }
   return topo::Problem{
       fmt::format("seen from the GPU the NIC is only {}, which is beyond FI_XE_VERBS_P2P_DISTANCE",
-                  distance.shared == topo::Shared::machine ? "in the same machine" : topo::describe(distance)),
+                  distance.shared == topo::Shared::machine ? "in the same machine"
+                                                           : topo::describe(distance)),
       "use a NIC beside this GPU, or set FI_XE_VERBS_P2P_DISTANCE=any and measure"};
 }
 

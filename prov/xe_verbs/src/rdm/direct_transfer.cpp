@@ -132,7 +132,8 @@ Status DirectTransfer::take_buffer(Step& step) {
   } else if (memory_.size() <= wire::kEagerLimit) {
     Memory(span).count_eager();
   } else if (!span.on_host() && !owner_.peer().is_local()) {
-    if (auto admitted = owner_.peer().ep().admit_staging(span.size, bounce_reason_); !admitted) return admitted;
+    if (auto admitted = owner_.peer().ep().admit_staging(span.size, bounce_reason_); !admitted)
+      return admitted;
   }
   step.bounce = std::move(*taken);
   step.state = Step::ready;

@@ -43,7 +43,8 @@ Status RdmEndpoint::open_network() {
   if (opened) {
     network_ = std::move(*opened);
   } else if (!settings().local) {
-    return fail(FI_ENODEV, "FI_XE_VERBS_LOCAL=0 needs a NIC or a fallback: {}", opened.error().cause);
+    return fail(FI_ENODEV, "FI_XE_VERBS_LOCAL=0 needs a NIC or a fallback: {}",
+                opened.error().cause);
   } else {
     why_no_fallback_ = opened.error().cause;
     log_info("only this node can be reached: {}", why_no_fallback_);

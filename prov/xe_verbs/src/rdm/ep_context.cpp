@@ -7,7 +7,8 @@ namespace xe::rdm {
 
 Status EpContext::admit_staging(uint64_t bytes, std::string_view reason) const {
   if (!requires_p2p_) return xe::admit_staging(bytes, reason);
-  return fail(FI_EOPNOTSUPP, "FI_HMEM_P2P_REQUIRED forbids staging, which is needed because {}", reason);
+  return fail(FI_EOPNOTSUPP, "FI_HMEM_P2P_REQUIRED forbids staging, which is needed because {}",
+              reason);
 }
 
 Status EpContext::bind_cq(CompletionQueue& cq, uint64_t flags) {

@@ -30,7 +30,8 @@ void Peer::attach(transport::Channel& channel, bool local) {
   ring_ = channel.outgoing_ring();
   awaited_.attach(channel);
   local_ = local;
-  eager_limits_.max_host_size = channel.payload_limit() - (wire::kMinPayloadLimit - wire::kEagerLimit);
+  eager_limits_.max_host_size =
+      channel.payload_limit() - (wire::kMinPayloadLimit - wire::kEagerLimit);
   update_fast_path();
 }
 

@@ -152,8 +152,9 @@ Status RxOp::admit_bounce(const Frag& frag, BounceKind kind, const gpu::Span& de
     return peer().ep().admit_staging(destination.size, text_of(StagingReason::sender_staged));
   }
   const bool from_device = frag.staged || (frag.buffer && frag.buffer->on_device);
-  return from_device || !peer().is_local() ? peer().ep().admit_staging(destination.size, staging_reason_)
-                                           : Status();
+  return from_device || !peer().is_local()
+             ? peer().ep().admit_staging(destination.size, staging_reason_)
+             : Status();
 }
 
 }  // namespace xe::rdm

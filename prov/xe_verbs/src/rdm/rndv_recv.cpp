@@ -86,9 +86,9 @@ bool RxOp::close_if_done(Frag& frag) {
   if (state_ == State::reading_rts) {
     if (frag.is_refused()) send_cts(frag.refusal, frag.reason);
   } else if (remaining_ != 0) {
-    peer().send_ctrl(
-        {Type::frag_ack, 0, static_cast<uint16_t>(frag.refusal), tx_id_, frag.offset, frag.is_stale}, {},
-        wire::text_payload(frag.reason));
+    peer().send_ctrl({Type::frag_ack, 0, static_cast<uint16_t>(frag.refusal), tx_id_, frag.offset,
+                      frag.is_stale},
+                     {}, wire::text_payload(frag.reason));
   }
   return true;
 }

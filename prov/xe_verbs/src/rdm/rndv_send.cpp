@@ -83,7 +83,8 @@ bool TxOp::on_frag_ack(const wire::Header& header, Bytes payload) {
   });
   if (frag == open.end()) return false;
   const auto frag_mode = static_cast<FragMode>(header.frag_mode);
-  const bool refused = (frag_mode != FragMode::any_buffer || header.data != 0) && state_ == State::sending_frags;
+  const bool refused =
+      (frag_mode != FragMode::any_buffer || header.data != 0) && state_ == State::sending_frags;
   if (refused && !frag->grant) return false;
   if (refused) restrict_frag_mode(frag_mode, wire::carried_text(payload));
   // A staged fragment is in a host bounce buffer already, and is streamed from there.

@@ -15,11 +15,15 @@ namespace xe {
 namespace {
 
 // The names are in the order of enum Counter.
-constexpr std::array kNames{
-    "rdma_bytes",        "ipc_bytes",     "eager_bytes",  "device_bounce_bytes", "staged_bytes",
-    "registrations",     "cma_bytes",     "stream_bytes", "device_rdma_bytes",   "exports",
-    "imports",           "device_copies", "connections",  "device_eager_bytes",  "direct_rma_bytes",
-    "software_rma_bytes", "reconnections"};
+constexpr std::array kNames{"rdma_bytes",        "ipc_bytes",
+                            "eager_bytes",       "device_bounce_bytes",
+                            "staged_bytes",      "registrations",
+                            "cma_bytes",         "stream_bytes",
+                            "device_rdma_bytes", "exports",
+                            "imports",           "device_copies",
+                            "connections",       "device_eager_bytes",
+                            "direct_rma_bytes",  "software_rma_bytes",
+                            "reconnections"};
 static_assert(kNames.size() == static_cast<size_t>(Counter::reconnections) + 1);
 
 constinit std::array<std::atomic<uint64_t>, kNames.size()> totals{};

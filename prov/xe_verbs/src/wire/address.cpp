@@ -33,7 +33,8 @@ Result<Address> parse_address(Bytes bytes) {
 
 std::string describe(const Address& address) {
   if (address.kind == AddressKind::service) {
-    return fmt::format("xe_verbs://[{}]:{}", describe_ip(address.gid), uint16_t(address.service_port));
+    return fmt::format("xe_verbs://[{}]:{}", describe_ip(address.gid),
+                       uint16_t(address.service_port));
   }
   std::string text = fmt::format("xe_verbs://{:08x}/pid{}/{:08x}", uint32_t(address.node >> 16),
                                  address.process, address.endpoint >> 32);

@@ -174,7 +174,7 @@ Test(faults, a_peer_that_we_could_not_call_is_turned_away_when_it_calls) {
   Name unreachable = caller.name();
   unreachable[8] ^= 1;                          // On another node,
   std::fill_n(unreachable.begin() + 48, 3, 0);  // with no NIC
-  unreachable[3] = 0;  // and no fallback.
+  unreachable[3] = 0;                           // and no fallback.
   cr_assert_eq(fi_tinject(node.ep.get(), "", 1, node.insert(unreachable), 0), -FI_EHOSTUNREACH);
 
   Data got(100 * kKi);

@@ -28,7 +28,8 @@ void must(ssize_t result, const char* call) {
 Info make_hints() {
   static const bool once = ::setenv("FI_PROVIDER_PATH", XE_PROVIDER_FOLDER, 1) == 0 &&
                            ::setenv("FI_PROVIDER", "xe_verbs", 1) == 0 &&
- ::setenv("FI_TCP_IFACE", "lo", 1) == 0 && ::setenv("FI_NET_IFACE", "lo", 1) == 0;
+                           ::setenv("FI_TCP_IFACE", "lo", 1) == 0 &&
+                           ::setenv("FI_NET_IFACE", "lo", 1) == 0;
   REQUIRE(once);
   Info hints(fi_allocinfo(), fi_freeinfo);
   hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_HMEM | FI_DIRECTED_RECV | FI_SOURCE |

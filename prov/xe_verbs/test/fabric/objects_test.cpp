@@ -67,7 +67,8 @@ Test(objects, refuses_bad_settings_by_name, .init = cr_redirect_stderr) {
 }
 
 Test(objects, names_what_is_wrong_with_an_address, .init = cr_redirect_stderr) {
-  set_variables("FI_XE_VERBS_DEVICE=none FI_XE_VERBS_FALLBACK=none FI_XE_VERBS_LOCAL=1 FI_XE_VERBS_STATS=1");
+  set_variables(
+      "FI_XE_VERBS_DEVICE=none FI_XE_VERBS_FALLBACK=none FI_XE_VERBS_LOCAL=1 FI_XE_VERBS_STATS=1");
   {
     Node node;
     Name other_version = node.name();

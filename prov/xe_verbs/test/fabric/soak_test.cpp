@@ -1,5 +1,6 @@
-// Verified messages of mixed size and kind between two processes, on several threads, with one-sided
-// traffic beside them, buffers freed at random and faults injected. XE_SOAK_MESSAGES and XE_SOAK_SEED set the run.
+// Verified messages of mixed size and kind between two processes, on several threads, with
+// one-sided traffic beside them, buffers freed at random and faults injected. XE_SOAK_MESSAGES and
+// XE_SOAK_SEED set the run.
 #include <atomic>
 #include <optional>
 #include <random>
@@ -90,7 +91,8 @@ class OneSidedRound {
       step_ = Step::reading;
       read_.assign(written_.size(), 0);
       node_.post([this] {
-        return fi_read(node_.ep.get(), read_.data(), read_.size(), nullptr, 0, address_, bytes_.key, this);
+        return fi_read(node_.ep.get(), read_.data(), read_.size(), nullptr, 0, address_, bytes_.key,
+                       this);
       });
     } else if (step_ == Step::reading) {
       REQUIRE(read_ == written_);
@@ -125,7 +127,11 @@ class Worker {
  public:
   Worker(Node& node, uint64_t sent_stream, uint64_t received_stream, uint64_t count,
          const std::array<Window::Remote, 2>& peers_window)
-      : node_(node), one_sided_(node, peers_window), streams_{sent_stream, received_stream}, count_(count), random_(sent_stream) {}
+      : node_(node),
+        one_sided_(node, peers_window),
+        streams_{sent_stream, received_stream},
+        count_(count),
+        random_(sent_stream) {}
 
   void run() {
     for (size_t i = 0; i < slots_.size(); ++i) start(i);
@@ -231,7 +237,8 @@ void play(Pipe& pipe, uint64_t side, const Child* other) {
     // They are made on another thread, so that each is polled by its own worker alone.
     std::thread([&] { node = std::make_unique<Node>(); }).join();
     node->meet(pipe);
-    pipe.send(windows.emplace_back(*node, windows.empty() ? Buffer::host : Buffer::exportable).describe());
+    pipe.send(windows.emplace_back(*node, windows.empty() ? Buffer::host : Buffer::exportable)
+                  .describe());
     peers_windows.push_back(pipe.receive<std::array<Window::Remote, 2>>());
   }
   std::atomic<uint32_t> running{kThreads};
@@ -250,13 +257,14 @@ void play(Pipe& pipe, uint64_t side, const Child* other) {
     inject_faults(running, seed + side, other);
   }
   for (const auto& node : nodes) {
-    REQUIRE(node->traffic().sent > count && node->traffic().received >= count && node->entries.empty());
+    REQUIRE(node->traffic().sent > count && node->traffic().received >= count &&
+            node->entries.empty());
   }
   std::printf(
       "soak: verified=%lu on_device=%lu one_sided=%lu bytes=%lu frees=%lu faults_set=%lu stops=%lu "
       "imports=%lu registrations=%lu staged_bytes=%lu\n",
-      totals.messages.load(), totals.on_device.load(), totals.one_sided.load(), totals.bytes.load(), totals.frees.load(),
-      totals.faults.load(), totals.stops.load(), nodes[0]->counted("imports"),
+      totals.messages.load(), totals.on_device.load(), totals.one_sided.load(), totals.bytes.load(),
+      totals.frees.load(), totals.faults.load(), totals.stops.load(), nodes[0]->counted("imports"),
       nodes[0]->counted("registrations"), nodes[0]->counted("staged_bytes"));
   std::fflush(stdout);
   pipe.send(true);

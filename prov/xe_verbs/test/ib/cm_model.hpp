@@ -109,8 +109,11 @@ class ModelEndpoint final : public ib::CmScheduler {
       const ib::CmHeader& header = message.header;
       if (header.type == ib::CmType::probe) {
         spend_verbs(1);
-        const ib::CmHeader alive{.type = ib::CmType::alive, .from_rail = header.to_rail,
-                                 .to_rail = header.from_rail, .to = {}, .from = {}};
+        const ib::CmHeader alive{.type = ib::CmType::alive,
+                                 .from_rail = header.to_rail,
+                                 .to_rail = header.from_rail,
+                                 .to = {},
+                                 .from = {}};
         network.send({this, from, {alive, {}, {}}}, now());
       } else {
         to(*from).on_message(message);

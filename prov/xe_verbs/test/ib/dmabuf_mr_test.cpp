@@ -146,7 +146,8 @@ Test(dmabuf_mr, one_trial_transfer_decides_for_each_path) {
   machine.nic.trial_error = 0;
   for (int i = 0; i < 3; ++i) expect_phrase(machine.try_register(*allocation(0)), "direct");
   machine.nic.trial_error = EIO;
-  for (int i = 0; i < 3; ++i) expect_phrase(machine.try_register(*allocation(2)), "a trial transfer");
+  for (int i = 0; i < 3; ++i)
+    expect_phrase(machine.try_register(*allocation(2)), "a trial transfer");
   cr_expect_eq(machine.nic.trials, 3);
 }
 
@@ -162,10 +163,13 @@ std::string try_from_node(int numa_node, const std::string& variables) {
 
 }  // namespace
 
-Test(dmabuf_mr, a_nic_on_the_gpus_numa_node_is_used) { expect_phrase(try_from_node(0, ""), "direct"); }
+Test(dmabuf_mr, a_nic_on_the_gpus_numa_node_is_used) {
+  expect_phrase(try_from_node(0, ""), "direct");
+}
 
 Test(dmabuf_mr, a_nic_on_another_numa_node_is_not) {
-  expect_phrase(try_from_node(1, ""), "only in the same machine, which is beyond FI_XE_VERBS_P2P_DISTANCE");
+  expect_phrase(try_from_node(1, ""),
+                "only in the same machine, which is beyond FI_XE_VERBS_P2P_DISTANCE");
 }
 
 Test(dmabuf_mr, the_distance_may_be_widened) {

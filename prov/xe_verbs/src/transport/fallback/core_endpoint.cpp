@@ -125,7 +125,8 @@ Result<fi_addr_t> CoreEndpoint::insert(const wire::Address& peer) {
   std::memcpy(name.data(), bytes_of(peer).subspan(kNameOffset).data(), kNameSize);
   fi_addr_t number = FI_ADDR_NOTAVAIL;
   if (fi_av_insert(av_.get(), name.data(), 1, &number, 0, nullptr) == 1) return number;
-  return fail(FI_EINVAL, "{} does not take its address: give every rank the same FI_XE_VERBS_FALLBACK",
+  return fail(FI_EINVAL,
+              "{} does not take its address: give every rank the same FI_XE_VERBS_FALLBACK",
               info_->fabric_attr->prov_name);
 }
 

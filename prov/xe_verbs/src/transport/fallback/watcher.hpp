@@ -28,7 +28,9 @@ class Watcher {
 
   void note_poll() { was_polled_.store(true, std::memory_order_relaxed); }
   // Returns true about once a second.
-  bool take_tick() { return tick_due_.load(std::memory_order_relaxed) && tick_due_.exchange(false); }
+  bool take_tick() {
+    return tick_due_.load(std::memory_order_relaxed) && tick_due_.exchange(false);
+  }
 
   // Has the next activity wake the threads that sleep.
   void arm();

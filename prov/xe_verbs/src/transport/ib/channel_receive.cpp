@@ -38,7 +38,8 @@ void Channel::on_control(const ControlPacket& packet) {
     case Kind::psn_query: {
       rma_responder_.close();
       ControlPacket report{Kind::psn_report, 0, rma_responder_.final_psns()};
-      // Some drivers only repeat the PSN that a QP started with. This QP has just received a packet.
+      // Some drivers only repeat the PSN that a QP started with. This QP has just received a
+      // packet.
       if (!main_qp_.has_advanced_psn()) report.values.fill(kUnknownPsn);
       return send_control(report);
     }

@@ -47,8 +47,8 @@ void CmConnection::on_qp_error(const Error& error) {
   Rail& rail = context_.iface.rails()[path().own];
   const bool is_unreachable = error.code == ETIMEDOUT || error.code == ENETUNREACH ||
                               error.code == EHOSTUNREACH || !rail.is_up();
-  const bool is_short = error.code == FI_ENOMEM && (mr::holds_host_registrations() ||
-                                                    context_.iface.lower_qp_limit(rail));
+  const bool is_short = error.code == FI_ENOMEM &&
+                        (mr::holds_host_registrations() || context_.iface.lower_qp_limit(rail));
   if (is_unreachable || is_short || has_been_established_) return;
   tell_user("cannot set up a connection: " + error.cause);
   disconnect();

@@ -38,8 +38,8 @@ std::optional<CmMessage> parse_cm_message(Bytes bytes) {
   if (!message || !bytes.empty()) return std::nullopt;
   const wire::Address& sender = message->sender;
   if (!wire::parse_address(bytes_of(sender)) || sender.kind != wire::AddressKind::endpoint ||
-      identity(sender) != header->from || !sender.has_nic() ||
-      !is_valid_info(message->info) || header->from_rail >= message->info.rails.count) {
+      identity(sender) != header->from || !sender.has_nic() || !is_valid_info(message->info) ||
+      header->from_rail >= message->info.rails.count) {
     return std::nullopt;
   }
   return message;

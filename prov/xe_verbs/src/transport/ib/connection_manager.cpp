@@ -18,9 +18,9 @@ ConnectionManager::ConnectionManager(Iface& iface)
 Status ConnectionManager::start(wire::Address& self) {
   Status status;
   with_async_blocked([&] {
-    status = context_.ports.start(context_.iface.rails(), [this](size_t rail, const auto& datagram) {
-      receive(rail, datagram);
-    });
+    status = context_.ports.start(
+        context_.iface.rails(),
+        [this](size_t rail, const auto& datagram) { receive(rail, datagram); });
     if (!status) return;
     advertise_rails(context_.ports.own_rails(), self);
     context_.self = self;

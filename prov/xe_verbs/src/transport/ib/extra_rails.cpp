@@ -51,8 +51,9 @@ void ExtraRails::on_offer(const ControlPacket& offer) {
       responder.close();
     }
   }
-  sender_.send_control(
-      {Kind::rail_answer, offer.position, {own.qp_num, own.first_psn, peer.qp_num, peer.first_psn}});
+  sender_.send_control({Kind::rail_answer,
+                        offer.position,
+                        {own.qp_num, own.first_psn, peer.qp_num, peer.first_psn}});
 }
 
 // An answer can be to an offer from before a reconnection, whose QP has gone.
@@ -87,7 +88,8 @@ std::vector<Slice> ExtraRails::drop(RcQp& qp, const Error& why) {
   log_warn("not using {} for a peer for now: {}", qp.rail().port().name(), why.cause);
   ExtraRail& rail = at(qp.position());
   rail.state = State::closed;
-  rail.next_offer = Clock::now() + std::chrono::seconds(5 << std::min(rail.failures++, kMaxDoublings));
+  rail.next_offer =
+      Clock::now() + std::chrono::seconds(5 << std::min(rail.failures++, kMaxDoublings));
   std::vector<Slice> unfinished;
   close_into(qp, unfinished);
   return unfinished;
@@ -97,7 +99,8 @@ std::vector<Slice> ExtraRails::drop_on_failed_nics() {
   std::vector<Slice> unfinished;
   for (ExtraRail& rail : rails_) {
     if (!rail.qp.is_open() || !rail.qp.rail().nic().failed()) continue;
-    std::ranges::copy(drop(rail.qp, {FI_EIO, "its NIC has failed"}), std::back_inserter(unfinished));
+    std::ranges::copy(drop(rail.qp, {FI_EIO, "its NIC has failed"}),
+                      std::back_inserter(unfinished));
   }
   return unfinished;
 }

@@ -64,7 +64,8 @@ Status Iface::prepare_for_packets(Rail& rail) {
   Status status;
   if (packets.send_pool.empty()) status = packets.send_pool.grow(rail.nic(), buffer_counts_.send);
   if (status) status = packets.srq.start(rail.nic(), buffer_counts_.receive);
-  if (status) status = store(packets.inline_size, negotiate_inline_size(rail, packets.srq.handle()));
+  if (status)
+    status = store(packets.inline_size, negotiate_inline_size(rail, packets.srq.handle()));
   packets.spare_receives = buffer_counts_.receive;
   packets.is_ready = status.has_value();
   return status;

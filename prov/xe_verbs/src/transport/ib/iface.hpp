@@ -98,7 +98,9 @@ class Iface {
   bool slow_progress_requested() const { return slow_progress_.load(std::memory_order_relaxed); }
   // The exchange also acquires what the requesting thread wrote before its request.
   void clear_slow_progress_request() { slow_progress_.exchange(false); }
-  bool take_qp_shortage() { return is_short_of_qps_.load(std::memory_order_relaxed) && is_short_of_qps_.exchange(false); }
+  bool take_qp_shortage() {
+    return is_short_of_qps_.load(std::memory_order_relaxed) && is_short_of_qps_.exchange(false);
+  }
 
   ZcopyOps& zcopy_ops() { return zcopy_ops_; }
   InlineSend& inline_send() { return inline_send_; }

@@ -35,7 +35,8 @@ class Loopback final : private RcQpOwner {
       std::this_thread::sleep_for(100us);
     }
     if (completion.status == IBV_WC_SUCCESS) return {};
-    return fail(rail_.is_up() ? FI_EIO : FI_EHOSTUNREACH, "{}", ibv_wc_status_str(completion.status));
+    return fail(rail_.is_up() ? FI_EIO : FI_EHOSTUNREACH, "{}",
+                ibv_wc_status_str(completion.status));
   }
 
  private:
@@ -47,7 +48,9 @@ class Loopback final : private RcQpOwner {
 };
 
 Result<Port> port_of(const Nic& nic) {
-  const auto is_its_port = [&](const Port& port) { return port.device == nic.name() && !port.problem; };
+  const auto is_its_port = [&](const Port& port) {
+    return port.device == nic.name() && !port.problem;
+  };
   std::vector<Port> ports = choose_ports().value_or(std::vector<Port>());
   if (std::ranges::none_of(ports, is_its_port)) ports = list_ports();
   if (const auto port = std::ranges::find_if(ports, is_its_port); port != ports.end()) return *port;
@@ -75,12 +78,15 @@ Status Nic::try_transfer(gpu::Device& device) {
   });
   if (!mr) return inconclusive(mr.error());
   Loopback loopback;
-  const Status opened = port_of(*this).and_then([&](const Port& port) { return loopback.open(port); });
+  const Status opened =
+      port_of(*this).and_then([&](const Port& port) { return loopback.open(port); });
   if (!opened) return inconclusive(opened.error());
 
-  const std::span<uint64_t> words(reinterpret_cast<uint64_t*>(host->data()), kSize / sizeof(uint64_t));
+  const std::span<uint64_t> words(reinterpret_cast<uint64_t*>(host->data()),
+                                  kSize / sizeof(uint64_t));
   std::ranges::generate(words, random_id);
-  Status status = loopback.read({address, kSize, (*mr)->lkey}, host->part(0, 0).addr, host->mr->rkey);
+  Status status =
+      loopback.read({address, kSize, (*mr)->lkey}, host->part(0, 0).addr, host->mr->rkey);
   if (status) status = loopback.read(discard_sge(), address + kSize - 1, (*mr)->rkey);
   if (!status) return status;
   status = gpu::start_copy(memory.part(kSize, kSize), memory.part(0, kSize))

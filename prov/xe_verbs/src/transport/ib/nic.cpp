@@ -62,7 +62,8 @@ Status Nic::start(const std::string& name) {
   Status status = store(context_, open_context(name));
   if (status) status = check_verb("ibv_query_device", ibv_query_device(context(), &limits_));
   if (status) status = store(pd_, create("ibv_alloc_pd", [&] { return ibv_alloc_pd(context()); }));
-  if (status) status = store(keepalive_byte_, allocate(1, IBV_ACCESS_REMOTE_READ, kKeepaliveAddress));
+  if (status)
+    status = store(keepalive_byte_, allocate(1, IBV_ACCESS_REMOTE_READ, kKeepaliveAddress));
   if (status) status = store(discard_byte_, allocate(1));
   if (!status) return status;
   takes_dmabufs_ = has_dmabuf_verb(pd());
@@ -77,8 +78,9 @@ Result<PinnedMemory> Nic::allocate(size_t size, unsigned access, uint64_t addres
   ::madvise(memory.data(), size, MADV_DONTFORK);
   if (address == 0) address = reinterpret_cast<uintptr_t>(memory.data());
   const auto registered =
-      store(memory.mr,
-            create("ibv_reg_mr", [&] { return ibv_reg_mr_iova2(pd(), memory.data(), size, address, access); }));
+      store(memory.mr, create("ibv_reg_mr", [&] {
+              return ibv_reg_mr_iova2(pd(), memory.data(), size, address, access);
+            }));
   if (!registered) return fail(registered);
   return memory;
 }

@@ -44,7 +44,8 @@ class Nic final : public mr::Registrar {
   bool failed() const { return failed_; }
 
   // Work requests name the memory by `address`, or by its own address if that is zero.
-  Result<PinnedMemory> allocate(size_t size, unsigned access = IBV_ACCESS_LOCAL_WRITE, uint64_t address = 0) const;
+  Result<PinnedMemory> allocate(size_t size, unsigned access = IBV_ACCESS_LOCAL_WRITE,
+                                uint64_t address = 0) const;
 
   uint32_t keepalive_rkey() const { return keepalive_byte_.mr->rkey; }
   // Returns a one-byte destination for keep-alives and flush reads, whose data is not needed.

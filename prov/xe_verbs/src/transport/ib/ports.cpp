@@ -189,7 +189,8 @@ Result<std::vector<Port>> choose_uncached() {
   }
   if (usable.empty()) return failure;
   if (usable.size() > 1) measure_distances(usable);
-  return best_ports(std::move(usable), settings().rails, local_rank().value_or(std::nullopt).value_or(0));
+  return best_ports(std::move(usable), settings().rails,
+                    local_rank().value_or(std::nullopt).value_or(0));
 }
 
 }  // namespace
@@ -245,7 +246,8 @@ Result<std::vector<Port>> choose_ports() {
 
 std::vector<Port> best_ports(std::vector<Port> usable, size_t most, uint64_t local_rank) {
   const auto rank = [](const Port& port) {
-    return std::tuple(port.is_ethernet(), port.distance, !port.is_near_cpu, ~port.bits_per_second());
+    return std::tuple(port.is_ethernet(), port.distance, !port.is_near_cpu,
+                      ~port.bits_per_second());
   };
   // Equal ports are ordered by name, so that the rails of every node pair up in the same order.
   std::sort(usable.begin(), usable.end(), [&](const Port& a, const Port& b) {
@@ -253,7 +255,8 @@ std::vector<Port> best_ports(std::vector<Port> usable, size_t most, uint64_t loc
   });
   if (usable.empty()) return usable;
   while (rank(usable.back()) != rank(usable.front())) usable.pop_back();
-  std::ranges::rotate(usable, usable.begin() + static_cast<ptrdiff_t>(local_rank % usable.size()));
+  const auto first = static_cast<ptrdiff_t>(local_rank % usable.size());
+  std::rotate(usable.begin(), usable.begin() + first, usable.end());
   usable.resize(std::min(usable.size(), most));
   return usable;
 }

@@ -89,8 +89,8 @@ class RegionMrs {
 
 }  // namespace
 
-Result<wire::RemoteBuffer> expose_region(transport::ExposedRegion& region,
-                                         const Iface& iface, size_t first_rail) {
+Result<wire::RemoteBuffer> expose_region(transport::ExposedRegion& region, const Iface& iface,
+                                         size_t first_rail) {
   if (Status allowed = iface.check_p2p(region.memory); !allowed) return fail(allowed);
   const std::deque<Rail>& rails = iface.rails();
   if (!region.registrations) region.registrations = std::make_shared<RegionMrs>(region.memory);

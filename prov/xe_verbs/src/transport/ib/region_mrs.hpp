@@ -9,7 +9,7 @@ namespace xe::ib {
 
 // Describes the region with an rkey for each rail from `first_rail` on, up to one that cannot
 // register it. The MRs are made once, and kept in `region`.
-Result<wire::RemoteBuffer> expose_region(transport::ExposedRegion& region,
-                                         const Iface& iface, size_t first_rail);
+Result<wire::RemoteBuffer> expose_region(transport::ExposedRegion& region, const Iface& iface,
+                                         size_t first_rail);
 
 }  // namespace xe::ib

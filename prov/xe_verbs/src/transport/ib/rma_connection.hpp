@@ -18,7 +18,8 @@ namespace xe::ib {
 class RmaConnection final : private RcQpOwner {
  public:
   // `channel` is disconnected if a request cannot be posted, or its outcome cannot be found.
-  RmaConnection(Iface& iface, const Route& route, transport::Channel& channel, ControlSender& sender)
+  RmaConnection(Iface& iface, const Route& route, transport::Channel& channel,
+                ControlSender& sender)
       : iface_(iface), route_(route), channel_(channel), sender_(sender), qps_(route.own_rails) {}
 
   // These are the initiator's part of transport::RmaChannel.
@@ -41,7 +42,9 @@ class RmaConnection final : private RcQpOwner {
   // Returns whether a QP still has work.
   bool is_busy() const;
   // Returns whether nothing at all is unfinished.
-  bool is_quiet() const { return is_idle() && (state_ == State::closed || state_ == State::connected); }
+  bool is_quiet() const {
+    return is_idle() && (state_ == State::closed || state_ == State::connected);
+  }
   uint32_t posted() const { return qps_.front().qp().posted(); }
   // Destroys the QPs, and fails every access. Call it only from inside Transport::poll.
   void close(const Error& why);
@@ -70,7 +73,7 @@ class RmaConnection final : private RcQpOwner {
   State state_ = State::closed;
   bool listed_ = false;      // It is among the interface's open batches.
   uint32_t generation_ = 0;  // It grows when the connection breaks.
-  size_t rails_ = 0;   // How many QPs are in use.
+  size_t rails_ = 0;         // How many QPs are in use.
   // A rail on which the peer has stopped answering is not used until the channel reconnects.
   size_t rail_limit_ = kMaxRails;
   // The rest of a large access, which waits for room in the send queues.

@@ -9,7 +9,9 @@ Status RmaQp::open(Rail& rail, size_t position, RcQpOwner& owner) {
     status = store(slots_, rail.nic().allocate(kDepth * transport::kMaxSmallAccess));
   }
   if (!status) return status;
-  const RcQpConfig config{.sends = kDepth - 1, .inline_size = position == 0 ? rail.packets().inline_size : 0, .remote_access = 0};
+  const RcQpConfig config{.sends = kDepth - 1,
+                          .inline_size = position == 0 ? rail.packets().inline_size : 0,
+                          .remote_access = 0};
   with_async_blocked([&] { status = qp_.open(rail, position, config, owner); });
   released_ = signalled_ = unfenced_read_ = short_read_ = qp_.posted();
   psn_offset_ = qp_.id().first_psn - (released_ + 1);
@@ -27,7 +29,9 @@ void RmaQp::add_slice(const RmaRequest& request, ibv_sge local, const Slice& sli
 
 void RmaQp::add_closing_read() {
   if (unflushed_.address != 0) note_read(unflushed_.rkey);
-  const RemoteAddress byte = unflushed_.address != 0 ? std::exchange(unflushed_, {}) : RemoteAddress{kKeepaliveAddress, qp_.keepalive_rkey()};
+  const RemoteAddress byte = unflushed_.address != 0
+                                 ? std::exchange(unflushed_, {})
+                                 : RemoteAddress{kKeepaliveAddress, qp_.keepalive_rkey()};
   append(IBV_WR_RDMA_READ, byte, qp_.rail().nic().discard_sge(), IBV_SEND_SIGNALED) = {};
   ++closing_reads_;
 }
@@ -112,7 +116,8 @@ bool RmaQp::is_write(uint32_t number) const {
 }
 
 uint32_t RmaQp::psns_of(uint32_t number) const {
-  return injected_[number % kDepth].size != 0 ? 1 : qp_.psns_of(entries_[number % kDepth].slice.size);
+  return injected_[number % kDepth].size != 0 ? 1
+                                              : qp_.psns_of(entries_[number % kDepth].slice.size);
 }
 
 bool RmaQp::settle(uint32_t responders_psn, const Error& why, ZcopyOps& ops) {

@@ -64,7 +64,8 @@ void ZcopyOps::finish(ZcopyOp& op) {
 void ZcopyOps::flush_waiting(Flusher& flusher) {
   if (flusher.waiting.empty()) return;
   if (flusher.qp == nullptr) {
-    return fail_flushes(flusher, {transport::kInterrupted, "the NIC's writes to the GPU could not be flushed"});
+    return fail_flushes(
+        flusher, {transport::kInterrupted, "the NIC's writes to the GPU could not be flushed"});
   }
   RcQp& qp = *flusher.qp;
   while (!flusher.waiting.empty() && qp.has_room()) {
@@ -103,8 +104,9 @@ void ZcopyOps::completed(RcQp& qp, const WrResources& resources, ibv_wc_status s
     // A loopback QP can fail with its port. The read is then repeated once a connection works.
     constexpr unsigned kMaxFailures = 16;
     const bool repeats = is_path_failure(status) && ++failures_in_a_row_ < kMaxFailures;
-    return fail_flushes(flusher, {repeats ? transport::kInterrupted : FI_EIO, fmt::format("flushing the NIC's writes to the GPU: {}",
-                                                      ibv_wc_status_str(status))});
+    return fail_flushes(flusher, {repeats ? transport::kInterrupted : FI_EIO,
+                                  fmt::format("flushing the NIC's writes to the GPU: {}",
+                                              ibv_wc_status_str(status))});
   }
   failures_in_a_row_ = 0;
   flush_waiting(flusher);

@@ -25,7 +25,7 @@ class ZcopyOp {
   uint64_t remote_address = 0;
   // The number of rails that have both an MR and an rkey for this operation.
   size_t rails = 0;
-  std::array<mr::MrRef, kMaxRails> mrs;      // By the index of the rail.
+  std::array<mr::MrRef, kMaxRails> mrs;     // By the index of the rail.
   std::array<uint32_t, kMaxRails> rkeys{};  // By its position in the connection's route.
   gpu::Span gathered{};  // The payload of a send, in case it must be posted again.
 
