@@ -34,6 +34,7 @@ class UffdMonitor final : public MemoryMonitor {
         reader_(start_thread("xe_verbs_unmap", [this] { read_events(); })) {}
 
   ~UffdMonitor() override {
+    stopping_ = true;
     ::eventfd_write(stop_.get(), 1);
     reader_.join();
   }
@@ -122,7 +123,7 @@ class UffdMonitor final : public MemoryMonitor {
 
   void read_events() {
     std::array<pollfd, 2> sources{{{events_.get(), POLLIN, 0}, {stop_.get(), POLLIN, 0}}};
-    while (sources[1].revents == 0) {
+    while (!stopping_) {
       ::poll(sources.data(), sources.size(), -1);
       // This is set first, because the read lets the unmapping thread continue before the event is
       // recorded.
@@ -159,6 +160,7 @@ class UffdMonitor final : public MemoryMonitor {
   std::atomic<size_t> taken_{0};
   std::atomic<bool> overflowed_{false};
   std::atomic<bool> reading_{false};
+  std::atomic<bool> stopping_{false};
   std::thread reader_;
 };
 
