@@ -1,5 +1,7 @@
 #include "gpu/fd_client.hpp"
 
+#include <atomic>
+
 #include "common/process_identity.hpp"
 #include "gpu/revocation.hpp"
 #include "util/settings.hpp"
@@ -13,6 +15,10 @@ Failure owner_gone() { return fail(FI_ECONNREFUSED, StagingReason::owner_gone); 
 
 // A fetch that waits for its reply.
 struct PendingFetch final : Cached {
+  PendingFetch() { ++count; }
+  ~PendingFetch() override { --count; }
+
+  static inline std::atomic<size_t> count{0};
   LocalConnection connection;
 };
 
@@ -35,6 +41,12 @@ Result<std::shared_ptr<PendingFetch>> send_request(const FdKey& fd_key, OnRevoke
     if (connection.error().code != FI_EACCES) return fail(connection);
     return fail(FI_EACCES, StagingReason::other_user);
   }
+  // An all-to-all would otherwise take one descriptor for each peer at once.
+  constexpr size_t kMaxPendingNearLimit = 4;
+  if (PendingFetch::count >= kMaxPendingNearLimit &&
+      is_near_descriptor_limit(connection->socket.get())) {
+    return fail(FI_EAGAIN, "earlier fetches hold the last descriptors");
+  }
   auto sent = send_datagram(connection->socket.get(), bytes_of(fetch));
   if (!sent) return fail(sent);
   auto request = std::make_shared<PendingFetch>();
@@ -53,7 +65,7 @@ Result<FdReply> collect(const LocalConnection& connection) {
         code == FI_EAGAIN && ProcessIdentity::from_pid(connection.peer_process).has_ended();
     return gone || code == FI_ECONNRESET ? owner_gone() : fail(answer);
   }
-  if (answer->descriptors.empty()) return not_exported();
+  if (answer->size == 0) return not_exported();
   reply.descriptors = std::move(answer->descriptors);
   return reply;
 }
@@ -75,6 +87,8 @@ Result<FdReply> fetch_fds(const FdKey& fd_key, OnRevoked on_revoked) {
   }
   auto reply = collect(request->connection);
   if (reply || reply.error().code != FI_EAGAIN) requests().erase(key);
+  if (reply && reply->descriptors.empty())
+    return fail(FI_EAGAIN, "too many descriptors are in flight");
   return reply;
 }
 

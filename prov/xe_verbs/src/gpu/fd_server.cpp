@@ -92,7 +92,11 @@ class FdServer {
       if (found != entries_.end()) found->second.importers.insert(request.importer);
     }
     // If this fails, the peer sees the connection close.
-    (void)send_datagram(socket, bytes_of(next_probe_slot()), entry.descriptors);
+    const auto slot = next_probe_slot();
+    const Status sent = send_datagram(socket, bytes_of(slot), entry.descriptors);
+    // The descriptors in flight among all of a user's processes count against each sender's limit.
+    // A reply with none tells the peer to ask again.
+    if (!sent && sent.error().code == ETOOMANYREFS) (void)send_datagram(socket, bytes_of(slot));
   }
 
   // The job holds the connection open, since its close tells the owner that the import is gone.

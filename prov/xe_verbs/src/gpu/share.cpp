@@ -9,6 +9,7 @@
 #include "gpu/query_pointer.hpp"
 #include "util/counters.hpp"
 #include "util/staging_reason.hpp"
+#include "util/unix_socket.hpp"
 
 namespace xe::gpu {
 namespace {
@@ -75,6 +76,8 @@ Result<std::shared_ptr<DeviceAllocation>> find_or_import(const Handle& handle, D
   const std::lock_guard lock(importing);
   if (auto known = imports().find<DeviceAllocation>(key)) return known;
   const auto reply = fetch_fds(handle.fd_key, drop_imports);
+  // Peers need the last descriptors to connect and to fetch from us.
+  if (reply && is_near_descriptor_limit(reply->descriptors.back().get())) imports().drop_idle();
   auto cached = reply ? import_reply(handle, *reply, device) : fail(reply);
   if (cached) {
     count(Counter::imports);

@@ -1,6 +1,7 @@
 // Abstract Unix sockets of type SOCK_SEQPACKET, with SO_PEERCRED checks and SCM_RIGHTS.
 #include "util/unix_socket.hpp"
 
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -40,6 +41,12 @@ Result<LocalConnection> check_same_user(UniqueFd socket) {
     return fail(FI_EACCES, "process {} belongs to user {}, not to us", peer.pid, peer.uid);
   }
   return LocalConnection{std::move(socket), peer.pid};
+}
+
+bool is_near_descriptor_limit(int newest) {
+  rlimit limit{};
+  return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+         static_cast<rlim_t>(newest) >= limit.rlim_cur / 4 * 3;
 }
 
 Result<UniqueFd> listen_local(uint64_t name) {

@@ -46,4 +46,8 @@ struct Datagram {
 // if the process has no room for its descriptors.
 Result<Datagram> receive_datagram(int socket, std::span<std::byte> buffer);
 
+// Returns whether three quarters of the process's descriptors are in use. The kernel hands out the
+// lowest free number, so a descriptor that has just been opened tells.
+bool is_near_descriptor_limit(int newest);
+
 }  // namespace xe

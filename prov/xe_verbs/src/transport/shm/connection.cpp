@@ -16,6 +16,8 @@ Result<RingEnd<Producer>> connect_ring(const wire::Address& self, const wire::Ad
   const ConnRequest request{self, peer.token, shape};
   const auto sent =
       send_datagram(connection->socket.get(), bytes_of(request), std::array{segment->get()});
+  // The descriptors in flight among all of the user's processes count against our limit.
+  if (!sent && sent.error().code == ETOOMANYREFS) return fail(FI_EAGAIN, "{}", sent.error().cause);
   if (!sent) return fail(sent);
   auto socket = ControlSocket::start(std::move(*connection), events);
   if (!socket) return fail(socket);

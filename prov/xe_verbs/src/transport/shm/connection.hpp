@@ -26,7 +26,8 @@ struct RingEnd {
 };
 
 // Creates a ring and sends it to `peer`. Fails with FI_EAGAIN while the peer's accept queue is
-// full, and with FI_ECONNREFUSED if nothing listens at its address.
+// full or too many descriptors are in flight, and with FI_ECONNREFUSED if nothing listens at its
+// address.
 Result<RingEnd<Producer>> connect_ring(const wire::Address& self, const wire::Address& peer,
                                        RingShape shape, AsyncEventFlag& events);
 
