@@ -38,7 +38,7 @@ memory_option='arg=-(memtype|evenmemtype|oddmemtype|sendmem|recvmem|origmem|targ
 # Gives one line of a test list to MPICH's driver, which knows what each test should print.
 # The result is left in $XE_SCRATCH/tap.
 passes() (
-  local work=$XE_SCRATCH/work/$3 tap=$XE_SCRATCH/tap line=$4 seconds
+  local work=$XE_SCRATCH/runs/$3 tap=$XE_SCRATCH/tap line=$4 seconds
   # Tests write where they run, and checkouts share the cache. Without a makefile, the driver
   # rebuilds nothing.
   mkdir -p "$work"

@@ -87,8 +87,10 @@ Result<FdReply> fetch_fds(const FdKey& fd_key, OnRevoked on_revoked) {
   }
   auto reply = collect(request->connection);
   if (reply || reply.error().code != FI_EAGAIN) requests().erase(key);
-  if (reply && reply->descriptors.empty())
+  // The owner could not attach the descriptors just now, so the next call asks again.
+  if (reply && reply->descriptors.empty()) {
     return fail(FI_EAGAIN, "too many descriptors are in flight");
+  }
   return reply;
 }
 

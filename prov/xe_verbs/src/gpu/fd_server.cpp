@@ -91,11 +91,10 @@ class FdServer {
       const auto found = entries_.find(request.secret);
       if (found != entries_.end()) found->second.importers.insert(request.importer);
     }
-    // If this fails, the peer sees the connection close.
     const auto slot = next_probe_slot();
     const Status sent = send_datagram(socket, bytes_of(slot), entry.descriptors);
     // The descriptors in flight among all of a user's processes count against each sender's limit.
-    // A reply with none tells the peer to ask again.
+    // A reply with none tells the peer to ask again. After any other failure it sees a hang-up.
     if (!sent && sent.error().code == ETOOMANYREFS) (void)send_datagram(socket, bytes_of(slot));
   }
 

@@ -17,6 +17,7 @@ Result<RingEnd<Producer>> connect_ring(const wire::Address& self, const wire::Ad
   const auto sent =
       send_datagram(connection->socket.get(), bytes_of(request), std::array{segment->get()});
   // The descriptors in flight among all of the user's processes count against our limit.
+  // They drain as peers receive them, so the caller tries again.
   if (!sent && sent.error().code == ETOOMANYREFS) return fail(FI_EAGAIN, "{}", sent.error().cause);
   if (!sent) return fail(sent);
   auto socket = ControlSocket::start(std::move(*connection), events);
