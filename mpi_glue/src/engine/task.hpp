@@ -32,6 +32,11 @@ class Task : public boost::intrusive::list_base_hook<> {
   // peer is late. The engine advances `parent` when this task is done.
   void talk_to(int peer, Role role, Task* parent = nullptr);
 
+  // Makes a task that is done stand for another operation.
+  void renumber(uint64_t id) {
+    id_ = id;
+    starts_ = 0;
+  }
   void start();
   // Also waits until the endpoint has taken the first messages, so that no later task's pass them.
   void start_in_order();

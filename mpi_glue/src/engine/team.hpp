@@ -28,6 +28,8 @@ struct Roster {
 // Scrambles the bits, so that the numbers made from different ones do not meet.
 uint64_t mix(uint64_t value);
 
+class RecentCalls;
+
 class Team {
  public:
   Team(std::shared_ptr<const Roster> roster, uint64_t id) : roster_(std::move(roster)), id_(id) {}
@@ -40,6 +42,8 @@ class Team {
   uint64_t next_partitioned(int peer, int tag, bool sends);
 
   std::shared_ptr<Team> duplicate() { return std::make_shared<Team>(roster_, next_collective()); }
+
+  std::shared_ptr<RecentCalls> recent_calls;  // It is null until there is one.
 
  private:
   std::shared_ptr<const Roster> roster_;

@@ -5,6 +5,16 @@
 #include "runtime/settings.hpp"
 
 namespace xe::glue {
+namespace {
+
+void run_to_end(Call& call, Executor& executor) {
+  executor.start();
+  executor.wait();
+  require(executor.result());
+  call.set_done();
+}
+
+}  // namespace
 
 Group::Group(MPI_Comm handle) : comm(handle) {
   if (comm == MPI_COMM_NULL) return;
@@ -28,7 +38,8 @@ bool Group::has_engine() const {
   return settings().algorithm != Algorithm::mpi;
 }
 
-void Group::run(Call& call, FunctionRef<void(Schedule&, Packing&)> build) const {
+void Group::run(Call& call, FunctionRef<void(Schedule&, Packing&)> build,
+                const std::optional<RecentCalls::Key>& key) const {
   const auto fill = [&](Schedule& schedule) {
     Packing packing(schedule, settings().host_route
                                   ? Placement::on_host("XE_MPI_GLUE_HOST_ROUTE is set")
@@ -42,12 +53,25 @@ void Group::run(Call& call, FunctionRef<void(Schedule&, Packing&)> build) const 
     call.operation().task = std::move(executor);
     return;
   }
-  Executor executor(team_->roster(), team_->next_collective());
-  fill(executor.schedule);
-  executor.start();
-  executor.wait();
-  require(executor.result());
-  call.set_done();
+  if (!key) {
+    Executor executor(team_->roster(), team_->next_collective());
+    fill(executor.schedule);
+    return run_to_end(call, executor);
+  }
+  auto executor = std::make_unique<Executor>(team_->roster(), team_->next_collective());
+  fill(executor->schedule);
+  run_to_end(call, *executor);
+  if (!team_->recent_calls) team_->recent_calls = std::make_shared<RecentCalls>();
+  team_->recent_calls->add(*key, std::move(executor));
+}
+
+bool Group::repeat(Call& call, const RecentCalls::Key& key) const {
+  Executor* executor =
+      team_ != nullptr && team_->recent_calls ? team_->recent_calls->find(key) : nullptr;
+  if (executor == nullptr) return false;
+  executor->renumber(team_->next_collective());
+  run_to_end(call, *executor);
+  return true;
 }
 
 void Group::skip() const {

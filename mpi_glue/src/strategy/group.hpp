@@ -4,6 +4,7 @@
 // memory or the shape of a datatype. Arguments that MPI refuses are left for it to report.
 #pragma once
 
+#include "engine/recent_calls.hpp"
 #include "engine/team.hpp"
 #include "strategy/packing.hpp"
 
@@ -34,7 +35,11 @@ class Group {
   bool has_default_settings() const { return settings() == CollectiveSettings{}; }
 
   // Makes `call` run the schedule that `build` fills, in whichever form it has.
-  void run(Call& call, FunctionRef<void(Schedule&, Packing&)> build) const;
+  // A blocking call with a `key` may be repeated.
+  void run(Call& call, FunctionRef<void(Schedule&, Packing&)> build,
+           const std::optional<RecentCalls::Key>& key = {}) const;
+  // Runs the schedule of a recent call with that key. Returns false if there is none.
+  bool repeat(Call& call, const RecentCalls::Key& key) const;
   // For a call that stays with MPI on this rank, and may take the engine as a no-op on others.
   void skip() const;
 
