@@ -29,7 +29,11 @@ TxOp::SendResult TxOp::send_rts(wire::Header header, Bytes body) {
   }
   header.flags |= wire::kRts;
   const wire::Rts rts{size, rts_grant_ ? rts_grant_->buffer : wire::RemoteBuffer{}};
-  if (!peer().try_send(header, body, bytes_of(rts))) return SendResult::try_again;
+  // With checksums there is no grant.
+  const bool sent = rts_grant_ ? peer().channel()->send_offer(header, body, bytes_of(rts),
+                                                              rts.buffer, memory_.segments()[0])
+                               : peer().try_send(header, body, bytes_of(rts));
+  if (!sent) return SendResult::try_again;
   state_ = State::rts_sent;
   eager_copy_.reset();
   return SendResult::sent;

@@ -142,6 +142,13 @@ class Channel {
     return grant_read(memory);
   }
 
+  // Like send, for a packet that names `granted` and that the peer may answer by reading all of
+  // `memory` at once. A transport may then send the bytes without waiting to be asked.
+  virtual bool send_offer(const wire::Header& header, Bytes body, Bytes payload,
+                          const wire::RemoteBuffer& /*granted*/, const gpu::Span& /*memory*/) {
+    return send(header, body, payload);
+  }
+
   // Fills `into` with the bytes that start `offset` bytes into the peer's remote buffer `from`. The
   // caller must have checked that the range is not empty and lies inside the buffer. When the read
   // has ended, the bytes are visible to both the CPU and the GPU.

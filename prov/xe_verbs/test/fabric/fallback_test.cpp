@@ -138,6 +138,62 @@ Test(fallback, a_large_message_leaves_a_sender_that_computes) {
   cr_expect(sender.succeeded());
 }
 
+// The peer has spoken, so it is pushed to.
+Test(fallback, a_pushed_message_needs_no_more_of_its_sender) {
+  const Data sent = pattern(70 * kKi, 4);
+  Child sender([&](Pipe& pipe) {
+    Node node;
+    const fi_addr_t peer = node.meet(pipe);
+    node.receive(nullptr, 0);
+    node.success();
+    node.send(sent.data(), sent.size(), peer);
+    settle();
+    pipe.send(true);
+    node.success();
+  });
+  Node node;
+  node.send(nullptr, 0, node.meet(sender.pipe));
+  node.success();
+  poll_until([&] { return node.traffic().received == 1; });
+  sender.pipe.receive<bool>();
+  sender.stop();
+  Data got(sent.size());
+  node.receive(got.data(), got.size());
+  node.success();
+  cr_expect(got == sent);
+  sender.resume();
+  cr_expect(sender.succeeded());
+}
+
+Test(fallback, a_push_serves_any_receive) {
+  use_machine("XE_SIM_PROFILE=max FI_XE_VERBS_CHUNK_SIZE=64k");
+  const ze_app::Gpu gpu;
+  Pair pair;
+  constexpr size_t kSize = 300 * kKi;
+  uint32_t seed = 0;
+  for (const bool is_late : {false, true}) {
+    for (const Buffer::Kind kind : {Buffer::host, Buffer::device}) {
+      for (const size_t room : {kSize, kSize / 2, size_t{0}}) {
+        pair.a.receive(nullptr, 0);
+        pair.b.send(nullptr, 0, 0);
+        pair.a.success();
+        pair.b.success();
+        const Data sent = pattern(kSize, ++seed);
+        Buffer got(&gpu, kind, kSize);
+        if (!is_late) pair.b.receive(got.get(), room);
+        pair.a.send(sent.data(), kSize, 0);
+        if (is_late) {
+          settle();
+          pair.b.receive(got.get(), room);
+        }
+        cr_expect_eq(pair.b.next().err, room == kSize ? 0 : FI_ETRUNC);
+        pair.a.success();
+        cr_expect(room == 0 || got.read(room) == Data(sent.begin(), sent.begin() + room));
+      }
+    }
+  }
+}
+
 // It needs a NIC, and has a group of its own because it does not use the fallback.
 Test(p2p_option, disabled_keeps_device_memory_from_the_nic) {
   if (!over_verbs()) cr_skip_test("it needs a NIC");

@@ -27,6 +27,7 @@ Operation& Shared::take_operation() {
   Operation& operation = *free.back();
   free.pop_back();
   operation.completion = nullptr;
+  operation.is_push_receive = false;
   return operation;
 }
 
@@ -37,9 +38,12 @@ Channel::Channel(Shared& shared, const wire::Address& peer, fi_addr_t number)
 }
 
 bool Channel::post(Kind kind, std::initializer_list<Bytes> parts, uint64_t flags) {
-  if (outstanding_ == kMaxOutstanding) return false;
-  const Frame frame{
-      .kind = kind, .sequence = sent_, .from = shared_.self.endpoint, .token = peer_.token};
+  if (!post_push() || outstanding_ >= kMaxOutstanding) return false;
+  const Frame frame{.kind = kind,
+                    .wants_pushes = wants_pushes(),
+                    .sequence = sent_,
+                    .from = shared_.self.endpoint,
+                    .token = peer_.token};
   Operation& operation = shared_.take_operation();
   operation.buffer.assign(bytes_of(frame).begin(), bytes_of(frame).end());
   for (const Bytes part : parts)
@@ -74,7 +78,9 @@ bool Channel::has_greeted() {
 }
 
 bool Channel::send(const wire::Header& header, Bytes body, Bytes payload) {
-  if (!has_greeted() || !post(Kind::packet, {bytes_of(header), body, payload})) return false;
+  if (!has_greeted() || awaits_unread_push() ||
+      !post(Kind::packet, {bytes_of(header), body, payload}))
+    return false;
   return has_unconfirmed_packets_ = true;
 }
 
@@ -103,19 +109,19 @@ ReadStart Channel::read(const wire::RemoteBuffer& from, uint64_t offset, const g
   if (!into.on_host()) {
     return {ReadStart::bad_destination, make_error(FI_EOPNOTSUPP, StagingReason::no_rdma)};
   }
+  if (auto pushed = read_push(from, offset, into, completion)) return *pushed;
   if (!has_greeted() || outstanding_ >= kMaxOutstanding / 2) return {ReadStart::busy};
-  Bytes access = from.access;
   Operation& operation = shared_.take_operation();
   operation.completion = &completion;
-  const ssize_t result =
-      fi_read(shared_.core->ep(), into.address, into.size, nullptr, number_, from.address + offset,
-              take<uint64_t>(access).value_or(0), &operation);
+  const ssize_t result = fi_read(shared_.core->ep(), into.address, into.size, nullptr, number_,
+                                 from.address + offset, GrantAccess::of(from).key, &operation);
   if (!accept_result(operation, "fi_read", result)) return {ReadStart::busy};
   count(Counter::stream_bytes, into.size);
   return {ReadStart::started};
 }
 
-void Channel::on_completed(Operation& operation, const Status& status) {
+void Channel::on_completed(Operation& operation, size_t size, const Status& status) {
+  if (operation.is_push_receive) return on_push_received(operation, size, status);
   transport::Completion* completion = operation.completion;
   --outstanding_;
   shared_.give_back(operation);
@@ -130,6 +136,7 @@ void Channel::receive(const Frame& frame, Bytes rest) {
     return;
   }
   ++received_;
+  may_push_ = frame.wants_pushes != 0;
   handle(frame.kind, rest);
   while (const auto next = early_.extract(received_)) {
     ++received_;
@@ -145,7 +152,10 @@ void Channel::handle(Kind kind, Bytes rest) {
     case Kind::echo:
       return;
     case Kind::packet:
-      if (const auto header = take<wire::Header>(rest)) return handler_->deliver(*header, rest);
+      return deliver(rest);
+    case Kind::offer:
+      if (const auto push = take<Push>(rest); push && push->size <= kMaxPush)
+        return on_offer(*push, rest);
       break;
     case Kind::keepalive:
       if (has_greeted()) post(Kind::echo);
@@ -164,6 +174,12 @@ void Channel::handle(Kind kind, Bytes rest) {
   disconnect({EPROTO, "the peer sent a malformed frame"});
 }
 
+void Channel::deliver(Bytes packet) {
+  const auto header = take<wire::Header>(packet);
+  if (!header) return disconnect({EPROTO, "the peer sent a packet shorter than its header"});
+  handler_->deliver(*header, packet);
+}
+
 void Channel::disconnect(Error why) {
   if (has_greeted()) post(Kind::aborted);
   discards_frames_ = true;
@@ -178,9 +194,11 @@ void Channel::lose(Error why) {
 }
 
 bool Channel::settle() {
-  if (!loss_) return has_greeted();
+  if (!loss_) return has_greeted() && post_push() && post_late_push_receives();
   discards_frames_ = true;
-  if (!std::exchange(is_reported_, true)) handler_->lost(*loss_);
+  if (std::exchange(is_reported_, true)) return true;
+  cancel_pushes();
+  handler_->lost(*loss_);
   return true;
 }
 
@@ -199,7 +217,7 @@ void Channel::on_tick() {
   const bool is_stalled =
       is_awaited && !has_spoken && ((is_refused_ && has_room) || !early_.empty());
   stalled_ticks_ = is_stalled ? stalled_ticks_ + 1 : 0;
-  if (std::chrono::seconds(stalled_ticks_) <= settings().connect_timeout) return;
+  if (age_pushes() && std::chrono::seconds(stalled_ticks_) <= settings().connect_timeout) return;
   disconnect(
       {sent_hello_ ? FI_EHOSTUNREACH : FI_ETIMEDOUT,
        fmt::format(

@@ -4,10 +4,12 @@
 
 #include <list>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "transport/fallback/core_endpoint.hpp"
 #include "transport/fallback/frame.hpp"
+#include "util/async_thread.hpp"
 
 namespace xe::fallback {
 
@@ -16,9 +18,11 @@ class Channel;
 // A send, receive or read that the provider has. Its address is the operation's context.
 struct Operation {
   fi_context2 context{};
-  Channel* channel = nullptr;                   // It is null for a receive and for a refusal.
-  transport::Completion* completion = nullptr;  // Only a read has one.
-  bool is_receive = false;
+  Channel* channel = nullptr;  // It is null for a receive and for a refusal.
+  transport::Completion* completion =
+      nullptr;              // Only a read has one, or a push that stands for one.
+  bool is_receive = false;  // Of a frame.
+  bool is_push_receive = false;
   std::vector<std::byte> buffer;
 };
 
@@ -32,8 +36,11 @@ struct Shared {
   wire::Address self;
   std::list<Operation> operations;
   std::vector<Operation*> free;
-  // The channels that have yet to send their hello, or to report their loss.
+  // The channels that have yet to post their hello or a push, or to report their loss.
   std::vector<Channel*> unsettled;
+  size_t unposted_pushes = 0;  // Incoming ones, which need a poll although nothing arrives.
+  size_t kept_push_bytes = 0;
+  std::vector<std::byte> dropped_push;  // Pushes that there is no room to keep all arrive here.
 };
 
 class Channel final : public transport::Channel {
@@ -41,6 +48,8 @@ class Channel final : public transport::Channel {
   Channel(Shared& shared, const wire::Address& peer, fi_addr_t number);
 
   bool send(const wire::Header& header, Bytes body, Bytes payload) override;
+  bool send_offer(const wire::Header& header, Bytes body, Bytes payload,
+                  const wire::RemoteBuffer& granted, const gpu::Span& memory) override;
   Result<transport::ReadGrant> grant_read(const gpu::Span& memory) override;
   transport::ReadStart read(const wire::RemoteBuffer& from, uint64_t offset, const gpu::Span& into,
                             transport::Completion& completion) override;
@@ -51,9 +60,9 @@ class Channel final : public transport::Channel {
   void attach(transport::ChannelHandler& handler) { handler_ = &handler; }
 
   void receive(const Frame& frame, Bytes rest);
-  // Handles the completion of a send or a read.
-  void on_completed(Operation& operation, const Status& status);
-  // Sends the hello or reports the loss. Returns whether neither is left to do.
+  // Handles the completion of anything but the receive of a frame.
+  void on_completed(Operation& operation, size_t size, const Status& status);
+  // Posts the hello and any push, or reports the loss. Returns whether nothing is left to do.
   bool settle();
   void on_tick();
 
@@ -68,7 +77,37 @@ class Channel final : public transport::Channel {
   bool accept_result(Operation& operation, const char* call, ssize_t result);
   bool has_greeted();
   void handle(Frame::Kind kind, Bytes rest);
+  void deliver(Bytes packet);
   void lose(Error why);
+
+  // A push that has been offered, and that no read has finished with.
+  struct IncomingPush {
+    enum State { unposted, for_read, to_keep, to_drop, kept };
+
+    Push push;
+    uint32_t frames_received;  // With its offer.
+    Clock::time_point offered_at;
+    State state = unposted;
+    Operation* operation = nullptr;
+    std::vector<std::byte> bytes{};
+    uint32_t ticks = 0;
+  };
+  using IncomingPushes = std::list<IncomingPush>;
+
+  // These are in channel_push.cpp.
+  bool post_push();
+  bool wants_pushes() const;
+  bool awaits_unread_push() const;
+  void on_offer(const Push& push, Bytes packet);
+  std::optional<transport::ReadStart> read_push(const wire::RemoteBuffer& from, uint64_t offset,
+                                                const gpu::Span& into,
+                                                transport::Completion& completion);
+  bool post_push_receive(IncomingPush& incoming, IncomingPush::State state, void* into);
+  bool post_late_push_receives();
+  void on_push_received(Operation& operation, size_t size, const Status& status);
+  void forget(IncomingPushes::iterator incoming);
+  void cancel_pushes();
+  bool age_pushes();
 
   Shared& shared_;
   wire::Address peer_;
@@ -85,6 +124,10 @@ class Channel final : public transport::Channel {
   std::optional<Error> loss_;
   // Frames that completed before earlier ones, by number.
   std::map<uint32_t, std::pair<Frame::Kind, std::vector<std::byte>>> early_;
+
+  bool may_push_ = false;  // Each frame of the peer's allows one push, or none.
+  IncomingPushes incoming_pushes_;
+  std::optional<std::pair<uint64_t, Bytes>> unposted_push_;  // Its tag and its bytes.
 
   // The provider refuses to send although it holds nothing of ours, as while it connects.
   bool is_refused_ = false;

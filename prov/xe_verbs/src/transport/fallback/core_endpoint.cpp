@@ -30,7 +30,7 @@ Status open_into(Owned<Object>& owner, const char* name, Open open) {
 Owned<fi_info> make_hints(const std::string& provider) {
   Owned<fi_info> hints(fi_allocinfo());
   if (!hints) throw std::bad_alloc();
-  hints->caps = FI_MSG | FI_RMA | FI_SEND | FI_RECV | FI_READ | FI_REMOTE_READ;
+  hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_SEND | FI_RECV | FI_READ | FI_REMOTE_READ;
   hints->mode = FI_CONTEXT | FI_CONTEXT2;
   hints->ep_attr->type = FI_EP_RDM;
   hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
@@ -134,16 +134,17 @@ Result<fi_addr_t> CoreEndpoint::insert(const wire::Address& peer) {
 Result<transport::ReadGrant> CoreEndpoint::register_for_reads(const gpu::Span& memory) {
   const auto held = std::make_shared<std::pair<std::shared_ptr<Domain>, Owned<fid_mr>>>();
   held->first = domain_;
+  const uint64_t id = random_id();
   const Status status = open_into(held->second, "fi_mr_reg", [&](auto out) {
-    return fi_mr_reg(domain_->domain.get(), memory.address, memory.size, FI_REMOTE_READ, 0,
-                     random_id(), 0, out, nullptr);
+    return fi_mr_reg(domain_->domain.get(), memory.address, memory.size, FI_REMOTE_READ, 0, id, 0,
+                     out, nullptr);
   });
   if (!status) return fail(status);
   const bool is_virtual = info_->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
   transport::ReadGrant grant{
       {is_virtual ? reinterpret_cast<uintptr_t>(memory.address) : 0, memory.size}, held};
-  const uint64_t key = fi_mr_key(held->second.get());
-  std::memcpy(grant.buffer.access.data(), &key, sizeof key);
+  const GrantAccess access{fi_mr_key(held->second.get()), id};
+  std::memcpy(grant.buffer.access.data(), &access, sizeof access);
   return grant;
 }
 

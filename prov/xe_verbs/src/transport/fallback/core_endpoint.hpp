@@ -25,6 +25,17 @@ using Owned = std::unique_ptr<Object, CloseFid>;
 // Converts the result of a libfabric call.
 Status check_call(const char* name, ssize_t result);
 
+// What a grant of register_for_reads keeps in wire::RemoteBuffer::access.
+struct GrantAccess {
+  static GrantAccess of(const wire::RemoteBuffer& granted) {
+    Bytes access = granted.access;
+    return take<GrantAccess>(access).value_or(GrantAccess{});
+  }
+
+  uint64_t key = 0;  // The provider's, which it may give to a later grant too.
+  uint64_t id = 0;   // It is random, so no other grant has it.
+};
+
 // The provider is asked to be thread-safe, so any thread may use it.
 class CoreEndpoint {
  public:

@@ -17,12 +17,13 @@ struct Frame {
     closed,   // The sender has closed its endpoint.
     aborted,  // The sender has given the channel up.
     refused,  // It answers a hello for another endpoint, or with a wrong token, and has no number.
+    offer,    // A Push and a packet follow. Only a peer that wants pushes is sent one.
   };
 
   uint8_t magic = wire::kMagic;
   uint8_t version = wire::kVersion;
   Kind kind = Kind::hello;
-  uint8_t reserved = 0;
+  uint8_t wants_pushes = 0;
   uint32_t sequence = 0;
   uint64_t from = 0;   // The sender's endpoint id.
   uint64_t token = 0;  // The receiver's.
@@ -33,6 +34,15 @@ struct Hello {
   wire::Address sender;
   uint64_t to = 0;  // The receiver's endpoint id.
 };
+
+// The bytes of a grant, which follow the frame unasked as a tagged message of the provider.
+struct Push {
+  uint64_t tag = 0;  // The grant's id.
+  uint64_t size = 0;
+};
+
+// Above this size the round trip of a read is a small part of the time.
+constexpr size_t kMaxPush = 2 * kMiB;
 
 // A round trip costs far more than a copy here, so larger messages are eager than over verbs.
 constexpr size_t kPayloadLimit = 64 * kKiB + (wire::kMinPayloadLimit - wire::kEagerLimit);

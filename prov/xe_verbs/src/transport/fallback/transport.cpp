@@ -110,6 +110,7 @@ void Transport::post_receives() {
 [[gnu::noinline]] bool Transport::poll_in_use() try {
   watcher_.note_poll();
   const bool active = poll_cq();
+  watcher_.set_poll_due(shared_.unposted_pushes != 0);
   if (watcher_.take_tick()) {
     for (const auto& [endpoint, channel] : channels_) channel->on_tick();
   }
@@ -155,7 +156,7 @@ void Transport::on_completed(Operation& operation, size_t size, const Status& st
     shared_.give_back(operation);
   } else {
     if (is_closing_) operation.completion = nullptr;
-    operation.channel->on_completed(operation, status);
+    operation.channel->on_completed(operation, size, status);
   }
 }
 

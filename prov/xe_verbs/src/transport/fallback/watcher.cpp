@@ -46,7 +46,7 @@ Status Watcher::watch() {
 
 // Only a poll can handle a completion, so the domain's service thread is asked for one.
 void Watcher::look() {
-  if (core_.is_quiet() && watch()) return;
+  if (core_.is_quiet() && !is_poll_due_ && watch()) return;
   readable_.reset();
   wakeup_.notify();
   wakeup_.service().request();
@@ -54,7 +54,7 @@ void Watcher::look() {
 
 void Watcher::arm() {
   with_async_blocked([this] {
-    if (!core_.is_quiet() || !watch()) wakeup_.notify();
+    if (!core_.is_quiet() || is_poll_due_ || !watch()) wakeup_.notify();
   });
 }
 

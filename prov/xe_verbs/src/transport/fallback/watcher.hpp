@@ -26,6 +26,8 @@ class Watcher {
   bool is_in_use() const { return is_in_use_.load(std::memory_order_relaxed); }
   void begin_use();
 
+  // While it is set, the transport has work that no arrival will remind it of.
+  void set_poll_due(bool due) { is_poll_due_.store(due, std::memory_order_relaxed); }
   void note_poll() { was_polled_.store(true, std::memory_order_relaxed); }
   // Returns true about once a second.
   bool take_tick() {
@@ -44,6 +46,7 @@ class Watcher {
   WakeupSignal& wakeup_;
   std::atomic<bool> is_in_use_{false};
   std::atomic<bool> was_polled_{false};
+  std::atomic<bool> is_poll_due_{false};
   std::atomic<bool> tick_due_{false};
   // These are used under the async thread's lock.
   Clock::time_point next_tick_;
