@@ -24,15 +24,26 @@ struct Call {
   uint64_t flags;
 };
 
-// Returns the most elements that one call may have, or zero if this kind of call does not allow the
-// operation.
-size_t max_elements(AtomicKind kind, fi_datatype datatype, fi_op operation) {
-  const size_t size = rdm::element_size(datatype, operation);
-  if (size == 0 || rdm::compares(operation) != (kind == AtomicKind::compare) ||
+// The buffers of a call that has one of each.
+struct Singles {
+  const void* operands;
+  const void* comparands;
+  void* results;
+};
+
+// Returns zero if this kind of call does not allow the operation.
+size_t element_size(AtomicKind kind, fi_datatype datatype, fi_op operation) {
+  if (rdm::compares(operation) != (kind == AtomicKind::compare) ||
       (kind == AtomicKind::write && operation == FI_ATOMIC_READ)) {
     return 0;
   }
-  return wire::kEagerLimit / size / (kind == AtomicKind::compare ? 2 : 1);
+  return rdm::element_size(datatype, operation);
+}
+
+// Returns the most elements that one call may have, which is zero in the same case.
+size_t max_elements(AtomicKind kind, fi_datatype datatype, fi_op operation) {
+  const size_t size = element_size(kind, datatype, operation);
+  return size == 0 ? 0 : wire::kEagerLimit / size / (kind == AtomicKind::compare ? 2 : 1);
 }
 
 Result<rdm::Memory> query_pointer(Endpoint& endpoint, const Elements& elements,
@@ -70,12 +81,12 @@ Status start(Endpoint& endpoint, rdm::Peer& peer, const Call& call) {
   };
 
   const bool fetches = call.kind != AtomicKind::write;
-  const wire::AtomicCall what{static_cast<uint16_t>(message.op),
-                              static_cast<uint16_t>(message.datatype), fetches};
-  std::array<std::byte, sizeof target + sizeof what + wire::kEagerLimit> packet;
-  std::memcpy(packet.data(), &target, sizeof target);
-  std::memcpy(packet.data() + sizeof target, &what, sizeof what);
-  size_t size = sizeof target + sizeof what;
+  const wire::AtomicRequest request{
+      target,
+      {static_cast<uint16_t>(message.op), static_cast<uint16_t>(message.datatype), fetches}};
+  std::array<std::byte, sizeof request + wire::kEagerLimit> packet;
+  std::memcpy(packet.data(), &request, sizeof request);
+  size_t size = sizeof request;
   const auto append = [&](const Elements& elements) {
     return sized(elements).and_then([&](const rdm::Memory& memory) {
       return memory.gather_now(packet.data() + std::exchange(size, size + memory.size()));
@@ -97,7 +108,65 @@ Status start(Endpoint& endpoint, rdm::Peer& peer, const Call& call) {
   return rdm::start_atomic(peer, op_context, header, {packet.data(), size}, std::move(*results));
 }
 
+// The fast path, for a few bytes in single buffers that are known to be host memory. Returns false,
+// having done nothing, if the call needs `post`.
+[[gnu::always_inline]] inline bool try_small(fid_ep* handle, AtomicKind kind,
+                                             const Singles& buffers, fi_addr_t number,
+                                             const fi_rma_ioc& target, fi_datatype datatype,
+                                             fi_op operation, void* context, uint64_t flags) {
+  const bool fetches = kind != AtomicKind::write;
+  const bool has_operands = operation != FI_ATOMIC_READ;
+  const size_t size =
+      std::min(target.count, rdm::kMaxSmallAtomic + 1) * element_size(kind, datatype, operation);
+  if (size - 1 >= rdm::kMaxSmallAtomic || (flags & (FI_FENCE | FI_REMOTE_CQ_DATA))) return false;
+  Endpoint& endpoint = endpoint_of(handle);
+  const Domain::Lock lock(*endpoint.domain);
+  rdm::Peer* peer = endpoint.rdm.known_peer(number);
+  if (peer == nullptr || endpoint.domain->resources().regions().has_dmabufs() ||
+      (has_operands && !rdm::is_small_host_buffer(buffers.operands, size)) ||
+      (kind == AtomicKind::compare && !rdm::is_small_host_buffer(buffers.comparands, size)) ||
+      (fetches && !rdm::is_small_host_buffer(buffers.results, size))) {
+    return false;
+  }
+  const wire::AtomicRequest request{
+      {target.addr, size, target.key},
+      {static_cast<uint16_t>(operation), static_cast<uint16_t>(datatype), fetches}};
+  Bytes arguments = bytes_at(buffers.operands, has_operands ? size : 0);
+  std::array<std::byte, 2 * rdm::kMaxSmallAtomic> both;
+  if (kind == AtomicKind::compare) {
+    copy_few_bytes(both.data(), buffers.operands, size);
+    copy_few_bytes(both.data() + size, buffers.comparands, size);
+    arguments = {both.data(), 2 * size};
+  }
+  const rdm::SmallAtomics::Record record{peer, context, buffers.results,
+                                         static_cast<uint8_t>(fetches ? size : 0),
+                                         (flags & FI_COMPLETION) != 0};
+  if (!peer->ep().small_atomics().try_start(record, request, arguments)) return false;
+  endpoint.domain->resources().wakeup().notify();
+  return true;
+}
+
+// The same for the calls that take a message.
+bool try_small(fid_ep* handle, const Call& call) {
+  const fi_msg_atomic& message = call.message;
+  if (message.rma_iov_count != 1) return false;
+  const auto is_single = [&](const Elements& elements) {
+    return elements.count == 1 && elements.runs->count == message.rma_iov->count;
+  };
+  const bool fetches = call.kind != AtomicKind::write;
+  const bool compares = call.kind == AtomicKind::compare;
+  if (!is_single({message.msg_iov, message.desc, message.iov_count}) ||
+      (fetches && !is_single(call.results)) || (compares && !is_single(call.comparands))) {
+    return false;
+  }
+  const Singles buffers{message.msg_iov->addr, compares ? call.comparands.runs->addr : nullptr,
+                        fetches ? call.results.runs->addr : nullptr};
+  return try_small(handle, call.kind, buffers, message.addr, *message.rma_iov, message.datatype,
+                   message.op, message.context, call.flags);
+}
+
 ssize_t post(fid_ep* handle, const Call& call) {
+  if (try_small(handle, call)) return 0;
   Endpoint& endpoint = endpoint_of(handle);
   const Domain::Lock lock(*endpoint.domain);
   return finish_post(endpoint,
@@ -107,10 +176,11 @@ ssize_t post(fid_ep* handle, const Call& call) {
 }
 
 // Posts the calls that give only the target's address, and take its length from their buffers.
-ssize_t post_vectors(fid_ep* handle, AtomicKind kind, Elements operands, Elements comparands,
-                     Elements results, fi_addr_t peer, uint64_t address, uint64_t key,
-                     fi_datatype datatype, fi_op operation, void* context,
-                     std::optional<uint64_t> flags = {}) {
+[[gnu::noinline]] ssize_t post_vectors(fid_ep* handle, AtomicKind kind, Elements operands,
+                                       Elements comparands, Elements results, fi_addr_t peer,
+                                       uint64_t address, uint64_t key, fi_datatype datatype,
+                                       fi_op operation, void* context,
+                                       std::optional<uint64_t> flags = {}) {
   fi_rma_ioc target{address, 0, key};
   const Elements& counted = kind == AtomicKind::write ? operands : results;
   for (const fi_ioc& run : std::span(counted.runs, counted.count)) target.count += run.count;
@@ -135,17 +205,36 @@ class Single {
   void* descriptor_;
 };
 
+// The entry point of the calls that have one buffer of each kind.
+[[gnu::always_inline]] inline ssize_t post_singles(fid_ep* handle, AtomicKind kind,
+                                                   const Singles& buffers,
+                                                   const std::array<void*, 3>& descriptors,
+                                                   fi_addr_t peer, const fi_rma_ioc& target,
+                                                   fi_datatype datatype, fi_op operation,
+                                                   void* context, uint64_t flags) {
+  if (try_small(handle, kind, buffers, peer, target, datatype, operation, context, flags))
+      [[likely]]
+    return 0;
+  Single operands(buffers.operands, target.count, descriptors[0]);
+  Single comparands(buffers.comparands, target.count, descriptors[1]);
+  Single results(buffers.results, target.count, descriptors[2]);
+  return post_vectors(handle, kind, operands.elements(), comparands.elements(), results.elements(),
+                      peer, target.addr, target.key, datatype, operation, context, flags);
+}
+
+uint64_t default_flags(fid_ep* handle) { return endpoint_of(handle).transmit.for_flagless_calls(); }
+
 ssize_t write(fid_ep* handle, const void* buffer, size_t count, void* descriptor, fi_addr_t peer,
               uint64_t address, uint64_t key, fi_datatype datatype, fi_op operation,
               void* context) {
-  return post_vectors(handle, AtomicKind::write, Single(buffer, count, descriptor).elements(), {},
-                      {}, peer, address, key, datatype, operation, context);
+  return post_singles(handle, AtomicKind::write, {buffer, nullptr, nullptr}, {descriptor}, peer,
+                      {address, count, key}, datatype, operation, context, default_flags(handle));
 }
 
 ssize_t inject(fid_ep* handle, const void* buffer, size_t count, fi_addr_t peer, uint64_t address,
                uint64_t key, fi_datatype datatype, fi_op operation) {
-  return post_vectors(handle, AtomicKind::write, Single(buffer, count, nullptr).elements(), {}, {},
-                      peer, address, key, datatype, operation, nullptr, kInjectCall);
+  return post_singles(handle, AtomicKind::write, {buffer, nullptr, nullptr}, {}, peer,
+                      {address, count, key}, datatype, operation, nullptr, kInjectCall);
 }
 
 ssize_t writev(fid_ep* handle, const fi_ioc* runs, void** descriptors, size_t count, fi_addr_t peer,
@@ -158,9 +247,9 @@ ssize_t writev(fid_ep* handle, const fi_ioc* runs, void** descriptors, size_t co
 ssize_t fetch(fid_ep* handle, const void* buffer, size_t count, void* descriptor, void* result,
               void* result_descriptor, fi_addr_t peer, uint64_t address, uint64_t key,
               fi_datatype datatype, fi_op operation, void* context) {
-  return post_vectors(handle, AtomicKind::fetch, Single(buffer, count, descriptor).elements(), {},
-                      Single(result, count, result_descriptor).elements(), peer, address, key,
-                      datatype, operation, context);
+  return post_singles(handle, AtomicKind::fetch, {buffer, nullptr, result},
+                      {descriptor, nullptr, result_descriptor}, peer, {address, count, key},
+                      datatype, operation, context, default_flags(handle));
 }
 
 ssize_t fetchv(fid_ep* handle, const fi_ioc* runs, void** descriptors, size_t count,
@@ -176,10 +265,9 @@ ssize_t compare(fid_ep* handle, const void* buffer, size_t count, void* descript
                 const void* comparand, void* comparand_descriptor, void* result,
                 void* result_descriptor, fi_addr_t peer, uint64_t address, uint64_t key,
                 fi_datatype datatype, fi_op operation, void* context) {
-  return post_vectors(handle, AtomicKind::compare, Single(buffer, count, descriptor).elements(),
-                      Single(comparand, count, comparand_descriptor).elements(),
-                      Single(result, count, result_descriptor).elements(), peer, address, key,
-                      datatype, operation, context);
+  return post_singles(handle, AtomicKind::compare, {buffer, comparand, result},
+                      {descriptor, comparand_descriptor, result_descriptor}, peer,
+                      {address, count, key}, datatype, operation, context, default_flags(handle));
 }
 
 ssize_t comparev(fid_ep* handle, const fi_ioc* runs, void** descriptors, size_t count,

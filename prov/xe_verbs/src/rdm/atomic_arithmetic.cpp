@@ -17,7 +17,7 @@ constexpr bool kIsInteger = !kIsComplex<T> && !std::is_floating_point_v<T>;
 // Calls `body` with a value of the C++ type for `datatype`. It does nothing for an unknown
 // datatype.
 template <class Body>
-void with_type(unsigned datatype, Body&& body) {
+constexpr void with_type(unsigned datatype, Body&& body) {
   // clang-format off
   switch (datatype) {
     case FI_INT8: return body(int8_t{});
@@ -42,7 +42,7 @@ void with_type(unsigned datatype, Body&& body) {
 }
 
 template <class T>
-bool is_defined(unsigned operation) {
+constexpr bool is_defined(unsigned operation) {
   switch (operation) {
     case FI_BOR:
     case FI_BAND:
@@ -62,7 +62,7 @@ bool is_defined(unsigned operation) {
 }
 
 template <class T>
-T combine(unsigned operation, T held, T operand, T comparand) {
+[[gnu::always_inline]] inline T combine(unsigned operation, T held, T operand, T comparand) {
   // clang-format off
   if constexpr (kIsInteger<T>) {
     // Sums and products are computed unsigned, so that overflow wraps.
@@ -111,11 +111,17 @@ T load(const std::byte* from) {
 
 }  // namespace
 
-size_t element_size(unsigned datatype, unsigned operation) {
-  size_t size = 0;
-  with_type(datatype, [&]<class T>(T) { size = is_defined<T>(operation) ? sizeof(T) : 0; });
-  return size;
-}
+constinit const ElementSizes kElementSizes = [] {
+  ElementSizes sizes{};
+  for (unsigned datatype = 0; datatype < sizes.size(); ++datatype) {
+    for (unsigned operation = 0; operation < sizes[datatype].size(); ++operation) {
+      with_type(datatype, [&]<class T>(T) {
+        sizes[datatype][operation] = is_defined<T>(operation) ? sizeof(T) : 0;
+      });
+    }
+  }
+  return sizes;
+}();
 
 void apply_atomic(unsigned datatype, unsigned operation, std::byte* target,
                   const std::byte* operands, const std::byte* comparands, size_t size) {

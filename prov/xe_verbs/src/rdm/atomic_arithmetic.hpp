@@ -3,12 +3,20 @@
 
 #include <rdma/fi_domain.h>
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
 
 namespace xe::rdm {
 
-// Returns the size of one element, or zero if the operation is not defined for the datatype.
-size_t element_size(unsigned datatype, unsigned operation);
+using ElementSizes = std::array<std::array<uint8_t, FI_MSWAP + 1>, FI_UINT128 + 1>;
+[[gnu::visibility("hidden")]] extern const ElementSizes kElementSizes;
+
+// Returns the size of one element, which is a power of two, or zero if the operation is not defined
+// for the datatype.
+inline size_t element_size(unsigned datatype, unsigned operation) {
+  return datatype <= FI_UINT128 && operation <= FI_MSWAP ? kElementSizes[datatype][operation] : 0;
+}
 
 inline bool compares(unsigned operation) { return operation >= FI_CSWAP && operation <= FI_MSWAP; }
 

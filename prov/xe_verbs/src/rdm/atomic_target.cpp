@@ -9,6 +9,22 @@
 namespace xe::rdm {
 namespace {
 
+uint64_t rights_for(const wire::AtomicCall& call) {
+  return (call.operation == FI_ATOMIC_READ ? 0 : FI_REMOTE_WRITE) |
+         (call.fetches ? FI_REMOTE_READ : 0);
+}
+
+uint64_t kind_of(const wire::AtomicCall& call) {
+  return FI_ATOMIC | (call.fetches ? FI_REMOTE_READ : FI_REMOTE_WRITE);
+}
+
+// Whether the operation, its type, the target's size and the arguments agree.
+bool is_consistent(const wire::AtomicCall& call, size_t size, Bytes arguments) {
+  const size_t element = element_size(call.datatype, call.operation);
+  const size_t arrays = compares(call.operation) ? 2 : call.operation != FI_ATOMIC_READ;
+  return element != 0 && size % element == 0 && arguments.size() == arrays * size;
+}
+
 // Applies the operation to `held`, which is the target's bytes or a copy of them.
 void apply(const wire::AtomicCall& call, std::byte* held, Bytes arguments, size_t size) {
   const std::byte* comparands = compares(call.operation) ? arguments.data() + size : nullptr;
@@ -19,8 +35,7 @@ void apply(const wire::AtomicCall& call, std::byte* held, Bytes arguments, size_
 void send_reply(Peer& peer, const wire::Header& header, const wire::AtomicCall& call,
                 const Access& access, Bytes before) {
   peer.send_ctrl({.type = wire::Type::reply, .id = header.id}, {}, call.fetches ? before : Bytes());
-  report_access(peer, header, FI_ATOMIC | (call.fetches ? FI_REMOTE_READ : FI_REMOTE_WRITE),
-                access);
+  report_access(peer, header, kind_of(call), access);
 }
 
 // Runs an atomic on device memory that the CPU cannot reach. Once it is first in the domain's
@@ -95,19 +110,43 @@ class AtomicTargetOp final : public Request {
 
 }  // namespace
 
+bool try_serve_small_atomic(Peer& peer, const wire::Header& header, Bytes payload) {
+  wire::AtomicRequest request;
+  if (payload.size() < sizeof request) return false;
+  std::memcpy(&request, payload.data(), sizeof request);
+  payload = payload.subspan(sizeof request);
+  const auto& [target, call] = request;
+  if (target.size - 1 >= kMaxSmallAtomic) return false;
+  const Region* region = peer.ep().domain().regions().find(target.key);
+  if (region == nullptr || region->dmabuf.allocation || (rights_for(call) & ~region->access)) {
+    return false;
+  }
+  const uint64_t offset = target.address - region->remote_base;
+  std::byte* held = region->at(offset);
+  if (!region->holds(offset, target.size) || !is_small_host_buffer(held, target.size) ||
+      !is_consistent(call, target.size, payload)) {
+    return false;
+  }
+  peer.ep().count_received();
+  std::array<std::byte, kMaxSmallAtomic> before;
+  copy_few_bytes(before.data(), held, target.size);
+  apply(call, held, payload, target.size);
+  peer.send_ctrl({.type = wire::Type::reply, .id = header.id}, {},
+                 {before.data(), call.fetches ? target.size : 0});
+  report_access(peer, header, kind_of(call), target.size, region);
+  return true;
+}
+
 void serve_atomic(Peer& peer, const wire::Header& header, Bytes payload) {
   Bytes arguments = payload.subspan(sizeof(wire::Target));
   const auto call = take<wire::AtomicCall>(arguments).value_or(wire::AtomicCall{});
   const bool only_reads = call.operation == FI_ATOMIC_READ;
-  const uint64_t rights = (only_reads ? 0 : FI_REMOTE_WRITE) | (call.fetches ? FI_REMOTE_READ : 0);
-  auto access = check_access(peer, header, payload, rights);
+  auto access = check_access(peer, header, payload, rights_for(call));
   if (!access) return;
 
   const Memory& memory = access->memory;
   const size_t size = memory.size();
-  const size_t element = element_size(call.datatype, call.operation);
-  const size_t arrays = compares(call.operation) ? 2 : !only_reads;
-  if (element == 0 || size % element != 0 || arguments.size() != arrays * size) {
+  if (!is_consistent(call, size, arguments)) {
     return peer.send_fin(header.id,
                          fail(FI_EINVAL, "the atomic's operation, type and size disagree"));
   }

@@ -24,6 +24,18 @@ void Peer::deliver(const wire::Header& header, Bytes payload) {
   // The header may be in memory that the peer can still write, so it is copied before it is
   // checked.
   const wire::Header header = shared_header;
+  // The fast paths of atomics make their own checks, and leave to the others what fails one.
+  if (header.flags == 0 && header.frag_mode == 0) {
+    if (header.type == Type::atomic && try_serve_small_atomic(*this, header, unchecked)) return;
+    if (header.type == Type::reply && SmallAtomics::owns(header.id) &&
+        ep_.small_atomics().on_packet(*this, header, unchecked)) {
+      return;
+    }
+  }
+  validate_and_dispatch(header, unchecked);
+}
+
+[[gnu::noinline]] void Peer::validate_and_dispatch(const wire::Header& header, Bytes unchecked) {
   const auto payload = wire::validate(header, unchecked);
   if (!payload) return disconnect(payload.error());
   switch (header.type) {
@@ -56,13 +68,18 @@ void Peer::deliver(const wire::Header& header, Bytes payload) {
 bool Peer::continue_exchange(const wire::Header& header, Bytes payload) {
   if (header.type == Type::grant) return grants_.on_grant(*this, header, payload);
   if (header.type == Type::revoke) return grants_.on_revoke(*this, header);
+  if (header.id != 0 && SmallAtomics::owns(header.id)) {
+    return ep_.small_atomics().on_packet(*this, header, payload);
+  }
   // Packets may still arrive for a request that has failed and retired. They are dropped.
   Request* request = ep_.requests().find(header.id);
   return request == nullptr || &request->peer() != this || request->on_packet(header, payload);
 }
 
 transport::Awaited Peer::awaits() const {
-  if (!requests_.empty() || has_pending()) return transport::Awaited::transfer;
+  if (!requests_.empty() || has_pending() || !rma_order_.is_idle(RmaPath::software)) {
+    return transport::Awaited::transfer;
+  }
   return has_posted_receives() ? transport::Awaited::message : transport::Awaited::nothing;
 }
 
@@ -72,6 +89,7 @@ void Peer::lost(const Error& why) {
   unprompted_wait_.reset();
   grants_.clear();
   for_each_request([&](Request& request) { request.on_lost(why); });
+  ep_.small_atomics().on_lost(*this, why);
   // After an orderly close, receives from this peer stay posted. The application may expect nothing
   // more from it, and will cancel them.
   if (why.code != FI_ESHUTDOWN) receiver_.fail_receives_from(*this);

@@ -202,7 +202,8 @@ void RdmEndpoint::on_region_closed(const Region& region) {
 }
 
 size_t RdmEndpoint::pending() const {
-  return ep_.requests().size() + ep_.small_rma_in_flight() + ep_.pending_ctrl_count();
+  return ep_.requests().size() + ep_.small_rma_in_flight() + ep_.small_atomics().size() +
+         ep_.pending_ctrl_count();
 }
 
 bool RdmEndpoint::is_drained() {

@@ -9,6 +9,7 @@
 #include "rdm/domain_resources.hpp"
 #include "rdm/grantor.hpp"
 #include "rdm/request.hpp"
+#include "rdm/small_atomics.hpp"
 #include "rdm/small_rma.hpp"
 #include "util/counters.hpp"
 #include "util/pool.hpp"
@@ -74,6 +75,8 @@ class EpContext {
   void count_eager_bytes(size_t size) { eager_bytes_.add(size); }
   void count_direct_rma(size_t size) { direct_rma_bytes_.add(size); }
 
+  SmallAtomics& small_atomics() { return small_atomics_; }
+  const SmallAtomics& small_atomics() const { return small_atomics_; }
   // The records of the RMA fast path, and how many of them the transports have.
   Pool<SmallRma>& small_rma() { return small_rma_; }
   void small_rma_started() { ++small_rma_in_flight_; }
@@ -123,6 +126,7 @@ class EpContext {
   std::vector<Peer*> pending_peers_;
   std::vector<std::byte> concatenated_;
   Pool<SmallRma> small_rma_;
+  SmallAtomics small_atomics_;
   AwaitedPeer::PeerList awaited_peers_;
   Grantor grantor_;
   Scheduler requests_;

@@ -85,16 +85,15 @@ void Peer::report_credit_stall() {
       kPatienceInTicks, settings().eager_credit));
 }
 
-bool Peer::try_send(const wire::Header& header, Bytes body, Bytes payload) {
-  if (!checksums_) return channel_->send(header, body, payload);
+[[gnu::noinline]] bool Peer::try_send_with_checksum(const wire::Header& header, Bytes body,
+                                                    Bytes payload) {
   wire::Header marked = header;
   marked.flags |= wire::kChecksummed;
   const Bytes whole = ep_.concatenate(body, payload);
   return channel_->send(marked, whole, bytes_of(wire::packet_checksum(marked, whole)));
 }
 
-void Peer::send_ctrl(const wire::Header& header, Bytes body, Bytes payload) {
-  if (error_ || (pending_ctrl_.empty() && try_send(header, body, payload))) return;
+[[gnu::noinline]] void Peer::queue_ctrl(const wire::Header& header, Bytes body, Bytes payload) {
   CtrlPacket& waiting = pending_ctrl_.emplace_back(CtrlPacket{header, {body.begin(), body.end()}});
   waiting.payload.insert(waiting.payload.end(), payload.begin(), payload.end());
   update_fast_path();
@@ -137,7 +136,8 @@ bool Peer::has_room() const {
 // Returns whether FI_FENCE lets the operation start now. Each operation minds the other orderings.
 bool Peer::may_start(const Operation& operation) const {
   return !(operation.op_context().flags & FI_FENCE) || operation.restarted_ ||
-         (started_operations_ == 0 && rma_order_.is_idle(RmaPath::direct));
+         (started_operations_ == 0 && rma_order_.is_idle(RmaPath::direct) &&
+          rma_order_.is_idle(RmaPath::software));
 }
 
 // The operation may complete inside its start(), so it is counted as started beforehand.

@@ -138,10 +138,16 @@ class Peer final : public transport::ChannelHandler,
 
   // Sends one packet, with a checksum if those are on. Returns false if the channel cannot take it
   // now.
-  bool try_send(const wire::Header& header, Bytes body = {}, Bytes payload = {});
+  bool try_send(const wire::Header& header, Bytes body = {}, Bytes payload = {}) {
+    return checksums_ ? try_send_with_checksum(header, body, payload)
+                      : channel_->send(header, body, payload);
+  }
   // Sends a control packet, or queues a copy of it if the channel is full. Control packets keep
   // their own order, but may overtake operations that have not started.
-  void send_ctrl(const wire::Header& header, Bytes body = {}, Bytes payload = {});
+  void send_ctrl(const wire::Header& header, Bytes body = {}, Bytes payload = {}) {
+    if (error_ || (pending_ctrl_.empty() && try_send(header, body, payload))) return;
+    queue_ctrl(header, body, payload);
+  }
   // Sends a control packet that the peer is not waiting for. If it has to be queued, the service
   // threads of both sides see to it.
   void send_unprompted(const wire::Header& header, Bytes body = {});
@@ -168,14 +174,14 @@ class Peer final : public transport::ChannelHandler,
   const RmaOrder& rma_order() const { return rma_order_; }
   // These count an RMA or atomic from its start to its end; see RmaOrder.
   void add_rma(RmaPath path, bool reads, bool unordered = false) {
-    rma_order_.add(path, reads);
-    if (unordered) rma_order_.add_unordered(path, reads);
-    if (path == RmaPath::software || unordered || rma_order_.is_strict()) update_fast_path();
+    bool changed = rma_order_.add(path, reads) && affects_fast_path(path);
+    if (unordered) changed |= rma_order_.add_unordered(path, reads);
+    if (changed) update_fast_path();
   }
   void remove_rma(RmaPath path, bool reads, bool unordered = false) {
-    rma_order_.remove(path, reads);
-    if (unordered) rma_order_.remove_unordered(path, reads);
-    if (path == RmaPath::software || unordered || rma_order_.is_strict()) update_fast_path();
+    bool changed = rma_order_.remove(path, reads) && affects_fast_path(path);
+    if (unordered) changed |= rma_order_.remove_unordered(path, reads);
+    if (changed) update_fast_path();
   }
   // Returns whether the order lets a message, an atomic or RMA in software start now. A queued
   // notice belongs to an earlier operation.
@@ -231,10 +237,16 @@ class Peer final : public transport::ChannelHandler,
   };
 
   void dispatch(const wire::Header& header, Bytes payload);
+  void validate_and_dispatch(const wire::Header& header, Bytes payload);
   bool continue_exchange(const wire::Header& header, Bytes payload);
+  bool try_send_with_checksum(const wire::Header& header, Bytes body, Bytes payload);
+  void queue_ctrl(const wire::Header& header, Bytes body, Bytes payload);
   void owe_credit(size_t size);
   bool may_start(const Operation& operation) const;
   bool start(Operation& operation);
+  bool affects_fast_path(RmaPath path) const {
+    return path == RmaPath::software || rma_order_.is_strict();
+  }
   void update_fast_path();
 
   fi_addr_t fi_addr_ = FI_ADDR_NOTAVAIL;

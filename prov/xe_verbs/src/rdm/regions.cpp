@@ -7,10 +7,6 @@
 namespace xe::rdm {
 namespace {
 
-bool holds(size_t region_size, uint64_t offset, size_t size) {
-  return offset <= region_size && size <= region_size - offset;
-}
-
 Failure too_large() {
   return fail(FI_EMSGSIZE, "a buffer is past the limit of {} bytes", kMaxMessage);
 }
@@ -25,11 +21,6 @@ bool Regions::add(uint64_t key, const std::shared_ptr<Region>& region) {
 
 void Regions::remove(uint64_t key) {
   dmabufs_ -= by_key_.extract(key).mapped()->dmabuf.allocation != nullptr;
-}
-
-Region* Regions::find(uint64_t key) const {
-  const auto found = by_key_.find(key);
-  return found == by_key_.end() ? nullptr : found->second.get();
 }
 
 Result<transport::ExposedRegion*> Regions::expose(Region& region) const {
@@ -56,13 +47,11 @@ Result<Access> Regions::access(const wire::Target& target, uint64_t rights) cons
                 (missing & FI_REMOTE_WRITE) ? "FI_REMOTE_WRITE" : "FI_REMOTE_READ");
   }
   const uint64_t offset = target.address - region.remote_base;
-  if (!holds(region.size, offset, target.size)) {
+  if (!region.holds(offset, target.size)) {
     return fail(FI_EACCES, "{} bytes at offset {} lie outside the region of {} bytes", target.size,
                 static_cast<int64_t>(offset), region.size);
   }
-  // The sum is made in integers, because a region may begin at address zero.
-  auto* address = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(region.address) + offset);
-  auto span = query_in_region(&region, address, target.size);
+  auto span = query_in_region(&region, region.at(offset), target.size);
   if (!span) return fail(span);
   return Access{found->second, Memory(std::move(*span))};
 }
@@ -72,7 +61,7 @@ Result<gpu::Span> Regions::query_in_region(const Region* region, const void* add
   if (size > kMaxMessage) return too_large();
   if (region != nullptr && region->dmabuf.allocation) {
     const uint64_t offset = static_cast<const std::byte*>(address) - region->address;
-    if (!holds(region->size, offset, size)) {
+    if (!region->holds(offset, size)) {
       return fail(FI_EINVAL, "the buffer lies outside the region of its descriptor");
     }
     return region->dmabuf.part(offset, size);

@@ -25,6 +25,14 @@ inline bool is_small_host_buffer(const void* address, size_t size) {
 }
 
 struct Region {
+  bool holds(uint64_t offset, size_t length) const {
+    return offset <= size && length <= size - offset;
+  }
+  // The sum is made in integers, because a region may begin at address zero.
+  std::byte* at(uint64_t offset) const {
+    return reinterpret_cast<std::byte*>(reinterpret_cast<uintptr_t>(address) + offset);
+  }
+
   std::byte* address = nullptr;
   size_t size = 0;
   // The address by which peers refer to the first byte.
@@ -49,7 +57,10 @@ class Regions {
   // Adds a region. Returns false if the key is in use.
   bool add(uint64_t key, const std::shared_ptr<Region>& region);
   void remove(uint64_t key);
-  Region* find(uint64_t key) const;
+  Region* find(uint64_t key) const {
+    const auto found = by_key_.find(key);
+    return found == by_key_.end() ? nullptr : found->second.get();
+  }
 
   // Whether the application keeps the same memory behind a region until it closes it
   // (FI_MR_ALLOCATED). Only then can a region be granted.

@@ -26,18 +26,19 @@ class RmaOrder {
     return !reads || (of(other).reads == 0 && unposted_reads_ == 0);
   }
 
-  void add(RmaPath path, bool reads) { ++tally(path, reads); }
-  void remove(RmaPath path, bool reads) { --tally(path, reads); }
+  // These four return whether a count has left or reached zero. Only that changes what is allowed.
+  bool add(RmaPath path, bool reads) { return tally(path, reads)++ == 0; }
+  bool remove(RmaPath path, bool reads) { return --tally(path, reads) == 0; }
+  // An unordered operation is one that a later one on the same path could overtake.
+  bool add_unordered(RmaPath path, bool reads) {
+    const bool is_first_read = path == RmaPath::direct && reads && unposted_reads_++ == 0;
+    return unordered_++ == 0 || is_first_read;
+  }
+  bool remove_unordered(RmaPath path, bool reads) {
+    const bool was_last_read = path == RmaPath::direct && reads && --unposted_reads_ == 0;
+    return --unordered_ == 0 || was_last_read;
+  }
   void remove_direct_writes(uint32_t writes) { tally(RmaPath::direct, false) -= writes; }
-  // These count the operations that a later one on the same path could overtake.
-  void add_unordered(RmaPath path, bool reads) {
-    ++unordered_;
-    unposted_reads_ += path == RmaPath::direct && reads;
-  }
-  void remove_unordered(RmaPath path, bool reads) {
-    --unordered_;
-    unposted_reads_ -= path == RmaPath::direct && reads;
-  }
 
  private:
   struct Unfinished {

@@ -77,18 +77,6 @@ class ReadTargetOp final : public TxOp {
   bool replied_ = false;
 };
 
-void report(Peer& peer, const wire::Header& header, uint64_t kind, size_t size,
-            const Region* region) {
-  if (header.flags & wire::kPartial) return;
-  const CompletionBindings& bindings = peer.ep().bindings();
-  const bool wrote = kind & FI_REMOTE_WRITE;
-  const Cqe cqe{{nullptr, kind | FI_REMOTE_CQ_DATA, header.tag + size, nullptr, header.data, 0},
-                peer.fi_addr()};
-  (wrote ? bindings.remote_write : bindings.remote_read)
-      .succeed(cqe, header.flags & wire::kHasData);
-  if (wrote && region != nullptr && region->writes != nullptr) region->writes->add(true);
-}
-
 }  // namespace
 
 std::optional<Access> check_access(Peer& peer, const wire::Header& header, Bytes& payload,
@@ -101,16 +89,13 @@ std::optional<Access> check_access(Peer& peer, const wire::Header& header, Bytes
   return std::nullopt;
 }
 
-void report_access(Peer& peer, const wire::Header& header, uint64_t kind, const Access& access) {
-  report(peer, header, kind, access.memory.size(), access.region.get());
-}
-
 // The region may have been closed since. The access happened all the same.
 void serve_notice(Peer& peer, const wire::Header& header, Bytes payload) {
   peer.ep().count_received();
   const wire::Target target = take<wire::Target>(payload).value_or(wire::Target{});
   const uint64_t right = header.type == wire::Type::write_notice ? FI_REMOTE_WRITE : FI_REMOTE_READ;
-  report(peer, header, FI_RMA | right, target.size, peer.ep().domain().regions().find(target.key));
+  report_access(peer, header, FI_RMA | right, target.size,
+                peer.ep().domain().regions().find(target.key));
 }
 
 void serve_write(Peer& peer, const wire::Header& header, Bytes payload) {

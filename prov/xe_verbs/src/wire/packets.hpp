@@ -101,6 +101,13 @@ struct AtomicCall {
   uint32_t fetches = 0;
 };
 
+// Starts the payload of an atomic. The operands and any comparands follow.
+struct AtomicRequest {
+  Target target;
+  AtomicCall call;
+};
+static_assert(sizeof(AtomicRequest) == sizeof(Target) + sizeof(AtomicCall));
+
 // Verifies and strips any checksum, and checks everything that does not depend on the state of an
 // exchange. The payload that it returns can be parsed with no further check of its length.
 Result<Bytes> validate(const Header& header, Bytes payload);

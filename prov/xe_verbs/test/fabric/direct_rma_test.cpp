@@ -1,4 +1,4 @@
-// Tests the RMA that needs nothing of its target, and the service thread that does the rest.
+// Tests the RMA that needs nothing of its target.
 #include <dlfcn.h>
 
 #include <cstring>
@@ -6,53 +6,11 @@
 #include <random>
 #include <thread>
 
-#include "node.hpp"
+#include "remote.hpp"
 
 using namespace xe::test;
 
 namespace {
-
-// Intel's driver cuts smaller allocations from pools, which cannot be granted.
-constexpr size_t kRegionSize = 4 * kMi;
-
-struct Remote {
-  uint64_t address;
-  uint64_t key;
-};
-
-Remote remote_of(const Owned<fid_mr>& region, const void* address) {
-  return {address_of(address), region->key};
-}
-
-void write(Node& node, const void* from, size_t size, Remote to, size_t offset = 0,
-           uint64_t flags = 0) {
-  const iovec range{const_cast<void*>(from), size};
-  const fi_rma_iov target{to.address + offset, size, to.key};
-  const fi_msg_rma message{&range, nullptr, 1, 0, &target, 1, nullptr, offset};
-  node.post([&] { return fi_writemsg(node.ep.get(), &message, flags); });
-}
-
-void read(Node& node, void* to, size_t size, Remote from, size_t offset = 0) {
-  node.post([&] {
-    return fi_read(node.ep.get(), to, size, nullptr, 0, from.address + offset, from.key, nullptr);
-  });
-}
-
-// A process that offers a zeroed region, and then never calls libfabric while it waits. It checks
-// that the region holds the pattern that it is told.
-Child start_passive_target(Buffer::Kind kind, const Options& options = {}) {
-  return Child([=](Pipe& pipe) {
-    std::optional<ze_app::Gpu> gpu;
-    Buffer memory(kind == Buffer::host ? nullptr : &gpu.emplace(), kind, kRegionSize);
-    memory.write(Data(kRegionSize));
-    const Node node(options);
-    const auto region = node.register_memory(memory.get(), kRegionSize);
-    node.meet(pipe);
-    pipe.send(remote_of(region, memory.get()));
-    const auto size = pipe.receive<size_t>();
-    REQUIRE(memory.read(size) == pattern(size, size));
-  });
-}
 
 void access_stopped_target(const std::string& machine, Buffer::Kind target_kind) {
   use_machine(machine + " FI_XE_VERBS_STAGING=never");
@@ -121,66 +79,6 @@ void keep_order(const ze_app::Gpu* gpu, Buffer::Kind kind, int mr_mode) {
   for (size_t i = 0; i < buffers.size(); ++i) pair.a.success();
   for (const auto& [held, expected] : buffers) cr_assert(held == expected);
   cr_expect(target.read(model.size()) == model);
-}
-
-// The target closes and reopens one region while a peer writes to it, and to a second that stays.
-// No byte may arrive after a close, and no write to the second may be lost or happen twice.
-void close_under_writes(Buffer::Kind kind) {
-  const size_t rounds = over_verbs() ? 12 : 150;
-  constexpr size_t kUsed = 200 * kKi;
-  Child target([&](Pipe& pipe) {
-    std::optional<ze_app::Gpu> gpu;
-    Buffer memory(kind == Buffer::host ? nullptr : &gpu.emplace(), kind, kRegionSize);
-    Node node;
-    node.meet(pipe);
-    std::vector<std::atomic<uint8_t>> marks(kMi);
-    const auto lasting = node.register_memory(marks.data(), marks.size());
-    pipe.send(remote_of(lasting, marks.data()));
-    size_t seen = 0;
-    const auto take_marks = [&] {
-      while (marks[seen].exchange(0) != 0) ++seen;
-    };
-    for (size_t round = 0; round < rounds; ++round) {
-      auto region = node.register_memory(memory.get(), kRegionSize);
-      pipe.send(remote_of(region, memory.get()));
-      for (const size_t goal = seen + 4 + round % 9; seen < goal; std::this_thread::yield()) {
-        take_marks();
-      }
-      region.reset();
-      memory.write(Data(kUsed, 0x5a));
-      const auto written = pipe.receive<size_t>();
-      take_marks();
-      REQUIRE(seen == written && memory.read(kUsed) == Data(kUsed, 0x5a));
-    }
-    REQUIRE(std::ranges::all_of(marks, [](const auto& mark) { return mark == 0; }));
-    uint8_t last = 0;
-    node.receive(&last, 1);
-    node.success();
-  });
-  Node node;
-  node.meet(target.pipe);
-  const auto marks = target.pipe.receive<Remote>();
-  const Data ones(kUsed, 1);
-  size_t marked = 0;
-  for (size_t round = 0; round < rounds; ++round) {
-    const auto remote = target.pipe.receive<Remote>();
-    for (bool closed = false; !closed;) {
-      for (const size_t size : {size_t{8}, 3 * kKi, kUsed}) {
-        write(node, ones.data(), 1, marks, marked++);
-        write(node, ones.data(), size, remote);
-      }
-      for (int i = 0; i < 6; ++i) {
-        const Entry entry = node.next();
-        cr_assert(entry.err == 0 || entry.err == FI_EKEYREJECTED, "%s", entry.cause.c_str());
-        closed |= entry.err != 0;
-      }
-    }
-    target.pipe.send(marked);
-  }
-  node.send("", 1, 0);
-  node.success();
-  cr_expect(target.succeeded());
-  cr_expect_gt(node.counted("direct_rma_bytes"), rounds * kUsed / 2);
 }
 
 // Reads one of the verbs shim's counts, in a guest.
@@ -358,93 +256,6 @@ Test(direct_rma, costs_one_work_request_a_put_and_one_doorbell_a_batch) {
   cr_expect(target[3] == 77 && target[4] == 4 && target[31] == 31);
 }
 
-Test(service, serves_atomics_and_software_rma_while_the_target_computes) {
-  use_machine("XE_SIM_PROFILE=max");
-  const Options unbacked{
-      .hints = [](fi_info& hints) { hints.domain_attr->mr_mode = FI_MR_VIRT_ADDR; },
-      .wait = FI_WAIT_UNSPEC};
-  Child on_host = start_passive_target(Buffer::host, unbacked);
-  Child on_device = start_passive_target(Buffer::device, unbacked);
-  for (Child* target : {&on_host, &on_device}) {
-    Node node(unbacked);
-    node.meet(target->pipe);
-    const auto remote = target->pipe.receive<Remote>();
-    for (int64_t i = 0; i < 20; ++i) {
-      const int64_t one = 1;
-      int64_t before = -1;
-      node.post([&] {
-        return fi_fetch_atomic(node.ep.get(), &one, 1, nullptr, &before, nullptr, 0, remote.address,
-                               remote.key, FI_INT64, FI_SUM, nullptr);
-      });
-      // An initiator that sleeps must wake the target too.
-      fi_cq_tagged_entry entry{};
-      if (i % 2 == 0) {
-        node.success();
-      } else if (node.entries.empty()) {
-        cr_assert_eq(fi_cq_sread(node.cq.get(), &entry, 1, nullptr, 60000), 1);
-      }
-      node.entries.clear();
-      cr_assert_eq(before, i);
-      // The service thread goes back to sleep meanwhile.
-      if (i < 4) std::this_thread::sleep_for(std::chrono::milliseconds(60));
-    }
-    const Data data = pattern(kMi, kMi);
-    const uint64_t earlier = node.counted("software_rma_bytes");
-    write(node, data.data(), kMi, remote);
-    node.success();
-    cr_expect_eq(node.counted("software_rma_bytes") - earlier, kMi);
-    target->pipe.send(kMi);
-    cr_expect(target->succeeded());
-  }
-}
-
-// The write needs a connection, a grant and then a notice, all after the call has returned.
-Test(service, delivers_an_inject_whose_initiator_never_polls) {
-  Child initiator([](Pipe& pipe) {
-    const Node node;
-    node.meet(pipe);
-    const auto remote = pipe.receive<Remote>();
-    MUST(fi_inject_writedata(node.ep.get(), "abc", 4, 5, 0, remote.address, remote.key));
-    pipe.receive<bool>();
-  });
-  Node node;
-  std::array<char, 4> target{};
-  const auto region = node.register_memory(&target, sizeof target);
-  node.meet(initiator.pipe);
-  initiator.pipe.send(remote_of(region, &target));
-  cr_expect_eq(node.success().data, 5);
-  cr_expect_str_eq(target.data(), "abc");
-  initiator.pipe.send(true);
-  cr_expect(initiator.succeeded());
-}
-
-// There are more notices than the channel holds, and the target polls only at the end.
-Test(service, delivers_every_notice_of_an_initiator_that_closes) {
-  const size_t writes = over_verbs() ? 600 : 3000;
-  Child target([&](Pipe& pipe) {
-    Node node;
-    uint8_t byte = 0;
-    const auto region = node.register_memory(&byte, 1);
-    node.meet(pipe);
-    node.receive(&byte, 1);
-    pipe.send(remote_of(region, &byte));
-    pipe.receive<bool>();
-    for (size_t i = 0; i < writes; ++i) REQUIRE(node.success().flags & FI_REMOTE_CQ_DATA);
-    REQUIRE(node.success().flags & FI_RECV);
-  });
-  {
-    Node node;
-    node.meet(target.pipe);
-    const auto remote = target.pipe.receive<Remote>();
-    for (size_t i = 0; i < writes; ++i) write(node, "", 1, remote, 0, FI_REMOTE_CQ_DATA);
-    for (size_t i = 0; i < writes; ++i) node.success();
-    node.send("", 1, 0);
-    node.success();
-  }
-  target.pipe.send(true);
-  cr_expect(target.succeeded());
-}
-
 Test(direct_rma, completes_the_writes_that_a_target_saw_before_it_closed) {
   constexpr size_t kWrites = 10;
   Child target([](Pipe& pipe) {
@@ -516,10 +327,4 @@ Test(direct_rma, fails_a_call_of_several_ranges_on_a_closed_region) {
   MUST(fi_writemsg(pair.a.ep.get(), &message, 0));
   cr_expect_eq(pair.a.next().err, FI_EKEYREJECTED);
   pair.transfer(target.data(), local.data(), 8);
-}
-
-Test(soak, closes_host_regions_under_writes) { close_under_writes(Buffer::host); }
-Test(soak, closes_device_regions_under_writes) {
-  use_machine("XE_SIM_PROFILE=max");
-  close_under_writes(Buffer::device);
 }

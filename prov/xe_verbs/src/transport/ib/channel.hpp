@@ -127,6 +127,8 @@ class Channel final : public transport::Channel,
 
   void update_fast_path();
   bool takes_packets();
+  bool send_in_parts(const wire::Header& header, Bytes body, Bytes payload);
+  bool post_few_bytes(const wire::Header& header, Bytes body, Bytes payload);
   bool send_slow(const wire::Header& header, Bytes body, Bytes payload);
   bool post_packet(Bytes head, Bytes body, Bytes payload);
   Status post_zcopy(Bytes header, const gpu::Span& payload, transport::Completion& completion);

@@ -19,12 +19,31 @@ namespace {
 bool Channel::send(const wire::Header& header, Bytes body, Bytes payload) {
   const size_t size = sizeof header + payload.size();
   if (!body.empty() || size > fast_limit_ || !main_qp_.can_send_unsignalled()) [[unlikely]] {
+    return send_in_parts(header, body, payload);
+  }
+  return post_few_bytes(header, {}, payload);
+}
+
+// The same for a few bytes of body too, as an atomic has.
+[[gnu::noinline]] bool Channel::send_in_parts(const wire::Header& header, Bytes body,
+                                              Bytes payload) {
+  const size_t size = sizeof header + body.size() + payload.size();
+  if (fast_limit_ == 0 || body.size() > kFewBytes || payload.size() > kFewBytes ||
+      size > main_qp_.inline_size() || size > log_.slot_bytes() ||
+      !main_qp_.can_send_unsignalled()) {
     return send_slow(header, body, payload);
   }
+  return post_few_bytes(header, body, payload);
+}
+
+[[gnu::always_inline]] inline bool Channel::post_few_bytes(const wire::Header& header, Bytes body,
+                                                           Bytes payload) {
+  const size_t size = sizeof header + body.size() + payload.size();
   std::byte* packet = log_.record(main_qp_.posted() + 1, size);
   ibv_send_wr& request = iface_.inline_send().of(packet, size);
   std::memcpy(packet, &header, sizeof header);
-  copy_few_bytes(packet + sizeof header, payload.data(), payload.size());
+  copy_few_bytes(packet + sizeof header, body.data(), body.size());
+  copy_few_bytes(packet + sizeof header + body.size(), payload.data(), payload.size());
   const int result = main_qp_.send_unsignalled(request);
   if (result != 0) [[unlikely]] {
     log_.forget(main_qp_.posted(), sizeof header);
