@@ -7,6 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 
+struct fi_xe_verbs_device;
+
 namespace xe {
 
 // A tagged endpoint in a domain of its own, which the MPI library knows nothing of. The glue
@@ -15,6 +17,10 @@ struct GlueEndpoint;
 using GlueEndpointName = std::array<std::byte, 56>;
 
 struct GlueRegion;
+
+// An application's in-order command list, and an event in it; see gpu/application_list.hpp.
+struct GlueList;
+struct GlueEvent;
 
 constexpr uint64_t kAnyGluePeer = UINT64_MAX;
 
@@ -91,4 +97,17 @@ struct fi_xe_verbs_glue_ops {
   void (*set_opening_for_mpi)(bool opening);
   // Whether `classify` is known not to find device memory there. It makes no driver call.
   bool (*is_known_not_device)(const void* address);
+
+  int (*open_list)(fi_xe_verbs_device* device, void* ze_command_list, xe::GlueList** list);
+  void (*close_list)(xe::GlueList* list);
+  // While it is set, this thread's launches are appended to the list, and give no work.
+  void (*set_list_for_launches)(xe::GlueList* list);
+  int (*make_event)(xe::GlueList* list, bool signalled_by_host, xe::GlueEvent** event);
+  void (*release_event)(xe::GlueEvent* event);
+  // Has the list signal the event, or wait for the host to. If this or `signal_event` fails, so
+  // does every later `test_event` on the list.
+  int (*append_event)(xe::GlueEvent* event);
+  int (*signal_event)(xe::GlueEvent* event);
+  // Returns 1 once the list has signalled it.
+  int (*test_event)(xe::GlueEvent* event, uint64_t timeout_ns);
 };

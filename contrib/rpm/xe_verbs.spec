@@ -40,6 +40,7 @@ find %{buildroot} -name '*.la' -delete
 %{_bindir}/xe-*
 %{_includedir}/rdma/fi_ext_xe_verbs.h
 %{_includedir}/xe_mpi_glue.h
+%{_includedir}/xe_mpi_glue_sycl.hpp
 %{_libdir}/libfabric/libxe_verbs-fi.so
 %{_libdir}/libxe_mpi_glue.so
 %{_libdir}/libxe_mpi_glue.so.0*

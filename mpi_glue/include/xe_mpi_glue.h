@@ -16,6 +16,12 @@ extern "C" {
 MPI_Datatype xe_mpi_float16(void);
 MPI_Datatype xe_mpi_bfloat16(void);
 
+#ifdef MPIX_STREAM_NULL
+/* Waits for all that is in the Level Zero command list of a stream communicator. The first enqueued
+ * call that has failed since the last time goes to the communicator's error handler. */
+int xe_mpi_stream_synchronize(MPI_Comm comm);
+#endif
+
 #ifdef __cplusplus
 }
 #endif

@@ -98,7 +98,7 @@ bool poll_from_provider() {
 
 }  // namespace
 
-Result<GlueEndpointName> open_engine() {
+Result<GlueEndpointName> open_engine(Progress progress) {
   auto& engine = process_wide<Engine>();
   const std::lock_guard lock(engine.mutex);
   return attempt([&] {
@@ -107,7 +107,8 @@ Result<GlueEndpointName> open_engine() {
       glue_ops().set_idle_hook(poll_from_provider);
       engine.closing = false;
     }
-    if (glue_ops().progress_is_wanted() && !engine.thread.joinable()) {
+    const bool wanted = progress == Progress::by_thread || glue_ops().progress_is_wanted();
+    if (wanted && !engine.thread.joinable()) {
       engine.thread = start_thread("xe_mpi_progress", [&engine] { engine.serve(); });
     }
     return engine.name;

@@ -14,8 +14,10 @@ namespace xe::glue {
 
 class Task;
 
-// Opens the endpoint, unless it is open, and returns its name.
-Result<GlueEndpointName> open_engine();
+// Opens the endpoint, unless it is open, and returns its name. A progress thread lasts until MPI
+// ends.
+enum class Progress { as_set, by_thread };
+Result<GlueEndpointName> open_engine(Progress progress = Progress::as_set);
 // Waits until no peer needs the endpoint for an operation that has ended here.
 void flush_engine();
 // After MPI has ended.

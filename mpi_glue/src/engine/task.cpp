@@ -133,6 +133,7 @@ void Task::post_cause(int peer, bool sends, int code) {
 
 void Task::end(Message& message, const GlueCompletion& completion) {
   --unfinished_;
+  if (!message.is_send) last_received_size_ = completion.size;
   if (completion.error != 0) {
     fail_with_peer(message, completion.error);
     // The data may never have left, and its receiver would wait for ever.

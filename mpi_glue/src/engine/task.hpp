@@ -48,6 +48,7 @@ class Task : public boost::intrusive::list_base_hook<> {
   bool test() const;
   void wait() const;
   const Status& result() const { return result_; }
+  size_t last_received_size() const { return last_received_size_; }
   const Roster& roster() const { return *roster_; }
 
   // ---- For the task's steps, which run with the engine's lock ----
@@ -104,6 +105,7 @@ class Task : public boost::intrusive::list_base_hook<> {
   uint32_t unfinished_ = 0;      // Messages, including those in the backlog.
   std::list<Message*> backlog_;  // What the endpoint had no room for, in order.
   std::list<Notice> notices_;
+  size_t last_received_size_ = 0;
   Work work_;
   Status result_;
   bool failed_elsewhere_ = false;  // The cause already names the rank where it arose.

@@ -77,16 +77,16 @@ uint64_t mix(uint64_t value) {
   return value ^ (value >> 31);
 }
 
-uint64_t Team::next_partitioned(int peer, int tag, bool sends) {
+uint64_t Team::next_message(int peer, int tag, bool sends) {
   const std::lock_guard lock(mutex_);
-  return mix(mix(~id_ + tag) + partitioned_[{peer, tag, sends}]++);
+  return mix(mix(~id_ + tag) + messages_[{peer, tag, sends}]++);
 }
 
 void create_team(MPI_Comm comm) {
   // All the ranks of a job use the same provider. Where it is another, nothing is changed.
   if (!provider_loaded() || ops().endpoint_count() == 0 || CommAttribute<Team>::find(comm)) return;
   const auto settings = read_collective_settings();
-  const auto name = direct_path().and_then(open_engine);
+  const auto name = direct_path().and_then([] { return open_engine(); });
   const auto all = exchange({name.value_or(GlueEndpointName{}), ops().node_id(), random_id(),
                              settings.value_or(CollectiveSettings{}), settings.has_value(),
                              gpus_present(), name.has_value()},

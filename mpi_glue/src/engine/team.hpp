@@ -37,9 +37,9 @@ class Team {
   const std::shared_ptr<const Roster>& roster() const { return roster_; }
 
   // These number an operation, in the same way on all of its ranks and with no communication. They
-  // rely on the order in which MPI has collectives called, and partitioned operations matched.
+  // rely on the order in which MPI has collectives called, and messages of one tag matched.
   uint64_t next_collective() { return mix(id_ + ++collectives_); }
-  uint64_t next_partitioned(int peer, int tag, bool sends);
+  uint64_t next_message(int peer, int tag, bool sends);
 
   std::shared_ptr<Team> duplicate() { return std::make_shared<Team>(roster_, next_collective()); }
 
@@ -50,7 +50,7 @@ class Team {
   uint64_t id_;
   uint64_t collectives_ = 0;
   std::mutex mutex_;
-  std::map<std::tuple<int, int, bool>, uint64_t> partitioned_;
+  std::map<std::tuple<int, int, bool>, uint64_t> messages_;
 };
 
 // Collective over a new communicator. Either all of its ranks get a team, or none does.

@@ -49,6 +49,9 @@ class Operation : public std::enable_shared_from_this<Operation> {
   // Operations that poll each other share one.
   std::shared_ptr<std::recursive_mutex> shared_mutex;
 
+  // Set for the request of an enqueue call. It puts the wait for it into its command list.
+  std::function<void(MPI_Status*)> enqueue_wait;
+
   std::shared_ptr<Task> task;
   bool task_has_started = false;
   MPI_Request request = MPI_REQUEST_NULL;

@@ -7,6 +7,7 @@
 #include "runtime/lifetime.hpp"
 #include "runtime/provider.hpp"
 #include "runtime/settings.hpp"
+#include "strategy/streams.hpp"
 #include "window/server.hpp"
 
 namespace xe::glue {
@@ -25,6 +26,7 @@ auto lock_lifecycle() { return std::unique_lock(process_wide<Lifecycle>().mutex)
 void release_if_last() noexcept {
   if (open_count != 1) return;
   static_cast<void>(attempt([] {
+    close_streams();
     drain_detached([](const Operation&) { return true; }, Unmatched::cancel);
     flush_engine();
     free_half_types();

@@ -64,7 +64,7 @@ End* plan(Call& call, const Buffer& partition, int partitions, int peer, int tag
 
   const Scratch packed = data.is_contiguous() ? Scratch{data.span(), nullptr}
                                               : scratch_on(data.device(), data.bytes());
-  const uint64_t id = team->next_partitioned(peer, tag, std::is_same_v<End, Sender>);
+  const uint64_t id = team->next_message(peer, tag, std::is_same_v<End, Sender>);
   const auto end = std::make_shared<End>(
       PartitionedTask::Setup{team->roster(), id, first_peer + peer, packed, partitions}, data,
       packed);

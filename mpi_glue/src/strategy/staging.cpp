@@ -82,7 +82,7 @@ void stage_for_file(Call& call, const Buffer& buffer, Access access) {
   }
 }
 
-void refuse_device(Call& /*call*/, const void* address, MPI_Count count, MPI_Datatype type) {
+void refuse_device(const void* address, MPI_Count count, MPI_Datatype type) {
   if (on_device(address, count, type)) refuse(FI_EOPNOTSUPP, "device memory is not supported here");
 }
 

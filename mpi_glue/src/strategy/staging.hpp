@@ -23,6 +23,6 @@ void stage(Call& call, const Buffer& buffer, Access access, const char* reason);
 // Shared USM too: it migrates on a page fault, which a system call does not cause.
 void stage_for_file(Call& call, const Buffer& buffer, Access access);
 
-void refuse_device(Call& call, const void* address, MPI_Count count, MPI_Datatype type);
+void refuse_device(const void* address, MPI_Count count, MPI_Datatype type);
 
 }  // namespace xe::glue

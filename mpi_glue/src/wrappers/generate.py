@@ -83,17 +83,18 @@ def read_calls(path: Path) -> list[Call]:
     return [call for family in families.values() for call in forms_of(family, types)]
 
 
+def form_of(call: Call) -> str:
+    if call.form != "blocking":
+        return f"{call.form}(request)"
+    has_status = any(one.name == "status" for one in call.parameters)
+    return "blocking(status)" if has_status else "blocking()"
+
+
 def result_of(call: Call) -> str:
     if "plan" not in call.family:
-        return call.family["handler"].replace("\n", "\n      ")
-    if call.form != "blocking":
-        form = f"{call.form}(request)"
-    elif any(one.name == "status" for one in call.parameters):
-        form = "blocking(status)"
-    else:
-        form = "blocking()"
+        return re.sub(r"\bform\b", form_of(call), call.family["handler"]).replace("\n", "\n      ")
     plan = call.family["plan"].replace("\n", "\n        ")
-    return f"run(site, {form}, [&](Call& call) {{\n    {plan};\n  }}, library)"
+    return f"run(site, {form_of(call)}, [&]([[maybe_unused]] Call& call) {{\n    {plan};\n  }}, library)"
 
 
 def wrapper(call: Call) -> str:

@@ -8,6 +8,7 @@
 #include "runtime/settings.hpp"
 #include "strategy/collectives.hpp"
 #include "strategy/dist_graph.hpp"
+#include "strategy/enqueue.hpp"
 #include "strategy/lifecycle.hpp"
 #include "strategy/local.hpp"
 #include "strategy/memory_kinds.hpp"
@@ -19,4 +20,5 @@
 #include "strategy/self.hpp"
 #include "strategy/spawn.hpp"
 #include "strategy/splits.hpp"
+#include "strategy/streams.hpp"
 #include "strategy/windows.hpp"

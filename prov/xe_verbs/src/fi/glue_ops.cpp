@@ -4,6 +4,7 @@
 #include "fi/last_error.hpp"
 #include "fi/memory_region.hpp"
 #include "fi/rma.hpp"
+#include "gpu/application_list.hpp"
 #include "rdm/rma_op.hpp"
 #include "util/counters.hpp"
 #include "util/log.hpp"
@@ -195,6 +196,39 @@ int size_in_allocation(const void* address, size_t limit, size_t* size) {
   });
 }
 
+using gpu::ApplicationList;
+
+ApplicationList* inside(GlueList* list) { return reinterpret_cast<ApplicationList*>(list); }
+ApplicationList::Event* inside(GlueEvent* event) {
+  return reinterpret_cast<ApplicationList::Event*>(event);
+}
+
+int open_list(fi_xe_verbs_device* device, void* handle, GlueList** list) {
+  return run_op([&] {
+    return ApplicationList::open(*reinterpret_cast<gpu::Device*>(device), handle)
+        .map([&](auto opened) { *list = reinterpret_cast<GlueList*>(opened.release()); });
+  });
+}
+
+int make_event(GlueList* list, bool signalled_by_host, GlueEvent** event) {
+  using Signaller = ApplicationList::Signaller;
+  return run_op([&] {
+    return inside(list)
+        ->make_event(signalled_by_host ? Signaller::host : Signaller::list)
+        .map([&](auto made) { *event = reinterpret_cast<GlueEvent*>(made.release()); });
+  });
+}
+
+int test_event(GlueEvent* event, uint64_t timeout_ns) {
+  bool signalled = false;
+  const int code = run_op([&] {
+    return inside(event)->is_signalled(std::chrono::nanoseconds(timeout_ns)).map([&](bool found) {
+      signalled = found;
+    });
+  });
+  return signalled ? 1 : code;
+}
+
 }  // namespace
 
 constexpr fi_xe_verbs_glue_ops kGlueOps{
@@ -219,6 +253,16 @@ constexpr fi_xe_verbs_glue_ops kGlueOps{
     .go_quiet = stop_telling_user,
     .set_opening_for_mpi = [](bool opening) { opening_for_mpi = opening; },
     .is_known_not_device = gpu::HostPages::contains,
+    .open_list = open_list,
+    .close_list = [](GlueList* list) { delete inside(list); },
+    .set_list_for_launches = [](GlueList* list) { gpu::list_for_launches = inside(list); },
+    .make_event = make_event,
+    .release_event = [](GlueEvent* event) { delete inside(event); },
+    .append_event =
+        [](GlueEvent* event) { return run_op([&] { return inside(event)->append(); }); },
+    .signal_event =
+        [](GlueEvent* event) { return run_op([&] { return inside(event)->signal(); }); },
+    .test_event = test_event,
 };
 
 }  // namespace fi

@@ -9,6 +9,7 @@
 #include "common/bytes.hpp"
 #include "fi/glue_ops.hpp"
 #include "fi/last_error.hpp"
+#include "gpu/application_list.hpp"
 #include "gpu/buffer.hpp"
 #include "gpu/copy.hpp"
 #include "gpu/device.hpp"
@@ -236,6 +237,7 @@ int launch(fi_xe_verbs_device* device, const fi_xe_verbs_launch* launch, fi_xe_v
         launch->group_size == 0 || launch->group_count == 0) {
       return fail(FI_EINVAL, "a launch needs a device, a module, a kernel and one work-item");
     }
+    if (auto* list = gpu::list_for_launches) return list->launch(*inside(device), *launch);
     return give(gpu::start_kernel(*inside(device), *launch), work);
   });
 }

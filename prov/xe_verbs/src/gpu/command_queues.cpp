@@ -23,6 +23,14 @@ Failure fail_lost() { return fail_driver("submitting to the GPU", ZE_RESULT_ERRO
 
 using QueueGroup = ze_command_queue_group_properties_t;
 
+Result<std::vector<QueueGroup>> groups_of(const Device& device) {
+  return list_all<std::vector<QueueGroup>>(
+      described<QueueGroup>(ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES),
+      [&](uint32_t* count, QueueGroup* items) {
+        return XE_ZE(zeDeviceGetCommandQueueGroupProperties, handle_of(device), count, items);
+      });
+}
+
 std::optional<uint32_t> find_group(const std::vector<QueueGroup>& groups, bool computes) {
   for (uint32_t ordinal = 0; ordinal < groups.size(); ++ordinal) {
     const auto flags = groups[ordinal].flags;
@@ -150,12 +158,13 @@ Result<std::unique_ptr<Work>> CommandQueues::copy(QueueKind kind, void* to, cons
   return submit(kind, std::cref(append), std::move(held));
 }
 
+bool CommandQueues::has_copy_engine() const {
+  const auto groups = groups_of(device_);
+  return groups && find_group(*groups, false);
+}
+
 Status CommandQueues::create_list(QueueKind kind) {
-  const auto groups = list_all<std::vector<QueueGroup>>(
-      described<QueueGroup>(ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES),
-      [&](uint32_t* count, QueueGroup* items) {
-        return XE_ZE(zeDeviceGetCommandQueueGroupProperties, handle_of(device_), count, items);
-      });
+  const auto groups = groups_of(device_);
   if (!groups) return fail(groups);
   auto ordinal = find_group(*groups, kind == compute);
   if (!ordinal) ordinal = find_group(*groups, true);

@@ -34,6 +34,11 @@ class CommandQueues {
   Result<std::unique_ptr<Work>> copy(QueueKind kind, void* to, const void* from, size_t size,
                                      Held held = {});
 
+  // These serve an ApplicationList. The lock is that of the compute list, which guards the kernels.
+  bool has_copy_engine() const;
+  Result<ze_event_handle_t> take_event();
+  std::unique_lock<std::mutex> lock_kernels() { return std::unique_lock(lists_[compute].mutex); }
+
  private:
   class Command;
 
@@ -45,7 +50,6 @@ class CommandQueues {
   };
 
   Status create_list(QueueKind kind);
-  Result<ze_event_handle_t> take_event();
   void return_event(ze_event_handle_t event);
 
   Device& device_;

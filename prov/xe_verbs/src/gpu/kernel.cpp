@@ -75,21 +75,32 @@ Result<ze_kernel_handle_t> find_kernel(const Device& device, const fi_xe_verbs_l
   return kernel;
 }
 
+Status append_locked(const Device& device, const fi_xe_verbs_launch& launch,
+                     ze_command_list_handle_t list, ze_event_handle_t event) {
+  const auto kernel = find_kernel(device, launch);
+  if (!kernel) return fail(kernel);
+  auto set = XE_ZE(zeKernelSetGroupSize, *kernel, launch.group_size, 1, 1);
+  for (uint32_t i = 0; set && i < launch.arg_count; ++i) {
+    set = XE_ZE(zeKernelSetArgumentValue, *kernel, i, launch.args[i].size, launch.args[i].value);
+  }
+  if (!set) return set;
+  const ze_group_count_t groups{launch.group_count, 1, 1};
+  return XE_ZE(zeCommandListAppendLaunchKernel, list, *kernel, &groups, event, 0, nullptr);
+}
+
 }  // namespace
 
 Result<std::unique_ptr<Work>> start_kernel(Device& device, const fi_xe_verbs_launch& launch) {
-  const auto append = [&](ze_command_list_handle_t list, ze_event_handle_t event) -> Status {
-    const auto kernel = find_kernel(device, launch);
-    if (!kernel) return fail(kernel);
-    auto set = XE_ZE(zeKernelSetGroupSize, *kernel, launch.group_size, 1, 1);
-    for (uint32_t i = 0; set && i < launch.arg_count; ++i) {
-      set = XE_ZE(zeKernelSetArgumentValue, *kernel, i, launch.args[i].size, launch.args[i].value);
-    }
-    if (!set) return set;
-    const ze_group_count_t groups{launch.group_count, 1, 1};
-    return XE_ZE(zeCommandListAppendLaunchKernel, list, *kernel, &groups, event, 0, nullptr);
+  const auto append = [&](ze_command_list_handle_t list, ze_event_handle_t event) {
+    return append_locked(device, launch, list, event);
   };
   return device.queues().submit(CommandQueues::compute, std::cref(append));
+}
+
+Status append_kernel(Device& device, const fi_xe_verbs_launch& launch,
+                     ze_command_list_handle_t list) {
+  const auto lock = device.queues().lock_kernels();
+  return append_locked(device, launch, list, nullptr);
 }
 
 }  // namespace xe::gpu

@@ -12,6 +12,8 @@
   X(zeCommandListAppendLaunchKernel)        \
   X(zeCommandListAppendMemoryCopy)          \
   X(zeCommandListAppendMemoryFill)          \
+  X(zeCommandListAppendSignalEvent)         \
+  X(zeCommandListAppendWaitOnEvents)        \
   X(zeCommandListCreateImmediate)           \
   X(zeContextCreate)                        \
   X(zeDeviceCanAccessPeer)                  \
@@ -28,6 +30,7 @@
   X(zeDriverGetProperties)                  \
   X(zeEventCreate)                          \
   X(zeEventHostReset)                       \
+  X(zeEventHostSignal)                      \
   X(zeEventHostSynchronize)                 \
   X(zeEventPoolCreate)                      \
   X(zeEventQueryStatus)                     \

@@ -15,7 +15,7 @@
 namespace xe::gpu {
 namespace {
 
-// A probe buffer's first slot holds the pattern of seed zero. Probes write to the others.
+// A probe buffer's first slot holds kOwnersPattern. Probes write to the others.
 constexpr size_t kSlotSize = 256;
 constexpr uint32_t kSlots = 256;
 constexpr size_t kRuns = 4;
@@ -26,25 +26,37 @@ constexpr std::chrono::seconds kRetryAfter{10};
 
 using Slot = std::array<uint32_t, kSlotSize / sizeof(uint32_t)>;
 
-uint32_t word_of_run(uint32_t seed, size_t run) { return seed + 0x9e3779b9U * (run + 1); }
+// The word that fills each run of a slot.
+using Pattern = std::array<uint32_t, kRuns>;
+constexpr uint32_t kStep = 0x9e3779b9;
+constexpr Pattern kOwnersPattern{kStep, 2 * kStep, 3 * kStep, 4 * kStep};
 
-// Writes a pattern with fill commands, so that no byte crosses from the host.
-Status write_pattern(Device& device, std::byte* slot, uint32_t seed) {
+// Each run repeats one byte of the seed.
+Pattern byte_pattern(uint32_t seed) {
+  Pattern pattern{};
+  for (size_t run = 0; run < kRuns; ++run) pattern[run] = (seed >> 8 * run & 0xff) * 0x01010101;
+  return pattern;
+}
+
+// Writes a pattern with fill commands, so that no byte crosses from the host. A copy engine fills
+// with single bytes only. A probe uses one, since an ApplicationList may hold up the compute
+// engine.
+Status write_pattern(Device& device, CommandQueues::QueueKind engine, std::byte* slot,
+                     const Pattern& pattern) {
+  const size_t unit = engine == CommandQueues::compute ? sizeof(uint32_t) : 1;
   for (size_t run = 0; run < kRuns; ++run) {
-    const uint32_t word = word_of_run(seed, run);
     const auto fill = [&](ze_command_list_handle_t list, ze_event_handle_t event) {
-      return XE_ZE(zeCommandListAppendMemoryFill, list, slot + run * kRunSize, &word, sizeof word,
+      return XE_ZE(zeCommandListAppendMemoryFill, list, slot + run * kRunSize, &pattern[run], unit,
                    kRunSize, event, 0, nullptr);
     };
-    if (auto done = finish(device.queues().submit(CommandQueues::compute, fill)); !done)
-      return done;
+    if (auto done = finish(device.queues().submit(engine, fill)); !done) return done;
   }
   return {};
 }
 
-bool has_pattern(const Slot& slot, uint32_t seed) {
+bool has_pattern(const Slot& slot, const Pattern& pattern) {
   for (size_t i = 0; i < slot.size(); ++i) {
-    if (slot[i] != word_of_run(seed, i * sizeof(uint32_t) / kRunSize)) return false;
+    if (slot[i] != pattern[i * sizeof(uint32_t) / kRunSize]) return false;
   }
   return true;
 }
@@ -57,15 +69,15 @@ Status try_copies(Device& user, std::byte* probe_buffer, uint32_t slot) {
   std::byte* results = (*scratch)->address();
   std::byte* source = results + 2 * kSlotSize;
   std::byte* target = probe_buffer + (1 + slot % (kSlots - 1)) * kSlotSize;
-  const auto seed = static_cast<uint32_t>(random_id());
+  const Pattern fresh = byte_pattern(static_cast<uint32_t>(random_id()));
   const auto copy = [&](std::byte* to, const std::byte* from) {
     return finish(user.queues().copy(CommandQueues::on_device, to, from, kSlotSize));
   };
 
   std::array<Slot, 2> seen{};
   // Recycled scratch memory may still hold the results of an earlier probe.
-  Status done = write_pattern(user, results, ~0U);
-  if (done) done = write_pattern(user, source, seed);
+  Status done = write_pattern(user, CommandQueues::on_device, results, {});
+  if (done) done = write_pattern(user, CommandQueues::on_device, source, fresh);
   if (done) done = copy(results, probe_buffer);
   if (done) done = copy(target, source);
   if (done) done = copy(results + kSlotSize, target);
@@ -73,7 +85,7 @@ Status try_copies(Device& user, std::byte* probe_buffer, uint32_t slot) {
     done = finish(user.queues().copy(CommandQueues::to_host, seen.data(), results, sizeof seen));
   if (!done)
     return fail(done.error().code, "copies between the GPUs fail ({})", done.error().cause);
-  if (has_pattern(seen[0], 0) && has_pattern(seen[1], seed)) return {};
+  if (has_pattern(seen[0], kOwnersPattern) && has_pattern(seen[1], fresh)) return {};
   return fail(FI_ECRC, StagingReason::peer_access_corrupts);
 }
 
@@ -133,9 +145,9 @@ Result<const ProbeBuffer*> probe_buffer_of(Device& owner) {
   auto memory = OwnedAllocation::exportable(owner, kSlots * kSlotSize);
   if (!memory) return fail(memory);
   const OwnedAllocation& made = **memory;
-  if (auto written = write_pattern(made.device(), made.address(), 0); !written) {
-    return fail(written);
-  }
+  const Status written =
+      write_pattern(made.device(), CommandQueues::compute, made.address(), kOwnersPattern);
+  if (!written) return fail(written);
   Export exported = export_own_memory(**memory);
   if (!exported.dmabuf) return fail(exported.dmabuf);
   return &(buffers[&owner] = ProbeBuffer{std::move(*memory), std::move(*exported.dmabuf)});
