@@ -5,6 +5,21 @@ AC_DEFUN([XE_TESTS], [
     [], [enable_test_equipment=yes])
   AM_CONDITIONAL([INSTALL_TEST_EQUIPMENT], [test "$enable_test_equipment" = yes])
 
+  # A process has the first libstdc++ that is loaded, and a program from conda-forge needs a newer
+  # one than the system's. So the preloaded stand-ins carry a hidden copy, if there is a static one.
+  # The sanitizers have to intercept the shared one.
+  AC_MSG_CHECKING([whether the test equipment can carry its own C++ library])
+  AX_SAVE_FLAGS([equipment])
+  CPPFLAGS="$CPPFLAGS $FMT_CFLAGS -I$srcdir" CXXFLAGS="$CXXFLAGS -O0 -fPIC"
+  LDFLAGS="$LDFLAGS -shared -Wl,--no-undefined" LIBS="-l:libstdc++.a $LIBS"
+  own_cxx_library=no
+  AS_CASE([$CXXFLAGS], [*-fsanitize=*], [],
+    [AC_LINK_IFELSE([AC_LANG_SOURCE([[#include "fabtests/sim/core/format.cpp"]])],
+      [own_cxx_library=yes])])
+  AX_RESTORE_FLAGS([equipment])
+  AC_MSG_RESULT([$own_cxx_library])
+  AM_CONDITIONAL([OWN_CXX_LIBRARY], [test "$own_cxx_library" = yes])
+
   AC_ARG_WITH([criterion], [AS_HELP_STRING([--without-criterion],
     [leave the Criterion tests out of make check @<:@default: only if Criterion is missing@:>@])])
   have_criterion=no

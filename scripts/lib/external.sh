@@ -7,6 +7,7 @@
 #   mpich-tests               MPICH's own test suite, built for mpich-4.3.2 with Level Zero
 #   debian-openmpi            the installed Open MPI, under its usual command names
 #   impi                      Intel MPI and the IMB programs
+#   dpcpp                     DPC++ 2025.3, with its OpenCL runtime for CPUs
 #   ze-loader                 Level Zero loader 1.33
 #   conda:SPEC[,SPEC...]      any other conda-forge environment
 #   libfabric-2.1             built with Level Zero, with upstream's shm, tcp, verbs and rxm

@@ -42,6 +42,7 @@ extern "C" ze_result_t zeIntelMemMapDeviceMemToHost(ze_context_handle_t, const v
   X(zeMemOpenIpcHandle, Imports)                        \
   X(zeModuleCreate, CreatesModule)                      \
   X(zeModuleDestroy, DestroysModule)                    \
+  X(zeModuleGetGlobalPointer, HidesVariables)           \
   X(zePhysicalMemCreate, CreatesPhysicalMemory)         \
   X(zePhysicalMemDestroy, Frees)
 
@@ -223,9 +224,16 @@ struct CreatesModule {
     get_native_binary(*module, &size, nullptr);
     std::string native(size, '\0');
     get_native_binary(*module, &size, reinterpret_cast<uint8_t*>(native.data()));
-    const auto spirv = std::as_bytes(std::span(source->pInputModule, source->inputSize));
-    add_kernels(*module, kernels_of_module(spirv, std::move(native)));
+    add_kernels(*module, kernels_of_module(*source, std::move(native)));
     return result;
+  }
+};
+
+// Kernels use the CPU's copy of a module's variables, so the GPU's would give wrong results.
+struct HidesVariables {
+  static ze_result_t call(auto...) {
+    fmt::print(stderr, "xe_sim: the host cannot reach a module's variables on this rig\n");
+    return ZE_RESULT_ERROR_UNSUPPORTED_FEATURE;
   }
 };
 

@@ -9,6 +9,7 @@
 #include "api/control.hpp"
 #include "api/forward.hpp"
 #include "api/hooks.hpp"
+#include "core/sycl.hpp"
 #include "kernels/built_ins.hpp"
 
 namespace xe::intel {
@@ -64,6 +65,7 @@ constexpr Member kNamed[] = {
     {"Mem", MEMBER(Mem, mem, FreeExt).index + 1, "PutIpcHandle"},  // Newer than Debian 12's header.
     MEMBER(Module, module, Create),
     MEMBER(Module, module, Destroy),
+    MEMBER(Module, module, GetGlobalPointer),
     MEMBER(Module, module, GetNativeBinary),
     MEMBER(PhysicalMem, physical_mem, Create),
     MEMBER(PhysicalMem, physical_mem, Destroy),
@@ -83,6 +85,7 @@ std::string name_of(Text getter, size_t index) {
 
 // Never closed, since it is called until the process ends.
 void* open_driver() {
+  if (!sim::loader_suits_sycl()) return nullptr;
   void* const driver = dlopen("libze_intel_gpu.so.1", RTLD_LAZY | RTLD_LOCAL);
   if (driver == nullptr) fmt::print(stderr, "xe_sim: cannot load Intel's driver: {}\n", dlerror());
   report_at_exit();

@@ -1,5 +1,7 @@
 #include "gpu/walker.hpp"
 
+#include <bit>
+
 #include "kernels/catalog.hpp"
 #include "machine/common.hpp"
 #include "machine/machine.hpp"
@@ -32,6 +34,25 @@ std::vector<std::byte> payload_of(const Instruction& command, const Heaps& heaps
   return payload;
 }
 
+Launch::Shape shape_of(const Instruction& command, uint32_t lanes) {
+  constexpr uint32_t kLocalKiB[] = {0, 1, 2, 4, 8, 16, 32, 64, 24, 48, 96, 128, 192, 256, 384};
+  const size_t group = descriptor(command) + 5;
+  const uint32_t local_memory = command.field(group, 16, 20);
+  if (local_memory >= std::size(kLocalKiB)) throw Hang{"an unknown size of local memory"};
+  const uint32_t* const groups = &command.words[kGroupCounts];
+  Launch::Shape shape{
+      .groups = {groups[0], groups[1], groups[2]},
+      .group_size = std::nullopt,
+      .threads = command.field(group, 0, 9),
+      .lanes_of_last_thread = std::min<uint32_t>(lanes, std::popcount(command.words[5])),
+      .local_memory = kLocalKiB[local_memory] * 1024};
+  if (const bool makes_local_ids = command.flag(4, 29); makes_local_ids) {
+    shape.group_size = {command.field(6, 0, 9) + 1, command.field(6, 10, 19) + 1,
+                        command.field(6, 20, 29) + 1};
+  }
+  return shape;
+}
+
 // The driver polls the context's end, so that comes last.
 template <class Word>
 void write_timestamps(const AddressSpace& space, uint64_t address) {
@@ -61,9 +82,8 @@ void walk(const Instruction& command, const Heaps& heaps, Registers& registers,
   if (!partitioned || registers.partition() == 0) {
     const uint64_t entry = heaps.instructions + (command.words[descriptor(command)] & ~63U);
     const auto kernel = recognise_kernel(space, entry);
-    const uint32_t* const groups = &command.words[kGroupCounts];
     kernel->run(Launch(kernel->binary, payload_of(command, heaps, space),
-                       {groups[0], groups[1], groups[2]}, space));
+                       shape_of(command, kernel->binary.lanes), space));
   }
   announce_end(command, partitioned ? registers.partition_offset() : 0, space);
 }

@@ -53,13 +53,20 @@ uint32_t number_after(Text item, Text key) {
 }
 
 void read_payload_arguments(Text description, KernelBinary& kernel) {
+  kernel.lanes = number_after(description, " simd_size:");
   for (const Text item : items_after(description, "\n      - arg_type:")) {
     const Text type = first_value(item);
     const uint32_t offset = number_after(item, " offset:");
     // An argument that is reached through a surface state has its address listed apart.
     const bool is_address = type == "buffer_address" ||
                             (type == "arg_bypointer" && item.find("stateless") != Text::npos);
-    if (type == "enqueued_local_size") kernel.group_size_offset = offset;
+    if (type == "enqueued_local_size" || type == "local_size") kernel.group_size_offset = offset;
+    if (type == "global_id_offset") kernel.global_offset_offset = offset;
+    if (type == "local_id") kernel.local_id_bytes = number_after(item, " size:");
+    if (type == "arg_bypointer" && item.find(" slm\n") != Text::npos) {
+      kernel.local_arguments.push_back(
+          {number_after(item, " arg_index:"), 0, offset, sizeof(uint32_t)});
+    }
     if (type != "arg_byvalue" && !is_address) continue;
     kernel.pieces.push_back({.argument = number_after(item, " arg_index:"),
                              .offset_in_argument = number_after(item, " source_offset:"),
@@ -104,13 +111,24 @@ struct KernelHeader {
 };
 
 struct PatchToken {
-  enum Kind : uint32_t { kDataParameter = 17, kGlobalPointerArgument = 30 };
+  enum Kind : uint32_t {
+    kDataParameter = 17,
+    kThreadPayload = 22,
+    kExecutionEnvironment = 23,
+    kGlobalPointerArgument = 30
+  };
   Kind kind;
   uint32_t size;
 };
 
 struct DataParameter {
-  enum Type : uint32_t { kArgument = 1, kEnqueuedGroupSize = 28 };
+  enum Type : uint32_t {
+    kArgument = 1,
+    kGroupSize = 2,
+    kLocalArgument = 8,
+    kGlobalOffset = 16,
+    kEnqueuedGroupSize = 28
+  };
   PatchToken token;
   Type type;
   uint32_t argument, offset, size, source_offset;
@@ -121,22 +139,48 @@ struct GlobalPointerArgument {
   uint32_t argument, surface_offset, offset, size;
 };
 
+struct ThreadPayload {
+  PatchToken token;
+  uint32_t has_header, has_local_id[3];
+};
+
+struct ExecutionEnvironment {
+  PatchToken token;
+  uint32_t required_group_size[3], lanes;
+};
+
+void read_data_parameter(const DataParameter& data, KernelBinary& kernel) {
+  if (data.type == DataParameter::kArgument) {
+    kernel.pieces.push_back({data.argument, data.source_offset, data.offset, data.size});
+  } else if (data.type == DataParameter::kLocalArgument) {
+    kernel.local_arguments.push_back({data.argument, 0, data.offset, sizeof(uint32_t)});
+  } else if (data.source_offset != 0) {
+    return;  // The other dimensions follow the first.
+  } else if (data.type == DataParameter::kEnqueuedGroupSize ||
+             data.type == DataParameter::kGroupSize) {
+    kernel.group_size_offset = data.offset;
+  } else if (data.type == DataParameter::kGlobalOffset) {
+    kernel.global_offset_offset = data.offset;
+  }
+}
+
 void read_patch_list(Text list, KernelBinary& kernel) {
+  bool has_local_ids = false;
   while (!list.empty()) {
     const auto token = read<PatchToken>(list, 0);
     if (token.kind == PatchToken::kGlobalPointerArgument) {
       const auto pointer = read<GlobalPointerArgument>(list, 0);
       kernel.pieces.push_back({pointer.argument, 0, pointer.offset, pointer.size});
     } else if (token.kind == PatchToken::kDataParameter) {
-      const auto data = read<DataParameter>(list, 0);
-      if (data.type == DataParameter::kArgument) {
-        kernel.pieces.push_back({data.argument, data.source_offset, data.offset, data.size});
-      } else if (data.type == DataParameter::kEnqueuedGroupSize && data.source_offset == 0) {
-        kernel.group_size_offset = data.offset;
-      }
+      read_data_parameter(read<DataParameter>(list, 0), kernel);
+    } else if (token.kind == PatchToken::kThreadPayload) {
+      has_local_ids = read<ThreadPayload>(list, 0).has_local_id[0] != 0;
+    } else if (token.kind == PatchToken::kExecutionEnvironment) {
+      kernel.lanes = read<ExecutionEnvironment>(list, 0).lanes;
     }
     list = list.substr(std::max<size_t>(token.size, sizeof token));
   }
+  if (has_local_ids) kernel.local_id_bytes = 3 * std::max(kernel.lanes, 16U) * sizeof(uint16_t);
 }
 
 void read_patch_token_program(Text file, Kernels& kernels) {

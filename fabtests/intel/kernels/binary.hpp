@@ -22,7 +22,12 @@ struct KernelBinary {
   std::string_view name;
   std::string_view code;
   std::vector<ArgumentPiece> pieces{};
-  std::optional<uint32_t> group_size_offset{};  // Of three words in the payload.
+  // Each says where the payload has the argument's offset in local memory.
+  std::vector<ArgumentPiece> local_arguments{};
+  // Each is of three words in the payload.
+  std::optional<uint32_t> group_size_offset{}, global_offset_offset{};
+  uint32_t lanes = 0;           // Of each thread.
+  uint32_t local_id_bytes = 0;  // Of each thread's part of the payload.
 };
 
 // The kernels of every binary that lies anywhere in `bytes`.

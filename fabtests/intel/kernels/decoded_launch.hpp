@@ -16,21 +16,28 @@ class Launch {
  public:
   using Sizes = std::array<uint32_t, 3>;
 
-  Launch(const KernelBinary& binary, std::vector<std::byte> payload, Sizes groups,
+  // What the walker says, beside the payload.
+  struct Shape {
+    Sizes groups;
+    std::optional<Sizes> group_size;  // It says so only if the GPU makes the local ids.
+    uint32_t threads;                 // Of a group.
+    uint32_t lanes_of_last_thread;
+    uint32_t local_memory;
+  };
+
+  Launch(const KernelBinary& binary, std::vector<std::byte> payload, const Shape& shape,
          const AddressSpace& space)
-      : binary_(binary), payload_(std::move(payload)), groups_(groups), space_(space) {}
+      : binary_(binary), payload_(std::move(payload)), shape_(shape), space_(space) {}
 
   const AddressSpace& space() const { return space_; }
+  const Sizes& groups() const { return shape_.groups; }
+  Sizes group_sizes() const;
+  uint64_t group_size(size_t dimension = 0) const { return group_sizes()[dimension]; }
+  uint64_t items(size_t dimension = 0) const { return groups()[dimension] * group_size(dimension); }
+  Sizes offset() const;
 
-  // A kernel that never asks where it is has no group size in its payload.
-  uint64_t group_size(size_t dimension = 0) const {
-    uint32_t size = 1;
-    if (const auto offset = binary_.group_size_offset) {
-      read(&size, *offset + dimension * sizeof size, sizeof size);
-    }
-    return size;
-  }
-  uint64_t items(size_t dimension = 0) const { return groups_[dimension] * group_size(dimension); }
+  // The room that an argument has in local memory, and at least one byte.
+  uint32_t local_memory(uint32_t index) const;
 
   // Leaves alone the bytes that the kernel has no use for.
   void read_argument(uint32_t index, std::span<std::byte> value) const {
@@ -56,7 +63,7 @@ class Launch {
 
   const KernelBinary& binary_;
   std::vector<std::byte> payload_;
-  Sizes groups_;
+  Shape shape_;
   const AddressSpace& space_;
 };
 

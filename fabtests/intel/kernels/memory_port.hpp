@@ -2,47 +2,54 @@
 #pragma once
 
 #include <array>
-#include <string>
+#include <map>
 
+#include "kernels/kernel_memory.hpp"
 #include "memory/address_space.hpp"
 
 namespace xe::intel {
 
-class MemoryPort {
+// Bytes that are compressed, or in two bindings, are accessed in copies. Nothing says whether an
+// access is a store, so the bytes that have changed are written back when the launch ends. The
+// others are left alone, since another engine may have written them meanwhile.
+class MemoryPort : public sim::KernelMemory {
  public:
   explicit MemoryPort(const AddressSpace& space) : space_(space) {}
 
-  // The simulator's Touch, with a MemoryPort as its context.
-  static std::byte* touch(void* context, std::byte* address, uint64_t size,
-                          uint64_t alignment) noexcept;
-
-  // Called after the last access. Returns the first fault, or nothing.
-  std::string finish();
+  // Called after the last access.
+  void finish();
 
  private:
-  static constexpr size_t kWidestAccess = 128;
-
   struct Translation {
     uint64_t address = 0;
     Binding binding;
   };
 
-  std::byte* access(uint64_t address, uint64_t size);
+  struct Copy {
+    uint64_t address;
+    const std::byte* bytes;
+    std::vector<std::byte> before;
+  };
+
+  // Room for a whole object. Each page is decompressed into it when it is first touched.
+  struct Decompressed {
+    std::shared_ptr<std::byte> bytes;
+    std::vector<bool> has_page;
+  };
+
+  std::byte* reach(uint64_t address, uint64_t size) override;
   const Translation& translate(uint64_t address);
-  void write_back();
+  std::byte* decompressed(const Translation& translation, uint64_t address, uint64_t size);
+  std::byte* joined(uint64_t address, uint64_t size);
+  void copy_in(std::byte* to, uint64_t address, uint64_t size);
 
   const AddressSpace& space_;
-  std::array<Translation, 4> recent_;
+  std::array<Translation, 8> recent_;
   size_t misses_ = 0;
   uint64_t host_bytes_ = 0;
-  std::string fault_;
-
-  // Bytes that are compressed, or in two bindings, are accessed in a copy. Nothing says whether the
-  // access is a store, so the copy is written back if it has changed by the next one.
-  uint64_t copied_from_ = 0;
-  size_t copied_ = 0;
-  alignas(kWidestAccess) std::array<std::byte, kWidestAccess> copy_{};
-  std::array<std::byte, kWidestAccess> before_{};
+  std::map<std::shared_ptr<BufferObject>, Decompressed> decompressed_;
+  std::map<std::pair<uint64_t, uint64_t>, std::vector<Block>> joined_;  // By address and size.
+  std::vector<Copy> copies_;
 };
 
 }  // namespace xe::intel

@@ -7,8 +7,8 @@
 
 namespace xe::intel {
 
-// `native` is what Intel's compiler made of `spirv`. If the simulator's compiler refuses the
+// `native` is what Intel's compiler made of `source`. If the simulator's compiler refuses the
 // module, its kernels hang when they are launched, and say why.
-Kernels kernels_of_module(std::span<const std::byte> spirv, std::string native);
+Kernels kernels_of_module(const ze_module_desc_t& source, std::string native);
 
 }  // namespace xe::intel

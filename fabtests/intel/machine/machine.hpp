@@ -17,6 +17,7 @@ struct Model {
   bool xe2;
   bool renders;
   unsigned address_bits;
+  unsigned register_bytes;
   unsigned default_cards, most_tiles;
   // Of one tile.
   unsigned copy_engines, slices, subslices;

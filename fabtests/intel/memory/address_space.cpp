@@ -28,7 +28,7 @@ void recode(std::byte* to, const std::byte* from, uint64_t size) {
     word = (word & kLowHalves) << 4 | (word >> 4 & kLowHalves);
     std::memcpy(to + done, &word, sizeof word);
   }
-  for (; done < size; ++done) to[done] = from[done] << 4 | from[done] >> 4;
+  for (; done < size; ++done) to[done] = recoded(from[done]);
 }
 
 void AddressSpace::bind(uint64_t address, const Binding& binding) {

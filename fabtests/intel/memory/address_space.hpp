@@ -25,6 +25,7 @@ struct Binding {
 // Stands for compressing, and for decompressing: it swaps the halves of each byte. So whoever reads
 // a compressed object without a compressing binding gets wrong data.
 void recode(std::byte* to, const std::byte* from, uint64_t size);
+constexpr std::byte recoded(std::byte value) { return value << 4 | value >> 4; }
 
 // Thread-safe. An access to an address that is not bound throws Hang.
 class AddressSpace {

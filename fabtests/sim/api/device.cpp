@@ -84,7 +84,8 @@ void get_compute(ze_device_handle_t, ze_device_compute_properties_t* properties)
 void get_module_properties(ze_device_handle_t, ze_device_module_properties_t* properties) {
   auto& out = answer(properties);
   out.spirvVersionSupported = ZE_MAKE_VERSION(1, 2);
-  out.flags = ZE_DEVICE_MODULE_FLAG_FP16 | ZE_DEVICE_MODULE_FLAG_FP64;
+  out.flags =
+      ZE_DEVICE_MODULE_FLAG_FP16 | ZE_DEVICE_MODULE_FLAG_FP64 | ZE_DEVICE_MODULE_FLAG_INT64_ATOMICS;
   out.fp16flags = out.fp32flags = out.fp64flags =
       ZE_DEVICE_FP_FLAG_DENORM | ZE_DEVICE_FP_FLAG_INF_NAN | ZE_DEVICE_FP_FLAG_ROUND_TO_NEAREST;
   out.maxArgumentsSize = 2048;
@@ -150,6 +151,12 @@ void get_status(ze_device_handle_t handle) {
   require(!driver.status_shows_loss() || !is_device_lost(), ZE_RESULT_ERROR_DEVICE_LOST);
 }
 
+void get_timestamps(ze_device_handle_t handle, uint64_t* on_host, uint64_t* on_device) {
+  find<Device>(handle);
+  require(on_host && on_device, ZE_RESULT_ERROR_INVALID_NULL_POINTER);
+  *on_host = *on_device = device_time();
+}
+
 // Core and Sysman have structures of the same shape.
 template <class Properties>
 void get_pci(ze_device_handle_t handle, Properties* properties) {
@@ -185,6 +192,7 @@ TABLE(zeGetDeviceProcAddrTable, ze_device_dditable_t) {
       ENTRY(zeDeviceGetExternalMemoryProperties, get_external_memory);
   table.pfnGetP2PProperties = ENTRY(zeDeviceGetP2PProperties, get_p2p);
   table.pfnCanAccessPeer = ENTRY(zeDeviceCanAccessPeer, can_access_peer);
+  table.pfnGetGlobalTimestamps = ENTRY(zeDeviceGetGlobalTimestamps, get_timestamps);
   table.pfnGetStatus = ENTRY(zeDeviceGetStatus, get_status);
   table.pfnPciGetPropertiesExt =
       ENTRY(zeDevicePciGetPropertiesExt, get_pci<ze_pci_ext_properties_t>);

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "api/entry.hpp"
+#include "core/sycl.hpp"
 #include "memory/compression.hpp"
 #include "memory/heap.hpp"
 
@@ -14,7 +15,7 @@ namespace {
 void init(ze_init_flags_t flags) {
   require(settings().valid && (flags == 0 || (flags & ZE_INIT_FLAG_GPU_ONLY)) && !drivers().empty(),
           ZE_RESULT_ERROR_UNINITIALIZED);
-  require(faults_are_known(), ZE_RESULT_ERROR_UNINITIALIZED);
+  require(faults_are_known() && loader_suits_sycl(), ZE_RESULT_ERROR_UNINITIALIZED);
   backing();
   report_at_exit();
 }
@@ -58,7 +59,8 @@ void get_ipc_properties(ze_driver_handle_t, ze_driver_ipc_properties_t* properti
 void get_extensions(ze_driver_handle_t, uint32_t* count, ze_driver_extension_properties_t* all) {
   static constexpr const char* kNames[] = {
       ZE_PCI_PROPERTIES_EXT_NAME, ZE_MEMORY_COMPRESSION_HINTS_EXT_NAME,
-      ZE_MEMORY_FREE_POLICIES_EXT_NAME, ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME};
+      ZE_MEMORY_FREE_POLICIES_EXT_NAME, ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME,
+      ZE_GLOBAL_OFFSET_EXP_NAME};
   enumerate(count, all, std::size(kNames), [](auto& extension, uint32_t i) {
     std::snprintf(extension.name, sizeof extension.name, "%s", kNames[i]);
     extension.version = ZE_MAKE_VERSION(1, 0);

@@ -10,6 +10,7 @@ struct EventPool : Object {
   static constexpr const char* kNoun = "event pool";
 
   uint32_t size = 0;
+  bool has_timestamps = false;
 };
 
 void create_pool(ze_context_handle_t context, const ze_event_pool_desc_t* descriptor, uint32_t,
@@ -17,14 +18,18 @@ void create_pool(ze_context_handle_t context, const ze_event_pool_desc_t* descri
   find<Context>(context);
   auto pool = std::make_shared<EventPool>();
   pool->size = given(descriptor).count;
+  pool->has_timestamps = (descriptor->flags & ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP) != 0;
   require(pool->size != 0, ZE_RESULT_ERROR_INVALID_SIZE);
   publish(pool, handle);
 }
 
 void create_event(ze_event_pool_handle_t pool, const ze_event_desc_t* descriptor,
                   ze_event_handle_t* handle) {
-  require(given(descriptor).index < find<EventPool>(pool)->size);
-  publish(std::make_shared<Event>(), handle);
+  const auto owner = find<EventPool>(pool);
+  require(given(descriptor).index < owner->size);
+  const auto event = std::make_shared<Event>();
+  event->has_timestamps = owner->has_timestamps;
+  publish(event, handle);
 }
 
 void create_fence(ze_command_queue_handle_t, const ze_fence_desc_t* descriptor,
@@ -64,6 +69,16 @@ ze_result_t query(typename T::Handle handle) {
   return synchronize<T>(handle, 0);
 }
 
+ze_result_t query_timestamps(ze_event_handle_t handle, ze_kernel_timestamp_result_t* times) {
+  const auto event = find<Event>(handle);
+  require(event->has_timestamps, ZE_RESULT_ERROR_INVALID_SYNCHRONIZATION_OBJECT);
+  require(times, ZE_RESULT_ERROR_INVALID_NULL_POINTER);
+  const ze_result_t result = query<Event>(handle);
+  if (result == ZE_RESULT_SUCCESS)
+    times->global = times->context = {event->signal->started, event->signal->ended};
+  return result;
+}
+
 void signal_from_host(ze_event_handle_t handle) {
   find<Event>(handle)->signal->set = true;
   wake_engine();
@@ -82,6 +97,7 @@ TABLE(zeGetEventProcAddrTable, ze_event_dditable_t) {
   table.pfnHostSignal = ENTRY(zeEventHostSignal, signal_from_host);
   table.pfnHostSynchronize = ENTRY(zeEventHostSynchronize, synchronize<Event>);
   table.pfnQueryStatus = ENTRY(zeEventQueryStatus, query<Event>);
+  table.pfnQueryKernelTimestamp = ENTRY(zeEventQueryKernelTimestamp, query_timestamps);
   table.pfnHostReset = ENTRY(zeEventHostReset, reset<Event>);
 }
 

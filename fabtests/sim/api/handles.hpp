@@ -11,6 +11,7 @@ struct Waitable : Object {
   static constexpr const char* kNoun = "event or fence";
 
   std::shared_ptr<Signal> signal = std::make_shared<Signal>();
+  bool has_timestamps = false;
 };
 
 using Event = Waitable<ze_event_handle_t>;
@@ -21,6 +22,7 @@ struct Kernel : Object {
   static constexpr const char* kNoun = "kernel";
 
   Launch launch;  // An argument that has not been set is empty.
+  ze_kernel_indirect_access_flags_t indirect = 0;
 };
 
 }  // namespace xe::sim

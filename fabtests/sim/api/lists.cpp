@@ -142,17 +142,18 @@ void append_kernel(ze_command_list_handle_t handle, ze_kernel_handle_t kernel,
                    const ze_group_count_t* groups, ze_event_handle_t signal, uint32_t wait_count,
                    ze_event_handle_t* waits) {
   const auto list = find<List>(handle);
-  Launch launch = find<Kernel>(kernel)->launch;
+  const auto prepared = find<Kernel>(kernel);
+  Launch launch = prepared->launch;
   const std::string name = launch.program->kernels[launch.kernel].name;
   if (!list->computes) reject(name + " is launched on a copy engine");
   for (const auto& argument : launch.arguments) {
     if (argument.empty()) reject(name + " is launched before all its arguments are set");
   }
-  require(given(groups).groupCountY == 1 && groups->groupCountZ == 1,
-          ZE_RESULT_ERROR_UNSUPPORTED_FEATURE);
-  if (groups->groupCountX == 0) reject(name + " is launched with no groups");
-  launch.groups = groups->groupCountX;
-  append(*list, kernel_command(*list->device, std::move(launch)), signal, wait_count, waits);
+  launch.groups = {given(groups).groupCountX, groups->groupCountY, groups->groupCountZ};
+  if (std::ranges::count(launch.groups, 0U) != 0) reject(name + " is launched with no groups");
+  require(!launch.program->is_lowered || launch.is_linear(), ZE_RESULT_ERROR_UNSUPPORTED_FEATURE);
+  append(*list, kernel_command(*list->device, std::move(launch), prepared->indirect), signal,
+         wait_count, waits);
 }
 
 void append_barrier(ze_command_list_handle_t list, ze_event_handle_t signal, uint32_t wait_count,
@@ -180,6 +181,11 @@ void append_reset(ze_command_list_handle_t list, ze_event_handle_t event) {
 }
 
 void append_prefetch(ze_command_list_handle_t list, const void*, size_t) { find<List>(list); }
+
+void append_advice(ze_command_list_handle_t list, ze_device_handle_t, const void*, size_t,
+                   ze_memory_advice_t) {
+  find<List>(list);
+}
 
 void create_queue(ze_context_handle_t, ze_device_handle_t device,
                   const ze_command_queue_desc_t* descriptor, ze_command_queue_handle_t* handle) {
@@ -230,6 +236,7 @@ TABLE(zeGetCommandListProcAddrTable, ze_command_list_dditable_t) {
   table.pfnAppendWaitOnEvents = ENTRY(zeCommandListAppendWaitOnEvents, append_wait);
   table.pfnAppendEventReset = ENTRY(zeCommandListAppendEventReset, append_reset);
   table.pfnAppendMemoryPrefetch = ENTRY(zeCommandListAppendMemoryPrefetch, append_prefetch);
+  table.pfnAppendMemAdvise = ENTRY(zeCommandListAppendMemAdvise, append_advice);
   set_later_slot(version, table, 6, 28, ENTRY(zeCommandListHostSynchronize, synchronize_list));
 }
 

@@ -9,6 +9,7 @@ namespace xe::sim {
 namespace {
 
 constexpr uint32_t kMaxGroup = 1024;
+constexpr size_t kMaxLocalMemory = 128 * kKiB;
 
 struct Module : Object {
   using Handle = ze_module_handle_t;
@@ -33,8 +34,7 @@ void create_module(ze_context_handle_t, ze_device_handle_t device,
   auto module = std::make_shared<Module>();
   auto log = std::make_shared<BuildLog>();
   try {
-    module->program =
-        backing().load(std::as_bytes(std::span(descriptor->pInputModule, descriptor->inputSize)));
+    module->program = backing().load(*descriptor);
   } catch (const BuildFailure& failure) {
     log->text = failure.log;
     std::fprintf(stderr, "xe_sim: zeModuleCreate: %s\n", failure.log.c_str());
@@ -50,13 +50,27 @@ void get_kernel_names(ze_module_handle_t handle, uint32_t* count, const char** n
             [&](const char*& name, uint32_t i) { name = kernels[i].name.c_str(); });
 }
 
-void get_log(ze_module_build_log_handle_t handle, size_t* size, char* text) {
-  const std::string& log = find<BuildLog>(handle)->text;
-  if (text && *size != 0) {
-    text[log.copy(text, *size - 1)] = '\0';
+void get_variable(ze_module_handle_t, const char*, size_t*, void**) {
+  std::fputs("xe_sim: the host cannot reach a module's variables on this driver\n", stderr);
+  throw Refusal{ZE_RESULT_ERROR_UNSUPPORTED_FEATURE};
+}
+
+// A module that imports a function does not build, so none has to be linked.
+void get_module_properties(ze_module_handle_t handle, ze_module_properties_t* properties) {
+  find<Module>(handle);
+  answer(properties);
+}
+
+void copy_text(const std::string& text, size_t* size, char* out) {
+  if (out && *size != 0) {
+    out[text.copy(out, *size - 1)] = '\0';
   } else {
-    *size = log.size() + 1;
+    *size = text.size() + 1;
   }
+}
+
+void get_log(ze_module_build_log_handle_t handle, size_t* size, char* text) {
+  copy_text(find<BuildLog>(handle)->text, size, text);
 }
 
 void create_kernel(ze_module_handle_t module, const ze_kernel_desc_t* descriptor,
@@ -72,40 +86,63 @@ void create_kernel(ze_module_handle_t module, const ze_kernel_desc_t* descriptor
   require(found != all.end(), ZE_RESULT_ERROR_INVALID_KERNEL_NAME);
   launch.kernel = found - all.begin();
   launch.arguments.resize(found->parameters.size());
-  launch.group_size = 1;
   publish(kernel, handle);
 }
 
 void set_argument(ze_kernel_handle_t handle, uint32_t index, size_t size, const void* value) {
   Launch& launch = find<Kernel>(handle)->launch;
   require(index < launch.arguments.size(), ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_INDEX);
-  const size_t wanted = launch.program->kernels[launch.kernel].parameters[index].size;
-  require(size == wanted, ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE);
-  launch.arguments[index].assign(size, std::byte{});
+  const Parameter& wanted = launch.program->kernels[launch.kernel].parameters[index];
+  const bool is_local = wanted.kind == Parameter::Kind::local;
+  require(is_local ? !value && size <= kMaxLocalMemory : size == wanted.size,
+          ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE);
+  launch.arguments[index].assign(std::max<size_t>(size, 1), std::byte{});
   if (value) std::memcpy(launch.arguments[index].data(), value, size);
 }
 
 void set_group_size(ze_kernel_handle_t handle, uint32_t x, uint32_t y, uint32_t z) {
-  require(x != 0 && x <= kMaxGroup, ZE_RESULT_ERROR_INVALID_GROUP_SIZE_DIMENSION);
-  require(y == 1 && z == 1, ZE_RESULT_ERROR_UNSUPPORTED_FEATURE);
-  find<Kernel>(handle)->launch.group_size = x;
+  const Launch::Sizes size{x, y, z};
+  require(
+      std::ranges::min(size) != 0 && std::ranges::max(size) <= kMaxGroup && x * y * z <= kMaxGroup,
+      ZE_RESULT_ERROR_INVALID_GROUP_SIZE_DIMENSION);
+  find<Kernel>(handle)->launch.group_size = size;
 }
 
-void suggest_group_size(ze_kernel_handle_t, uint32_t items, uint32_t, uint32_t, uint32_t* x,
-                        uint32_t* y, uint32_t* z) {
-  for (*x = kMaxGroup; items % *x != 0;) --*x;
-  *y = *z = 1;
+void set_global_offset(ze_kernel_handle_t handle, uint32_t x, uint32_t y, uint32_t z) {
+  find<Kernel>(handle)->launch.offset = {x, y, z};
+}
+
+uint32_t largest_divisor(uint32_t items, uint32_t limit) {
+  while (items % limit != 0) --limit;
+  return limit;
+}
+
+void suggest_group_size(ze_kernel_handle_t, uint32_t items_x, uint32_t items_y, uint32_t items_z,
+                        uint32_t* x, uint32_t* y, uint32_t* z) {
+  *x = largest_divisor(items_x, kMaxGroup);
+  *y = largest_divisor(items_y, kMaxGroup / *x);
+  *z = largest_divisor(items_z, kMaxGroup / *x / *y);
+}
+
+const Signature& signature_of(ze_kernel_handle_t handle) {
+  const Launch& launch = find<Kernel>(handle)->launch;
+  return launch.program->kernels[launch.kernel];
+}
+
+void get_kernel_name(ze_kernel_handle_t handle, size_t* size, char* name) {
+  copy_text(signature_of(handle).name, size, name);
 }
 
 void get_kernel_properties(ze_kernel_handle_t handle, ze_kernel_properties_t* properties) {
+  const Signature& kernel = signature_of(handle);
   auto& out = answer(properties);
-  out.numKernelArgs = find<Kernel>(handle)->launch.arguments.size();
-  out.maxSubgroupSize = 32;
+  out.numKernelArgs = kernel.parameters.size();
+  out.maxSubgroupSize = kernel.sub_group_size != 0 ? kernel.sub_group_size : kSubGroupSize;
   out.maxNumSubgroups = kMaxGroup / out.maxSubgroupSize;
 }
 
-void set_indirect_access(ze_kernel_handle_t handle, ze_kernel_indirect_access_flags_t) {
-  find<Kernel>(handle);
+void set_indirect_access(ze_kernel_handle_t handle, ze_kernel_indirect_access_flags_t flags) {
+  find<Kernel>(handle)->indirect = flags;
 }
 
 }  // namespace
@@ -113,6 +150,8 @@ void set_indirect_access(ze_kernel_handle_t handle, ze_kernel_indirect_access_fl
 TABLE(zeGetModuleProcAddrTable, ze_module_dditable_t) {
   table.pfnCreate = ENTRY(zeModuleCreate, create_module);
   table.pfnDestroy = ENTRY(zeModuleDestroy, destroy<Module>);
+  table.pfnGetGlobalPointer = ENTRY(zeModuleGetGlobalPointer, get_variable);
+  table.pfnGetProperties = ENTRY(zeModuleGetProperties, get_module_properties);
   table.pfnGetKernelNames = ENTRY(zeModuleGetKernelNames, get_kernel_names);
 }
 
@@ -128,7 +167,12 @@ TABLE(zeGetKernelProcAddrTable, ze_kernel_dditable_t) {
   table.pfnSetGroupSize = ENTRY(zeKernelSetGroupSize, set_group_size);
   table.pfnSuggestGroupSize = ENTRY(zeKernelSuggestGroupSize, suggest_group_size);
   table.pfnGetProperties = ENTRY(zeKernelGetProperties, get_kernel_properties);
+  table.pfnGetName = ENTRY(zeKernelGetName, get_kernel_name);
   table.pfnSetIndirectAccess = ENTRY(zeKernelSetIndirectAccess, set_indirect_access);
+}
+
+TABLE(zeGetKernelExpProcAddrTable, ze_kernel_exp_dditable_t) {
+  table.pfnSetGlobalOffsetExp = ENTRY(zeKernelSetGlobalOffsetExp, set_global_offset);
 }
 
 }  // namespace xe::sim

@@ -1,9 +1,14 @@
 // What really holds device memory and does the work: host memory and the CPU, or a CUDA device.
-// The addresses here are the backing's own, never the application's device pointers.
+// A `std::byte*` here is the backing's own address, never the application's device pointer.
 #pragma once
 
+#include <level_zero/ze_api.h>
+
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -14,49 +19,89 @@
 
 namespace xe::sim {
 
+// The sub-group size of a kernel that requires none.
+constexpr uint32_t kSubGroupSize = 16;
+
 // One buffer object.
 struct Piece {
   UniqueFd fd;
   size_t size = 0;
 };
 
-// Memory that a kernel was given.
+// Memory that a kernel may use.
 struct Region {
-  std::byte* begin;
+  uint64_t address;  // As the application knows it.
+  std::byte* bytes;
   size_t size;
   bool on_host;
+  std::shared_ptr<std::byte> keep{};  // Owns the bytes when no allocation does.
 };
 
 struct Parameter {
-  bool is_pointer;
-  size_t size;
+  enum class Kind { value, pointer, local };
+
+  Kind kind;
+  size_t size;  // Each launch chooses the size of local memory.
 };
 
 struct Signature {
   std::string name;
   std::vector<Parameter> parameters;
+  uint32_t sub_group_size = 0;  // Zero if the kernel cannot tell.
 };
 
 // A loaded SPIR-V module.
 struct Program {
   virtual ~Program() = default;
   std::vector<Signature> kernels;
+  bool is_lowered = false;  // Its launches then have one dimension and no offset.
 };
 
 struct Launch {
+  using Sizes = std::array<uint32_t, 3>;
+
   std::shared_ptr<Program> program;
   size_t kernel = 0;
+  // Pointers are the application's. An argument in local memory is as long as that memory.
   std::vector<std::vector<std::byte>> arguments;
-  uint32_t groups = 0;
-  uint32_t group_size = 0;
+  Sizes groups{1, 1, 1};
+  Sizes group_size{1, 1, 1};
+  Sizes offset{};  // Of the global ids.
   std::vector<Region> regions;
+  // Finds the memory around an address that the kernel may use though no argument points into it.
+  std::function<std::vector<Region>(uint64_t)> indirect_regions;
   bool checked = true;  // Whether every access must be checked against the regions, and counted.
+
+  uint64_t items(size_t dimension) const {
+    return uint64_t{groups[dimension]} * group_size[dimension];
+  }
+  bool is_linear() const { return items(1) == 1 && items(2) == 1 && offset == Sizes{}; }
+
+  uint64_t pointer(size_t argument) const {
+    uint64_t address = 0;
+    std::memcpy(&address, arguments[argument].data(), sizeof address);
+    return address;
+  }
 
   std::vector<const void*> argument_addresses() const {
     std::vector<const void*> addresses;
     addresses.reserve(arguments.size());
     for (const auto& argument : arguments) addresses.push_back(argument.data());
     return addresses;
+  }
+
+  // For code that uses its pointers as they are.
+  Launch with_backing_addresses() const {
+    Launch copy = *this;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      if (program->kernels[kernel].parameters[i].kind != Parameter::Kind::pointer) continue;
+      for (const Region& region : regions) {
+        if (pointer(i) - region.address >= region.size) continue;
+        const std::byte* const bytes = region.bytes + (pointer(i) - region.address);
+        std::memcpy(copy.arguments[i].data(), &bytes, sizeof bytes);
+      }
+    }
+    return copy;
   }
 };
 
@@ -73,7 +118,7 @@ class Executor {
   virtual bool pass_mark() = 0;
 };
 
-// Why a module did not build.
+// Why a module did not build, or one of its kernels could not start.
 struct BuildFailure {
   std::string log;
 };
@@ -92,7 +137,7 @@ class Backing {
   virtual std::shared_ptr<std::byte> pin(std::shared_ptr<std::byte> host, size_t size) = 0;
 
   virtual std::unique_ptr<Executor> open_executor() = 0;
-  virtual std::shared_ptr<Program> load(std::span<const std::byte> spirv) = 0;
+  virtual std::shared_ptr<Program> load(const ze_module_desc_t& source) = 0;
 };
 
 Backing& host_backing();

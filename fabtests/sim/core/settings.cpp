@@ -168,4 +168,9 @@ std::vector<Text> split(Text text, char separator) {
   return parts;
 }
 
+std::string user_cache() {
+  const std::string base(environment("XDG_CACHE_HOME"));
+  return (base.empty() ? std::string(environment("HOME")) + "/.cache" : base) + "/xe_verbs";
+}
+
 }  // namespace xe::sim

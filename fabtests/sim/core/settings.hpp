@@ -59,6 +59,9 @@ bool change_setting(std::string_view name, std::string_view value);
 // A variable's value; empty if it is not set.
 std::string_view environment(const char* name);
 
+// The project's folder in the user's cache.
+std::string user_cache();
+
 std::vector<std::string_view> split(std::string_view text, char separator);
 
 }  // namespace xe::sim

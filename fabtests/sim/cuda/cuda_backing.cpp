@@ -57,9 +57,9 @@ class CudaExecutor : public Executor {
 
   void launch(const Launch& launch) override {
     const auto& program = static_cast<const CudaProgram&>(*launch.program);
-    CUDA_CALL(cuLaunchKernel, program.functions[launch.kernel], launch.groups, 1, 1,
-              launch.group_size, 1, 1, 0, stream_.get(), launch.argument_addresses().data(),
-              nullptr);
+    CUDA_CALL(cuLaunchKernel, program.functions[launch.kernel], launch.groups[0], 1, 1,
+              launch.group_size[0], 1, 1, 0, stream_.get(),
+              launch.with_backing_addresses().argument_addresses().data(), nullptr);
   }
 
   void mark() override {
@@ -127,9 +127,11 @@ class CudaBacking : public Backing {
 
   std::unique_ptr<Executor> open_executor() override { return std::make_unique<CudaExecutor>(); }
 
-  std::shared_ptr<Program> load(std::span<const std::byte> spirv) override {
-    const std::string assembly = translate(spirv);
+  std::shared_ptr<Program> load(const ze_module_desc_t& source) override {
+    const std::string assembly =
+        translate(std::as_bytes(std::span(source.pInputModule, source.inputSize)));
     auto program = std::make_shared<CudaProgram>();
+    program->is_lowered = true;
     program->kernels = signatures_of(assembly);
     Handle module = nullptr;
     CUDA_CALL(cuModuleLoadData, &module, read_file(compile(assembly, Target::ptx)).c_str());

@@ -43,11 +43,13 @@ void produce(const std::string& path, const std::function<void(const std::string
   unlink((path + ".lock").c_str());
 }
 
+void write_file(const std::string& path, Text content) {
+  const UniqueFd file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  if (write(file.get(), content.data(), content.size()) != std::ssize(content)) fail_on(path);
+}
+
 void store(const std::string& path, Text content) {
-  produce(path, [&](const std::string& partial) {
-    const UniqueFd file(open(partial.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
-    if (write(file.get(), content.data(), content.size()) != std::ssize(content)) fail_on(partial);
-  });
+  produce(path, [&](const std::string& partial) { write_file(partial, content); });
 }
 
 // The tool gets none of the application's environment, which preloads libraries.
@@ -90,11 +92,14 @@ Words flags_for(Target target) {
 
 }  // namespace
 
+std::string cached(Text input, const char* suffix, const std::function<std::string()>& make) {
+  const std::string path = path_for(input) + suffix;
+  produce(path, [&](const std::string& partial) { write_file(partial, make()); });
+  return read_file(path);
+}
+
 std::string cache_directory() {
-  if (!settings().cache.empty()) return settings().cache;
-  const Text base = environment("XDG_CACHE_HOME");
-  if (!base.empty()) return fmt::format("{}/xe_verbs/kernels", base);
-  return fmt::format("{}/.cache/xe_verbs/kernels", environment("HOME"));
+  return settings().cache.empty() ? user_cache() + "/kernels" : settings().cache;
 }
 
 std::string read_file(const std::string& path) {

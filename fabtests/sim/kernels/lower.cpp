@@ -202,10 +202,10 @@ std::vector<Signature> signatures_of(Text assembly) {
     Signature& kernel = kernels.emplace_back(Signature{std::string(between(line, "@", "(")), {}});
     for (const Text type : parameter_types(line)) {
       if (type.ends_with(kGlobal)) {
-        kernel.parameters.push_back({true, sizeof(void*)});
+        kernel.parameters.push_back({Parameter::Kind::pointer, sizeof(void*)});
       } else {
         const Number number(type);
-        kernel.parameters.push_back({false, number.lanes * number.bits / 8});
+        kernel.parameters.push_back({Parameter::Kind::value, number.lanes * number.bits / 8});
       }
     }
   }

@@ -14,8 +14,8 @@ struct Reservations : std::map<uint64_t, std::shared_ptr<Reservation>> {};
 std::vector<Region> Reservation::regions() const {
   std::vector<Region> all;
   for (const auto& [base, mapping] : mappings) {
-    if (all.empty() || all.back().begin + all.back().size != mapping->bytes.get()) {
-      all.push_back({mapping->bytes.get(), 0, false});
+    if (all.empty() || all.back().bytes + all.back().size != mapping->bytes.get()) {
+      all.push_back({base, mapping->bytes.get(), 0, false});
     }
     all.back().size += mapping->size;
   }

@@ -72,6 +72,41 @@ Operand resolve(const Device& device, uint64_t address, size_t size) {
   return operand;
 }
 
+// The whole allocation around an address, if kernels can use it.
+std::optional<Operand> allocation_for_kernel(const Device& device, uint64_t address) {
+  const auto storage = storage_at(device.driver, address);
+  const Range whole = storage && !storage->is_pinned() ? allocation_at(*storage, address) : Range{};
+  if (whole.size == 0) return std::nullopt;
+  return resolve(device, whole.base, whole.size);
+}
+
+// Null unless the operand is a mapping of virtual memory, and the link to it works.
+std::shared_ptr<Reservation> reservation_of(const Operand& operand) {
+  return operand.storage->physical && !operand.keep ? reservation_around(operand.range) : nullptr;
+}
+
+Region region_of(const Operand& operand) {
+  return {operand.range.base, operand.bytes, operand.range.size, !operand.on_device(),
+          operand.keep};
+}
+
+// Only the kinds of memory that `allowed` names are resident when the kernel runs.
+std::vector<Region> indirect_regions(const Device& device,
+                                     ze_kernel_indirect_access_flags_t allowed,
+                                     uint64_t address) try {
+  const auto operand = allocation_for_kernel(device, address);
+  if (!operand) return {};
+  auto needed = ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST;
+  if (operand->on_device()) needed = ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE;
+  if (operand->storage->type == ZE_MEMORY_TYPE_SHARED)
+    needed = ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED;
+  if ((allowed & needed) == 0) return {};
+  if (const auto reservation = reservation_of(*operand)) return reservation->regions();
+  return {region_of(*operand)};
+} catch (const Refusal&) {
+  return {};
+}
+
 }  // namespace
 
 Command copy_command(const Device& device, void* to, const void* from, size_t size) {
@@ -112,33 +147,33 @@ Command fill_command(const Device& device, void* to, std::span<const std::byte> 
   return command;
 }
 
-Command kernel_command(const Device& device, Launch launch) {
+Command kernel_command(const Device& device, Launch launch,
+                       ze_kernel_indirect_access_flags_t indirect) {
   Command command;
   command.kind = Command::Kind::kernel;
   launch.checked = settings().completion != Completion::eager;
+  // A lowered kernel is held to its arguments, so that an overrun shows wherever it lands.
+  if (indirect != 0 && !launch.program->is_lowered) {
+    launch.indirect_regions = [&device, indirect](uint64_t address) {
+      return indirect_regions(device, indirect, address);
+    };
+  }
   std::vector<std::shared_ptr<Reservation>> reservations;
   const auto& parameters = launch.program->kernels[launch.kernel].parameters;
   for (size_t i = 0; i < parameters.size(); ++i) {
-    if (!parameters[i].is_pointer) continue;
-    uint64_t address = 0;
-    std::memcpy(&address, launch.arguments[i].data(), sizeof address);
-    const auto storage = storage_at(device.driver, address);
-    const Range whole =
-        storage && !storage->is_pinned() ? allocation_at(*storage, address) : Range{};
-    if (whole.size == 0) {
-      launch.checked |= address != 0;  // Harmless unless the kernel uses it.
+    if (parameters[i].kind != Parameter::Kind::pointer) continue;
+    const auto operand = allocation_for_kernel(device, launch.pointer(i));
+    if (!operand) {
+      launch.checked |= launch.pointer(i) != 0;  // Harmless unless the kernel uses it.
       continue;
     }
-    const Operand operand = resolve(device, whole.base, whole.size);
-    address = address_of(operand.bytes) + (address - whole.base);
-    std::memcpy(launch.arguments[i].data(), &address, sizeof address);
-    if (storage->physical && !operand.keep) {
-      reservations.push_back(reservation_around(whole));
+    if (const auto reservation = reservation_of(*operand)) {
+      reservations.push_back(reservation);
     } else {
-      launch.regions.push_back({operand.bytes, whole.size, !operand.on_device()});
+      launch.regions.push_back(region_of(*operand));
     }
-    launch.checked |= !operand.on_device();
-    command.operands.push_back(operand);
+    launch.checked |= !operand->on_device();
+    command.operands.push_back(*operand);
   }
   // In virtual memory a kernel may touch whatever is mapped when it runs.
   command.work = [launch = std::move(launch), reservations](Executor& executor) {

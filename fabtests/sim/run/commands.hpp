@@ -9,6 +9,7 @@ Command copy_command(const Device& device, void* to, const void* from, size_t si
 Command fill_command(const Device& device, void* to, std::span<const std::byte> pattern,
                      size_t size);
 // `launch` comes with the application's pointers among its arguments.
-Command kernel_command(const Device& device, Launch launch);
+Command kernel_command(const Device& device, Launch launch,
+                       ze_kernel_indirect_access_flags_t indirect);
 
 }  // namespace xe::sim

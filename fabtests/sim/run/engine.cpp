@@ -66,6 +66,7 @@ bool retire(Stream& stream) {
   for (; !stream.running.empty() && stream.executor->pass_mark(); moved = true) {
     if (const auto& signal = stream.running.front().signal) {
       signal->set = true;
+      signal->ended = device_time();
       --signal->promised;
     }
     stream.running.pop_front();
@@ -79,6 +80,7 @@ bool advance(Stream& stream, uint64_t time) try {
   bool moved = retire(stream);
   for (auto next = next_to_start(stream, time); next != stream.waiting.end() && !is_device_lost();
        next = next_to_start(stream, time)) {
+    if (next->signal) next->signal->started = device_time();
     if (next->work) {
       next->work(*stream.executor);
       if (auto& left = settings().commands_until_loss) --*left;
@@ -150,6 +152,8 @@ void start_background() {
 }
 
 }  // namespace
+
+uint64_t device_time() { return std::chrono::nanoseconds(Clock::now().time_since_epoch()).count(); }
 
 void submit(const std::shared_ptr<Stream>& stream, Command command) {
   auto& engine = the<Engine>();

@@ -10,8 +10,12 @@ namespace xe::sim {
 
 struct Signal {
   bool set = false;
-  unsigned promised = 0;  // Submitted commands that will set it.
+  unsigned promised = 0;            // Submitted commands that will set it.
+  uint64_t started = 0, ended = 0;  // When the last of them ran, by device_time().
 };
+
+// The host's clock in nanoseconds, which is also every device's.
+uint64_t device_time();
 
 // An application's bytes, and where the backing has them.
 struct Operand {

@@ -5,6 +5,7 @@
 #include "core/state.hpp"
 #include "kernels/host_program.hpp"
 #include "memory/files.hpp"
+#include "run/host_launch.hpp"
 
 namespace xe::sim {
 namespace {
@@ -36,8 +37,10 @@ class HostBacking : public Backing {
   }
   std::shared_ptr<std::byte> pin(std::shared_ptr<std::byte> host, size_t) override { return host; }
   std::unique_ptr<Executor> open_executor() override { return std::make_unique<HostExecutor>(); }
-  std::shared_ptr<Program> load(std::span<const std::byte> spirv) override {
-    return load_for_host(spirv);
+  std::shared_ptr<Program> load(const ze_module_desc_t& source) override {
+    return load_for_host(
+        source, [](std::string_view) { return kSubGroupSize; },
+        settings().completion == Completion::eager);
   }
 };
 

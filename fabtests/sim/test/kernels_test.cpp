@@ -112,6 +112,16 @@ Test(kernels, the_log_names_what_is_not_supported) {
   cr_assert(std::strstr(text, "barrier"), "%s", text);
 }
 
+Test(kernels, a_module_that_is_cut_short_does_not_build) {
+  need_host_backing();
+  const Gpu gpu;
+  ze_module_handle_t module = nullptr;
+  for (const size_t words : {3UL, 6UL}) {
+    cr_assert_eq(try_build(gpu, std::span(kUnsupported, words), &module, nullptr),
+                 ZE_RESULT_ERROR_MODULE_BUILD_FAILURE);
+  }
+}
+
 Test(kernels, ranks_fill_an_empty_cache_together) {
   need_host_backing();
   char directory[] = "/tmp/xe sim cache XXXXXX";
