@@ -113,6 +113,8 @@ class Relax {
     kernel.pKernelName = "relax";
     ZE_APP_CALL(zeKernelCreate, module_, &kernel, &kernel_);
     ZE_APP_CALL(zeKernelSetGroupSize, kernel_, kSide, 1, 1);
+    // As SYCL does. The driver then takes the kernel for a user of every allocation.
+    ZE_APP_CALL(zeKernelSetIndirectAccess, kernel_, ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE);
   }
   Relax(const Relax&) = delete;
   Relax& operator=(const Relax&) = delete;
@@ -197,6 +199,38 @@ SCENARIO(enqueued_loop, "turns") {
   EXPECT(enqueued == (std::array{first.read(), second.read()}));
   EXPECT(enqueued[0] != initial);
   MPI_Type_free(&columns);
+}
+
+// With FI_XE_VERBS_CACHE_ENTRIES=2. The second round's imports push out the first's, whose free
+// waits for the kernel that is behind the messages.
+SCENARIO(enqueued_evictions) {
+  constexpr int kSize = Relax::kSide * Relax::kSide * sizeof(float);
+  const Gpu gpu;
+  const Relax relax(gpu);
+  Queue queue(gpu);
+  Memory received(gpu, pattern(kSize, 0));
+  Memory relaxed(gpu, pattern(kSize, 0));
+  std::vector<ze_app::Memory> sent;
+  for (uint32_t round = 0; round < 2; ++round) {
+    for (int i = 0; i < 4; ++i) {
+      gpu.upload(sent.emplace_back(gpu.alloc(kSize, Kind::exportable)).get(),
+                 pattern(kSize, round));
+    }
+    if (round == 1) queue.hold();
+    for (int i = 0; i < 4; ++i) {
+      MPI_Request request = MPI_REQUEST_NULL;
+      succeeds(MPIX_Isend_enqueue(sent[4 * round + i].get(), kSize, MPI_BYTE, next_rank(), 0,
+                                  queue.comm, &request));
+      succeeds(MPIX_Recv_enqueue(received.get(), kSize, MPI_BYTE, previous_rank(), 0, queue.comm,
+                                 MPI_STATUS_IGNORE));
+      succeeds(MPIX_Wait_enqueue(&request, MPI_STATUS_IGNORE));
+    }
+    relax.append(queue.list, reinterpret_cast<float*>(received.get()),
+                 reinterpret_cast<float*>(relaxed.get()));
+    if (round == 1) queue.release();
+    succeeds(queue.synchronize());
+    EXPECT(received.read() == pattern(kSize, round));
+  }
 }
 
 // Short messages in every kind of memory, with and without gaps. The list fills the send buffer and

@@ -165,7 +165,7 @@ bool GpuQueue::advance() {
   return true;
 }
 
-// Freeing device memory may wait for the list, so the engine's thread must never do it.
+// Freeing device memory may take long, so the engine's thread and lock are kept out of it.
 void GpuQueue::free_passed_actions() {
   std::vector<Action> freed_unlocked;
   const LockedEngine lock;

@@ -6,6 +6,7 @@
 #include "gpu/driver.hpp"
 #include "gpu/kernel.hpp"
 #include "gpu/p2p_probe.hpp"
+#include "gpu/postponed_frees.hpp"
 #include "util/exceptions.hpp"
 
 namespace xe::gpu {
@@ -43,9 +44,10 @@ Result<std::unique_ptr<ApplicationList::Event>> ApplicationList::make_event(Sign
     lock.unlock();
     return device_.queues().take_event().map(own);
   }
-  auto event = own(idle.back());
+  const ze_event_handle_t handle = idle.back();
   idle.pop_back();
-  return event;
+  lock.unlock();
+  return own(handle);
 }
 
 Status ApplicationList::launch(Device& device, const fi_xe_verbs_launch& launch) {
@@ -65,7 +67,23 @@ Status ApplicationList::check(const char* call, ze_result_t result) {
   return fail_driver(call, result);
 }
 
+ApplicationList::Event::Event(ApplicationList& list, Signaller signaller, ze_event_handle_t handle)
+    : list_(list),
+      signaller_(signaller),
+      handle_(handle),
+      holds_list_(signaller == Signaller::host) {
+  if (holds_list_) begin_list_wait();
+}
+
+void ApplicationList::Event::end_wait() {
+  catch_to_errno([this] {
+    if (std::exchange(holds_list_, false)) end_list_wait();
+    return 0;
+  });
+}
+
 ApplicationList::Event::~Event() {
+  end_wait();
   if (list_.failure_ != ZE_RESULT_SUCCESS || !XE_ZE(zeEventHostReset, handle_)) return;
   catch_to_errno([this] {
     const std::lock_guard lock(idle_events().mutex);
@@ -86,7 +104,9 @@ Status ApplicationList::Event::append() {
 }
 
 Status ApplicationList::Event::signal() {
-  return list_.check("zeEventHostSignal", XE_ZE_RESULT(zeEventHostSignal, handle_));
+  const ze_result_t result = XE_ZE_RESULT(zeEventHostSignal, handle_);
+  end_wait();
+  return list_.check("zeEventHostSignal", result);
 }
 
 // While the driver is turning an event into a counter, a query could take it for signalled.

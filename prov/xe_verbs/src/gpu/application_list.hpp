@@ -24,8 +24,7 @@ class ApplicationList {
 
   class Event {
    public:
-    Event(ApplicationList& list, Signaller signaller, ze_event_handle_t handle)
-        : list_(list), signaller_(signaller), handle_(handle) {}
+    Event(ApplicationList& list, Signaller signaller, ze_event_handle_t handle);
     Event(const Event&) = delete;
     Event& operator=(const Event&) = delete;
     // The list must be past it, or have failed.
@@ -39,15 +38,26 @@ class ApplicationList {
     Result<bool> is_signalled(std::chrono::nanoseconds timeout);
 
    private:
+    void end_wait();
+
     ApplicationList& list_;
     Signaller signaller_;
     ze_event_handle_t handle_;
     std::atomic<bool> appended_{false};
+    bool holds_list_;  // The host has yet to signal it.
   };
 
   static Result<std::unique_ptr<ApplicationList>> open(Device& device, void* handle);
   ApplicationList(Device& device, ze_command_list_handle_t handle)
-      : device_(device), handle_(handle) {}
+      : device_(device), handle_(handle) {
+    ++open_count_;
+  }
+  ApplicationList(const ApplicationList&) = delete;
+  ApplicationList& operator=(const ApplicationList&) = delete;
+  ~ApplicationList() { --open_count_; }
+
+  // While there is one, frees are postponed; see postponed_frees.hpp.
+  static bool any_is_open() { return open_count_ != 0; }
 
   Result<std::unique_ptr<Event>> make_event(Signaller signaller);
   Status launch(Device& device, const fi_xe_verbs_launch& launch);
@@ -55,6 +65,8 @@ class ApplicationList {
  private:
   // After one failure it is unknown where the list is, so all that follows fails too.
   Status check(const char* call, ze_result_t result);
+
+  static inline std::atomic<int> open_count_{0};
 
   Device& device_;
   ze_command_list_handle_t handle_;

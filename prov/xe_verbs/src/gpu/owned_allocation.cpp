@@ -3,7 +3,10 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "gpu/application_list.hpp"
 #include "gpu/driver.hpp"
+#include "gpu/postponed_frees.hpp"
+#include "util/exceptions.hpp"
 
 namespace xe::gpu {
 
@@ -63,6 +66,16 @@ Result<std::unique_ptr<OwnedAllocation>> OwnedAllocation::import(Device& device,
 }
 
 OwnedAllocation::~OwnedAllocation() {
+  if (address_ != nullptr && ApplicationList::any_is_open()) {
+    catch_to_errno([this] {
+      const auto heir = std::make_shared<OwnedAllocation>(device_, size_);
+      heir->address_ = std::exchange(address_, nullptr);
+      heir->driver_fd_ = std::move(driver_fd_);
+      heir->driver_file_ = driver_file_;
+      free_between_list_waits([heir] { static_cast<void>(heir->free()); });
+      return 0;
+    });
+  }
   if (address_ != nullptr) XE_ZE_RESULT(zeMemFree, device_.driver().context, address_);
   forget_fd_if_closed();
 }
