@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 struct fi_xe_verbs_device;
 
@@ -110,4 +111,9 @@ struct fi_xe_verbs_glue_ops {
   int (*signal_event)(xe::GlueEvent* event);
   // Returns 1 once the list has signalled it.
   int (*test_event)(xe::GlueEvent* event, uint64_t timeout_ns);
+
+  // Adds to the counter ipc_bytes, for a kernel that reads or writes a peer's memory.
+  void (*count_ipc)(uint64_t bytes);
+  // The profiler's function is called for all staged bytes, on the thread that stages them.
+  void (*watch_staging)(void (*watcher)(uint64_t bytes, std::string_view reason));
 };

@@ -110,6 +110,15 @@ Status use_glue(const Installation& installation) {
   return exists(installation.glue) ? preload(installation.glue) : Status{};
 }
 
+Status use_profiler(const Installation& installation) {
+  if (!exists(installation.profiler)) {
+    return fail(FI_ENOENT, "a profile needs {}, which is built only with an MPI",
+                installation.profiler);
+  }
+  stop_preloading(installation.glue);
+  return preload(installation.profiler);
+}
+
 Status use_simulator(const Installation& installation, const std::string& profile) {
   constexpr std::string_view kIntel = "intel-";
   const bool is_intel = profile.starts_with(kIntel);

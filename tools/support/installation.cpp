@@ -15,6 +15,7 @@ Installation find_installation() {
           .provider_directory = libraries / "libfabric",
           .provider = libraries / "libfabric/libxe_verbs-fi.so",
           .glue = libraries / "libxe_mpi_glue.so",
+          .profiler = libraries / PACKAGE_NAME "/libxe_mpi_profile.so",
           .simulated_driver = libraries / PACKAGE_NAME "/libze_xe_sim.so",
           .fake_kernel = libraries / PACKAGE_NAME "/libxe_fake_kernel.so",
           .forwarding_driver = libraries / PACKAGE_NAME "/libze_xe_forward.so"};

@@ -11,6 +11,7 @@ struct Installation {
   std::string provider_directory;  // For FI_PROVIDER_PATH.
   std::string provider;
   std::string glue;
+  std::string profiler;
   std::string simulated_driver;
   // These two let Intel's own driver run without a GPU.
   std::string fake_kernel;

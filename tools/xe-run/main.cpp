@@ -13,7 +13,10 @@
 #include "support/command_line.hpp"
 #include "support/environment.hpp"
 #include "xe-run/placement.hpp"
+#include "xe-run/profiling.hpp"
+#include "xe-run/records.hpp"
 #include "xe-run/sysman.hpp"
+#include "xe-run/watcher.hpp"
 
 namespace xe::run {
 namespace {
@@ -26,11 +29,13 @@ constexpr int kCannotRun = 126;
 constexpr int kNotFound = 127;
 
 struct Request {
-  std::string profile;
+  std::string simulator;
   bool no_glue = false;
   bool all_devices = false;
   bool map = false;
   bool progress = false;
+  bool report = false;
+  Profiling profiling{.table = false, .trace = {}, .folder = default_records_folder()};
   bool has_program = false;
 };
 
@@ -82,7 +87,7 @@ Status load_fake_kernel(const tools::Installation& installation, char** argv) {
 
 // The glue starts the processes that this one spawns in the same way.
 void record_invocation(const tools::Installation& installation, const Request& request) {
-  std::string options = request.profile.empty() ? "" : "--sim=" + request.profile;
+  std::string options = request.simulator.empty() ? "" : "--sim=" + request.simulator;
   if (request.all_devices) options += " --all-devices";
   if (request.no_glue) options += " --no-glue";
   if (request.progress) options += " --progress";
@@ -93,10 +98,17 @@ void record_invocation(const tools::Installation& installation, const Request& r
 Status prepare(const Request& request, char** argv) {
   const tools::Installation installation = tools::find_installation();
   Status status = tools::use_provider(installation);
-  if (status && !request.profile.empty())
-    status = tools::use_simulator(installation, request.profile);
-  if (status && request.profile.starts_with("intel-"))
+  if (status && !request.simulator.empty())
+    status = tools::use_simulator(installation, request.simulator);
+  if (status && request.simulator.starts_with("intel-"))
     status = load_fake_kernel(installation, argv);
+  // Without its watcher a rank still prints its statistics, unless it is killed.
+  if (status && request.has_program) static_cast<void>(watch_statistics());
+  if (status && request.profiling.is_wanted()) {
+    status = tools::use_profiler(installation).and_then([&] {
+      return start_recording(request.profiling);
+    });
+  }
   if (status && !request.no_glue) status = tools::use_glue(installation);
   if (request.progress) tools::set_variable("FI_XE_VERBS_PROGRESS", "on");
   record_invocation(installation, request);
@@ -113,13 +125,23 @@ int become(std::vector<std::string>& words) {
   return tools::complain(kTool, error.cause, error.code == ENOENT ? kNotFound : kCannotRun);
 }
 
+int report_only(Request request) {
+  if (request.has_program) {
+    return tools::complain(kTool, "--report runs no program; name a folder with --records",
+                           tools::kUsageStatus);
+  }
+  request.profiling.table = true;
+  const Status reported = report(request.profiling, stdout);
+  return reported ? 0 : tools::complain(kTool, reported.error().cause, kOwnFailure);
+}
+
 int run(int argc, char** argv) {
   Request request;
   const tools::Command command{
       .name = kTool,
       .description = "Runs one rank of a job on xe_verbs: mpiexec -n 2 xe-run ./app",
       .options = {tools::choice(
-                      "--sim", request.profile,
+                      "--sim", request.simulator,
                       {"max", "battlemage", "intel-max", "intel-battlemage", "intel-flex"},
                       "Use no GPU, but the simulated driver, or Intel's over a fake kernel"),
                   tools::flag("--all-devices", request.all_devices,
@@ -128,12 +150,21 @@ int run(int argc, char** argv) {
                               "Print this rank's tile and NICs; without a program, the node's"),
                   tools::flag("--no-glue", request.no_glue, "Do not preload the MPI glue"),
                   tools::flag("--progress", request.progress,
-                              "Move messages and collectives while the program computes")},
+                              "Move messages and collectives while the program computes"),
+                  tools::flag("--profile", request.profiling.table,
+                              "End with a table of the job's MPI calls, paths and staging"),
+                  tools::text("--trace", request.profiling.trace, "FILE",
+                              "Write a timeline of the job's MPI calls, which Perfetto opens"),
+                  tools::text("--records", request.profiling.folder, "FOLDER",
+                              "Where the ranks record for those two; all hosts must share it"),
+                  tools::flag("--report", request.report,
+                              "Run nothing, but print the table from the records, and --trace")},
       .operands = "PROGRAM [ARGUMENT...]"};
   tools::Invocation given = tools::parse(command, argc, argv);
   if (given.exit_status) return *given.exit_status;
   request.has_program = !given.operands.empty();
-  if (!request.has_program && !request.map) {
+  if (request.report) return report_only(request);
+  if (!request.has_program && (!request.map || request.profiling.is_wanted())) {
     return tools::complain(kTool, "name a program to run; see --help", tools::kUsageStatus);
   }
   if (const Status ready = prepare(request, argv); !ready) {

@@ -74,6 +74,8 @@ void DirectReduction::start_kernel() {
   task_.work().add(require(kernels::reduce(
       ops(), step_.input.device, reduction_, {inputs.data(), inputs.size()},
       {results.data(), results.size()}, step_.share.size / size_of(reduction_.type))));
+  const size_t own_buffers = 1 + (step_.result.size != 0 ? 1 : 0);
+  glue_ops().count_ipc((inputs.size() + results.size() - own_buffers) * step_.share.size);
 }
 
 DirectReduction::Outcome DirectReduction::advance() {

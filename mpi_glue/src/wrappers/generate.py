@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Prints what is made from calls.ini: the wrappers, the library's own calls, or the manual."""
+"""Prints what is made from calls.ini: wrappers, the library's own calls, or the manual."""
 
 import argparse
 import configparser
@@ -12,6 +12,16 @@ from pathlib import Path
 FORMS = ("blocking", "nonblocking", "persistent")
 OWNERS = {"MPI_Comm": "of_comm", "MPI_Win": "of_win", "MPI_File": "of_file"}
 NOTICE = "Made from mpi_glue/src/wrappers/calls.ini by generate.py. Edit those, not this."
+
+# The parameters that give a buffer, its count and its datatype. For each buffer the last that a call
+# has is taken. A count of zero stands for an array of them.
+PAYLOADS = [tuple(text.split()) for text in (
+    "sendbuf 0", "recvbuf 0",
+    "sendbuf count datatype", "sendbuf recvcount datatype", "sendbuf sendcount sendtype",
+    "recvbuf count datatype", "recvbuf recvcount datatype", "recvbuf recvcount recvtype",
+    "buf count datatype", "buffer count datatype", "inoutbuf count datatype",
+    "inbuf incount datatype", "outbuf outcount datatype",
+    "origin_addr target_count target_datatype")]
 
 Family = dict[str, str]
 
@@ -132,6 +142,39 @@ def library_calls(calls: list[Call]) -> str:
     return f"// {NOTICE}\n" + "".join(call.guarded(line.format(call.name)) for call in calls)
 
 
+def payload_of(call: Call) -> str:
+    """The buffer whose memory and size the profile gives: this rank's own block of a collective."""
+    names = {one.name for one in call.parameters}
+    by_buffer = {parts[0]: f"{{{', '.join(parts)}}}" for parts in PAYLOADS
+                 if names >= set(parts) - {"0"}}
+    found = list(by_buffer.values())
+    if "scatter" in call.name.lower() and "root" in names:
+        found.reverse()
+    if not found:
+        return "{}"
+    payload = found[0] if len(found) == 1 else f"unless_in_place({found[0]}, {found[1]})"
+    return f"with_root(root, {payload})" if "root" in names else payload
+
+
+def profiled_call(call: Call) -> str:
+    text = ""
+    for name in (call.name, f"P{call.name}"):
+        text += textwrap.dedent(f"""\
+            extern "C" [[gnu::visibility("default")]] {call.signature(name)} {{
+              static const auto next = reinterpret_cast<decltype(&{name})>(next_symbol("{name}"));
+              return measure("{call.name}", {payload_of(call)}, [&] {{
+                return {call.invocation("next")};
+              }});
+            }}
+            """)
+    return call.guarded(text)
+
+
+def profiled(calls: list[Call]) -> str:
+    head = f'// {NOTICE}\n#include "profile/measure.hpp"\n\nusing namespace xe::profile;\n'
+    return "\n".join([head, *map(profiled_call, calls)])
+
+
 def manual(calls: list[Call]) -> str:
     names: dict[str, list[str]] = {}
     for call in calls:
@@ -151,7 +194,7 @@ def manual(calls: list[Call]) -> str:
 
 
 def main() -> None:
-    outputs = {output.__name__: output for output in (wrappers, library_calls, manual)}
+    outputs = {output.__name__: output for output in (wrappers, profiled, library_calls, manual)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", choices=outputs)
     output = outputs[parser.parse_args().output]

@@ -263,6 +263,8 @@ constexpr fi_xe_verbs_glue_ops kGlueOps{
     .signal_event =
         [](GlueEvent* event) { return run_op([&] { return inside(event)->signal(); }); },
     .test_event = test_event,
+    .count_ipc = [](uint64_t bytes) { count(Counter::ipc_bytes, bytes); },
+    .watch_staging = watch_staging,
 };
 
 }  // namespace fi

@@ -27,6 +27,7 @@ constexpr std::array kNames{"rdma_bytes",        "ipc_bytes",
 static_assert(kNames.size() == static_cast<size_t>(Counter::reconnections) + 1);
 
 constinit std::array<std::atomic<uint64_t>, kNames.size()> totals{};
+constinit std::atomic<StagingWatcher> staging_watcher{nullptr};
 
 // The statistics that need a lock.
 struct StatsRegistry {
@@ -72,12 +73,15 @@ Status admit_staging(uint64_t bytes, std::string_view reason) {
     return forbidden;
   }
   count(Counter::staged_bytes, bytes);
+  if (const StagingWatcher watcher = staging_watcher) watcher(bytes, reason);
   const std::lock_guard lock(registry().mutex);
   const auto [entry, first] = registry().staged_by_reason.emplace(reason, 0);
   if (first) log_warn("staging device data through the host: {}", reason);
   entry->second += bytes;
   return {};
 }
+
+void watch_staging(StagingWatcher watcher) { staging_watcher = watcher; }
 
 void count_software_rma(uint64_t bytes, std::string_view reason) {
   count(Counter::software_rma_bytes, bytes);

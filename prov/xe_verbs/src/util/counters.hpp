@@ -48,6 +48,10 @@ std::optional<Counter> counter_named(std::string_view name);
 // FI_XE_VERBS_STAGING=never it fails instead, naming the reason. See staging_reason.hpp.
 Status admit_staging(uint64_t bytes, std::string_view reason);
 
+// Has admit_staging call `watcher` too.
+using StagingWatcher = void (*)(uint64_t bytes, std::string_view reason);
+void watch_staging(StagingWatcher watcher);
+
 // Accounts for a read or write that the target's software had to serve, logging each reason once.
 void count_software_rma(uint64_t bytes, std::string_view reason);
 
