@@ -46,11 +46,10 @@ bool RankRecord::is_in_finalize() const {
 }
 
 std::string default_records_folder() {
-  std::string folder = "xe-profile";
   for (const char* name : {"SLURM_JOB_ID", "PBS_JOBID"}) {
-    if (const std::string job = tools::variable(name); !job.empty()) return folder + '.' + job;
+    if (const std::string job = tools::variable(name); !job.empty()) return "xe-profile." + job;
   }
-  return folder;
+  return "xe-profile";
 }
 
 Result<NewRecord> create_record(const std::string& folder, uint32_t rank, bool traces) {
@@ -100,7 +99,7 @@ Result<std::vector<Event>> read_events(const RankRecord& record) {
   file.read(reinterpret_cast<char*>(events.data()), events.size() * sizeof(Event));
   if (!file) return fail(FI_EINVAL, "{} lacks some of its events", record.path);
   if (events.empty()) return events;
-  std::ranges::rotate(events, events.begin() + record.events % events.size());
+  std::rotate(events.begin(), events.begin() + record.events % events.size(), events.end());
   // A rank that is still running may have written newer events than its copied rows explain.
   std::erase_if(events, [&](const Event& event) {
     return event.row >= record.row_count || event.start < record.first_start;

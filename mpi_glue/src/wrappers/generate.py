@@ -13,8 +13,8 @@ FORMS = ("blocking", "nonblocking", "persistent")
 OWNERS = {"MPI_Comm": "of_comm", "MPI_Win": "of_win", "MPI_File": "of_file"}
 NOTICE = "Made from mpi_glue/src/wrappers/calls.ini by generate.py. Edit those, not this."
 
-# The parameters that give a buffer, its count and its datatype. For each buffer the last that a call
-# has is taken. A count of zero stands for an array of them.
+# The parameters that give a buffer, its count and its datatype. For each buffer, the last that a
+# call has is taken. A count of zero stands for an array of them.
 PAYLOADS = [tuple(text.split()) for text in (
     "sendbuf 0", "recvbuf 0",
     "sendbuf count datatype", "sendbuf recvcount datatype", "sendbuf sendcount sendtype",
@@ -102,9 +102,11 @@ def form_of(call: Call) -> str:
 
 def result_of(call: Call) -> str:
     if "plan" not in call.family:
-        return re.sub(r"\bform\b", form_of(call), call.family["handler"]).replace("\n", "\n      ")
+        handler = call.family["handler"].replace("\n", "\n      ")
+        return re.sub(r"\bform\b", form_of(call), handler)
     plan = call.family["plan"].replace("\n", "\n        ")
-    return f"run(site, {form_of(call)}, [&]([[maybe_unused]] Call& call) {{\n    {plan};\n  }}, library)"
+    planner = f"[&]([[maybe_unused]] Call& call) {{\n    {plan};\n  }}"
+    return f"run(site, {form_of(call)}, {planner}, library)"
 
 
 def wrapper(call: Call) -> str:
