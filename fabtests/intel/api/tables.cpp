@@ -40,7 +40,9 @@ constexpr Member kNamed[] = {
     MEMBER(CommandList, command_list, AppendMemoryCopyRegion),
     MEMBER(CommandList, command_list, AppendMemoryFill),
     MEMBER(CommandList, command_list, CreateImmediate),
+    {"CommandList", 28, "HostSynchronize"},  // Newer than Debian 12's header.
     MEMBER(CommandQueue, command_queue, ExecuteCommandLists),
+    MEMBER(CommandQueue, command_queue, Synchronize),
     MEMBER(Context, context, Create),
     MEMBER(Device, device, CanAccessPeer),
     MEMBER(Device, device, GetStatus),
@@ -50,6 +52,7 @@ constexpr Member kNamed[] = {
     MEMBER(Event, event, HostSignal),
     MEMBER(Event, event, HostSynchronize),
     MEMBER(Event, event, QueryStatus),
+    MEMBER(Fence, fence, HostSynchronize),
     MEMBER(Kernel, kernel, Create),
     MEMBER(Kernel, kernel, SetArgumentValue),
     MEMBER(Mem, mem, AllocDevice),

@@ -53,30 +53,34 @@ Launch::Shape shape_of(const Instruction& command, uint32_t lanes) {
   return shape;
 }
 
-// The driver polls the context's end, so that comes last.
+// The driver polls the context's end, so that comes last. SYCL takes an end that is not later than
+// the start for a clock that has wrapped.
 template <class Word>
-void write_timestamps(const AddressSpace& space, uint64_t address) {
+void write_timestamps(const AddressSpace& space, uint64_t address, uint64_t started) {
+  const uint64_t ended = std::max(timestamp(), started + 4);  // Its low word is still above 1.
   enum Slot { kContextStart, kGlobalStart, kContextEnd, kGlobalEnd };
   for (const Slot slot : {kContextStart, kGlobalStart, kGlobalEnd, kContextEnd}) {
-    space.store<Word>(address + slot * sizeof(Word), timestamp());
+    space.store<Word>(address + slot * sizeof(Word), slot < kContextEnd ? started : ended);
   }
 }
 
-void announce_end(const Instruction& command, uint64_t offset, const AddressSpace& space) {
+void announce_end(const Instruction& command, uint64_t offset, uint64_t started,
+                  const AddressSpace& space) {
   enum Operation { kWriteImmediate = 1, kWriteTimestamps = 3 };
   const size_t first = post_sync(command);
   const uint32_t operation = command.field(first, 0, 1);
   const uint64_t address = command.quad(first + 1) + offset;
   if (operation == kWriteImmediate) return space.store(address, command.quad(first + 3));
   if (operation != kWriteTimestamps) return;
-  if (machine().model.xe2) return write_timestamps<uint64_t>(space, address);
-  write_timestamps<uint32_t>(space, address);
+  if (machine().model.xe2) return write_timestamps<uint64_t>(space, address, started);
+  write_timestamps<uint32_t>(space, address, started);
 }
 
 }  // namespace
 
 void walk(const Instruction& command, const Heaps& heaps, Registers& registers,
           const AddressSpace& space) {
+  const uint64_t started = timestamp();
   // Where tiles share a launch, the first does all of it. The driver waits for every tile anyway.
   const bool partitioned = command.flag(0, 9);
   if (!partitioned || registers.partition() == 0) {
@@ -85,7 +89,7 @@ void walk(const Instruction& command, const Heaps& heaps, Registers& registers,
     kernel->run(Launch(kernel->binary, payload_of(command, heaps, space),
                        shape_of(command, kernel->binary.lanes), space));
   }
-  announce_end(command, partitioned ? registers.partition_offset() : 0, space);
+  announce_end(command, partitioned ? registers.partition_offset() : 0, started, space);
 }
 
 }  // namespace xe::intel

@@ -215,7 +215,7 @@ class Instrumenter {
   }
 
   bool is_device_pointer(Id type) const {
-    const auto space = module_.type(type).points_into;
+    const StorageClass space = module_.type(type).points_into.value_or(kCrossWorkgroup);
     return space != kInput && space != kWorkgroup && space != kPrivateToFunction;
   }
 
