@@ -13,6 +13,7 @@
 #include "fi/completion_queue.hpp"
 #include "fi/counter.hpp"
 #include "fi/endpoint.hpp"
+#include "fi/info.hpp"
 #include "fi/memory_region.hpp"
 #include "util/settings.hpp"
 
@@ -59,6 +60,7 @@ constinit fi_ops_domain domain_ops{sizeof(fi_ops_domain),
 Domain::Domain(Fabric& fabric, const fi_domain_attr& attr, NameFormat format)
     : mr_mode(attr.mr_mode == FI_MR_BASIC ? kPreferredMrMode : attr.mr_mode),
       names(format),
+      nic(names_another(attr.name) ? attr.name : ""),
       fabric_(fabric),
       mutex_(attr.threading != FI_THREAD_DOMAIN || attr.data_progress == FI_PROGRESS_AUTO) {
   if (mr_mode & FI_MR_ALLOCATED) resources_.regions().set_backed();

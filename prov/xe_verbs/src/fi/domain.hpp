@@ -94,6 +94,8 @@ class Domain : public fid_domain, public RefCounted {
 
   const int mr_mode;
   const NameFormat names;
+  // The one NIC that its endpoints use. It is empty in the default domain, which chooses.
+  const std::string nic;
 
  private:
   static constexpr uint32_t kIdlePollsBeforeYield = 1024;

@@ -56,6 +56,7 @@ int bind_queue(Endpoint& endpoint, CompletionQueue& queue, uint64_t flags) {
   const uint64_t always = (flags & FI_SELECTIVE_COMPLETION) ? 0 : FI_COMPLETION;
   if (flags & FI_TRANSMIT) endpoint.transmit.always = always;
   if (flags & FI_RECV) endpoint.receive.always = always;
+  if (endpoint.enabled) endpoint.apply_bindings();
   return 0;
 }
 
@@ -65,6 +66,13 @@ int bind_counter(Endpoint& endpoint, EventCounter& counter, uint64_t flags) {
     return log_and_return(bound.error());
   }
   endpoint.counters.emplace_back(counter);
+  if (!endpoint.enabled) return 0;
+  endpoint.apply_bindings();
+  // A grant tells its holder whether to report accesses, so the holders must ask again.
+  if (flags & (FI_REMOTE_READ | FI_REMOTE_WRITE)) {
+    endpoint.rdm.grantor().revoke_each(endpoint.domain->resources().regions());
+    endpoint.domain->wait_for_revocations();
+  }
   return 0;
 }
 
@@ -76,10 +84,11 @@ int bind_addresses(Endpoint& endpoint, AddressVector& vector, uint64_t /*flags*/
   return 0;
 }
 
+// libfabric asks for all bindings before fi_enable. Its own providers take them later too, and
+// OpenSHMEM libraries rely on that.
 int bind(fid* handle, fid* other, uint64_t flags) {
   Endpoint& endpoint = object_of<Endpoint>(handle);
   const Domain::Lock lock(*endpoint.domain);
-  if (endpoint.enabled) return -FI_EOPBADSTATE;
   const auto in_domain = [&]<class Object>(int (*bind_one)(Endpoint&, Object&, uint64_t)) {
     Object& object = object_of<Object>(other);
     return &*object.domain == &*endpoint.domain ? bind_one(endpoint, object, flags) : -FI_EDOMAIN;
@@ -238,11 +247,15 @@ constinit fi_ops_collective collective_ops{sizeof(fi_ops_collective),
 void Endpoint::enable() {
   domain->add_endpoint(rdm);
   enabled = true;
-  rdm.ep().enable();
   rdm.ep().require_p2p(p2p_option == FI_HMEM_P2P_REQUIRED);
   if (p2p_option == FI_HMEM_P2P_DISABLED) rdm.disable_p2p();
-  update_message_flags();
+  apply_bindings();
   domain->resources().wakeup().notify();
+}
+
+void Endpoint::apply_bindings() {
+  rdm.ep().choose_fast_cqs();
+  update_message_flags();
 }
 
 // MPICH makes FI_DELIVERY_COMPLETE the default for the sake of its RMA. No send of MPI's needs it,
@@ -269,8 +282,9 @@ int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** out, void* context
   endpoint->receive.defaults = info->rx_attr->op_flags & kReceiveFlags;
   endpoint->directs_receives = info->caps & FI_DIRECTED_RECV;
 
-  const Status status =
-      endpoint->rdm.open().and_then([&] { return bind_service(*endpoint, *info); });
+  const Status status = endpoint->rdm.open(endpoint->domain->nic).and_then([&] {
+    return bind_service(*endpoint, *info);
+  });
   if (!status) return log_and_return(status.error());
   note_endpoint_opened();
   return release_to_caller(std::move(endpoint), FI_CLASS_EP, object_ops, context, out);

@@ -34,6 +34,8 @@ struct Endpoint : fid_ep {
 
   // Has the domain poll it from now on. The caller holds the lock.
   void enable();
+  // Call it when the endpoint is enabled, and after each later binding.
+  void apply_bindings();
   // Call it after a change to `transmit` or `receive`.
   void update_message_flags();
 

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "fi/capabilities.hpp"
+#include "fi/endpoint.hpp"
 #include "fi/names.hpp"
 #include "fi/rma.hpp"
 #include "rdm/memory.hpp"
@@ -48,8 +49,6 @@ struct Hints {
   fi_domain_attr domain{};
   fi_fabric_attr fabric{};
 };
-
-bool names_another(const char* name) { return name && std::string_view(name) != kProviderName; }
 
 // Grants primary capabilities only where they were asked for. An interface that was asked for with
 // no direction gets every direction.
@@ -93,8 +92,7 @@ const char* unmet(const Hints& hints) {
        "rma_iov_limit or mr_iov_limit"},
       {hints.domain.cq_data_size > sizeof(uint64_t), "cq_data_size"},
       {hints.domain.mr_key_size > sizeof(uint64_t), "mr_key_size"},
-      {names_another(hints.domain.name) || names_another(hints.fabric.name),
-       "domain or fabric name"},
+      {names_another(hints.fabric.name), "fabric name"},
   };
   for (const auto& [refused, name] : checks) {
     if (refused) return name;
@@ -151,10 +149,10 @@ void describe_endpoint(fi_info& info, const Hints& hints) {
   ep.tx_ctx_cnt = ep.rx_ctx_cnt = 1;
 }
 
-void describe_domain(fi_info& info, const Hints& hints, uint32_t version) {
+void describe_domain(fi_info& info, const Hints& hints, uint32_t version, const std::string& name) {
   fi_domain_attr& domain = *info.domain_attr;
   domain.domain = hints.domain.domain;
-  domain.name = allocated(::strdup(kProviderName));
+  domain.name = allocated(::strdup(name.c_str()));
   domain.threading = hinted_or(hints.domain.threading, FI_THREAD_SAFE);
   domain.control_progress = hinted_or(hints.domain.control_progress, FI_PROGRESS_AUTO);
   domain.data_progress = hinted_or(hints.domain.data_progress, FI_PROGRESS_MANUAL);
@@ -201,7 +199,21 @@ Status describe_addresses(fi_info& info, const Hints& hints, const char* node, c
       });
 }
 
+// The default domain comes first, and then one for each NIC. MPICH would choose among those by the
+// CPU's place and use only one, so under the glue it is offered the default alone.
+std::vector<std::string> domains_for(const Hints& hints) {
+  std::vector<std::string> names;
+  if (!opening_for_mpi || hints.domain.name != nullptr) names = ib::usable_nics();
+  names.insert(names.begin(), kProviderName);
+  if (hints.domain.name != nullptr) {
+    std::erase_if(names, [&](const std::string& name) { return name != hints.domain.name; });
+  }
+  return names;
+}
+
 }  // namespace
+
+bool names_another(const char* name) { return name && std::string_view(name) != kProviderName; }
 
 int get_info(uint32_t version, const char* node, const char* service, uint64_t flags,
              const fi_info* requested, fi_info** out) {
@@ -212,18 +224,28 @@ int get_info(uint32_t version, const char* node, const char* service, uint64_t f
   }
   if (const auto checked = check_settings(); !checked) return log_and_return(checked.error());
 
-  // Only the core knows how large the attribute structs are in the running libfabric.
-  std::unique_ptr<fi_info, void (*)(fi_info*)> info(allocated(fi_allocinfo()), fi_freeinfo);
-  info->caps = granted_caps(hints);
-  if (hints.names().is_socket()) info->addr_format = FI_SOCKADDR_IN;
-  describe_endpoint(*info, hints);
-  describe_domain(*info, hints, version);
-  if (const auto named = describe_addresses(*info, hints, node, service, flags); !named) {
-    log_warn("{}", named.error().cause);
+  const std::vector<std::string> domains = domains_for(hints);
+  if (domains.empty()) {
+    log_info("the hints cannot be met: domain name");
     return -FI_ENODATA;
   }
-  info->nic = ib::describe_nic();
-  *out = info.release();
+  std::unique_ptr<fi_info, void (*)(fi_info*)> list(nullptr, fi_freeinfo);
+  for (auto name = domains.rbegin(); name != domains.rend(); ++name) {
+    // Only the core knows how large the attribute structs are in the running libfabric.
+    fi_info* info = allocated(fi_allocinfo());
+    info->next = list.release();
+    list.reset(info);
+    info->caps = granted_caps(hints);
+    if (hints.names().is_socket()) info->addr_format = FI_SOCKADDR_IN;
+    describe_endpoint(*info, hints);
+    describe_domain(*info, hints, version, *name);
+    if (const auto named = describe_addresses(*info, hints, node, service, flags); !named) {
+      log_warn("{}", named.error().cause);
+      return -FI_ENODATA;
+    }
+    info->nic = ib::describe_nic(*name == kProviderName ? "" : *name);
+  }
+  *out = list.release();
   return 0;
 }
 

@@ -5,6 +5,9 @@
 
 namespace xe::fi {
 
+// Whether a fabric or a domain has a name, and another than the provider's own.
+bool names_another(const char* name);
+
 int get_info(uint32_t version, const char* node, const char* service, uint64_t flags,
              const fi_info* hints, fi_info** out);
 

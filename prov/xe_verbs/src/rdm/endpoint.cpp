@@ -28,9 +28,9 @@ RdmEndpoint::~RdmEndpoint() {
 }
 
 // Without either network the endpoint still reaches its own node.
-Status RdmEndpoint::open_network() {
+Status RdmEndpoint::open_network(const std::string& nic) {
   WakeupSignal& wakeup = ep_.domain().wakeup();
-  auto opened = ib::open_transport(self_, network_acceptor_, wakeup);
+  auto opened = ib::open_transport(self_, network_acceptor_, wakeup, nic);
   if (!opened && opened.error().code != FI_ENODEV) return fail(opened);
   if (!opened) {
     why_no_verbs_ = opened.error().cause;
@@ -52,9 +52,9 @@ Status RdmEndpoint::open_network() {
   return {};
 }
 
-Status RdmEndpoint::open() {
+Status RdmEndpoint::open(const std::string& nic) {
   WakeupSignal& wakeup = ep_.domain().wakeup();
-  if (Status opened = open_network(); !opened) return opened;
+  if (Status opened = open_network(nic); !opened) return opened;
   if (settings().local) {
     auto opened = shm::open_transport(self_, shm_acceptor_, wakeup);
     if (!opened) return fail(opened);

@@ -21,7 +21,8 @@ class RdmEndpoint final : private AddressTable::Observer {
   ~RdmEndpoint();
 
   // Opens the transports. The endpoint's address is final once this has returned.
-  Status open();
+  // If `nic` names one, the endpoint uses that NIC alone.
+  Status open(const std::string& nic = {});
   const wire::Address& address() const { return self_; }
   void use_addresses(AddressTable& table);
 
@@ -90,7 +91,7 @@ class RdmEndpoint final : private AddressTable::Observer {
     bool local_;
   };
 
-  Status open_network();
+  Status open_network(const std::string& nic);
   bool has_slow_work() const {
     return ep_.requests().has_work() || ep_.has_pending_peers() || ep_.awaits_peers() ||
            timer_fired_.load(std::memory_order_relaxed);

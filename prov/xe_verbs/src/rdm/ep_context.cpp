@@ -49,9 +49,9 @@ void EpContext::unbind_all() {
   fast_send_cq_ = fast_receive_cq_ = nullptr;
 }
 
-void EpContext::enable() {
-  if (bindings_.send.cntr == nullptr) fast_send_cq_ = bindings_.send.queue;
-  if (bindings_.receive.cntr == nullptr) fast_receive_cq_ = bindings_.receive.queue;
+void EpContext::choose_fast_cqs() {
+  fast_send_cq_ = bindings_.send.cntr == nullptr ? bindings_.send.queue : nullptr;
+  fast_receive_cq_ = bindings_.receive.cntr == nullptr ? bindings_.receive.queue : nullptr;
 }
 
 bool EpContext::progress_pending_peers() {

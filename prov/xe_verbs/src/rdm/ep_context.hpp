@@ -60,8 +60,8 @@ class EpContext {
   // Drops all bindings, so that operations that end while the endpoint closes report nothing.
   void unbind_all();
 
-  // Called by fi_enable, when the bindings are final.
-  void enable();
+  // Called by fi_enable, and after each later binding.
+  void choose_fast_cqs();
   // These return the CQ if an operation completes by an entry alone, or null if it has a counter.
   CompletionQueue* fast_send_cq() const { return fast_send_cq_; }
   CompletionQueue* fast_receive_cq() const { return fast_receive_cq_; }

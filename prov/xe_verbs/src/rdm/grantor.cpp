@@ -82,6 +82,13 @@ void Grantor::revoke(uint64_t key, const Region& region) {
   }
 }
 
+void Grantor::revoke_each(const Regions& regions) {
+  while (!holders_.empty()) {
+    const uint64_t key = holders_.begin()->first;
+    revoke(key, *regions.find(key));
+  }
+}
+
 void Grantor::revoke_all() {
   closing_ = true;
   for (const auto& [key, peers] : std::exchange(holders_, {})) {

@@ -18,6 +18,8 @@ class Grantor {
 
   // Ends the grants for the region that has this key.
   void revoke(uint64_t key, const Region& region);
+  // Ends the grants for every region. Peers may ask for new ones.
+  void revoke_each(const Regions& regions);
   // Ends all grants, for an endpoint that is closing. Peers learn of it when the channel ends.
   void revoke_all();
   // Returns whether every peer has stopped using what was revoked. It becomes true by polling.

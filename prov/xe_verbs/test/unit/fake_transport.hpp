@@ -119,7 +119,7 @@ class FakeEndpoint {
 
   FakeEndpoint() {
     cr_assert(ep_.bind_cq(cq_, FI_TRANSMIT | FI_RECV).has_value());
-    ep_.enable();
+    ep_.choose_fast_cqs();
     peer_ = std::make_unique<rdm::Peer>(ep_, receiver_, wire::Address{});
     peer_->attach(channel, false);
   }

@@ -101,9 +101,17 @@ std::string Description::text() const {
 
 }  // namespace
 
-fid_nic* describe_nic() {
-  const auto ports = choose_ports();
+fid_nic* describe_nic(const std::string& nic) {
+  const auto ports = choose_ports(nic);
   return ports ? new Description(ports->front()) : nullptr;
+}
+
+std::vector<std::string> usable_nics() {
+  std::vector<std::string> names;
+  for (const Port& port : usable_ports()) {
+    if (names.empty() || names.back() != port.device) names.push_back(port.device);
+  }
+  return names;
 }
 
 }  // namespace xe::ib

@@ -174,9 +174,7 @@ Result<std::vector<Port>> named_ports(const std::vector<Port>& all) {
   return chosen;
 }
 
-Result<std::vector<Port>> choose_uncached() {
-  if (normalized(settings().device) == "none") return fail(FI_ENODEV, "FI_XE_VERBS_DEVICE=none");
-  const std::vector<Port> all = list_ports();
+Result<std::vector<Port>> choose_among(const std::vector<Port>& all) {
   if (!named_devices().empty()) return named_ports(all);
   std::vector<Port> usable;
   Failure failure = failure_from(FI_ENODEV, no_nic());
@@ -191,6 +189,30 @@ Result<std::vector<Port>> choose_uncached() {
   if (usable.size() > 1) measure_distances(usable);
   return best_ports(std::move(usable), settings().rails,
                     local_rank().value_or(std::nullopt).value_or(0));
+}
+
+struct Choice {
+  std::vector<Port> usable;
+  std::vector<Port> rails;
+};
+
+// Opening every device is slow, so the first successful choice is kept for the life of the process.
+Result<const Choice*> make_choice() {
+  static constinit std::mutex mutex;
+  static constinit const Choice* choice = nullptr;
+  const std::lock_guard lock(mutex);
+  if (choice != nullptr) return choice;
+  if (normalized(settings().device) == "none") return fail(FI_ENODEV, "FI_XE_VERBS_DEVICE=none");
+  std::vector<Port> ports = list_ports();
+  const auto rails = choose_among(ports);
+  if (!rails) return fail(rails);
+  std::erase_if(ports, [](const Port& port) { return port.problem.has_value(); });
+  choice = new Choice{std::move(ports), *rails};
+  for (const Port& port : *rails) {
+    log_info("using {} with GID {} ({}); seen from the GPU it is {}", port.name(), port.gid_index,
+             describe(port.gid), topo::describe(port.distance));
+  }
+  return choice;
 }
 
 }  // namespace
@@ -227,21 +249,19 @@ Problem no_nic() {
           "load the NIC's driver and ib_uverbs, and install its rdma-core provider"};
 }
 
-Result<std::vector<Port>> choose_ports() {
-  // Opening every device is slow, so the first successful choice is kept for the life of the
-  // process.
-  static constinit std::mutex mutex;
-  static constinit const std::vector<Port>* chosen = nullptr;
-  const std::lock_guard lock(mutex);
-  if (chosen != nullptr) return *chosen;
-  auto ports = choose_uncached();
-  if (!ports) return ports;
-  chosen = new std::vector<Port>(*ports);
-  for (const Port& port : *ports) {
-    log_info("using {} with GID {} ({}); seen from the GPU it is {}", port.name(), port.gid_index,
-             describe(port.gid), topo::describe(port.distance));
-  }
-  return ports;
+Result<std::vector<Port>> choose_ports(const std::string& nic) {
+  const auto made = make_choice();
+  if (nic.empty()) return made.map([](const Choice* choice) { return choice->rails; });
+  std::vector<Port> ports = made ? (*made)->usable : std::vector<Port>();
+  std::erase_if(ports, [&](const Port& port) { return port.device != nic; });
+  if (!ports.empty()) return best_ports(std::move(ports), settings().rails);
+  return fail(FI_EINVAL,
+              "the domain '{}' is no usable NIC: give one that fi_info -p xe_verbs lists", nic);
+}
+
+std::vector<Port> usable_ports() {
+  const auto made = make_choice();
+  return made ? (*made)->usable : std::vector<Port>();
 }
 
 std::vector<Port> best_ports(std::vector<Port> usable, size_t most, uint64_t local_rank) {

@@ -50,8 +50,11 @@ std::vector<Port> list_ports();
 topo::Problem no_nic();
 
 // Returns the ports that the process uses as rails, starting with the one that carries packets. It
-// fails as open_transport does.
-Result<std::vector<Port>> choose_ports();
+// fails as open_transport does. If `nic` names one, they are the ports of that NIC.
+Result<std::vector<Port>> choose_ports(const std::string& nic = {});
+
+// Returns the ports among which choose_ports chose, or none if it fails.
+std::vector<Port> usable_ports();
 
 // Returns the best port of `usable` and its equals, at most `most` in all. InfiniBand ranks before
 // Ethernet, so that all ranks are on one fabric. Then the nearest to the GPU wins, then one near

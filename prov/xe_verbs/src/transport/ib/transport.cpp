@@ -380,8 +380,9 @@ void Transport::handle_while_closing(Rail& rail, const ibv_wc& completion) {
 
 Result<std::unique_ptr<transport::Transport>> open_transport(wire::Address& self,
                                                              transport::Acceptor& acceptor,
-                                                             WakeupSignal& wakeup) {
-  const auto ports = choose_ports();
+                                                             WakeupSignal& wakeup,
+                                                             const std::string& nic) {
+  const auto ports = choose_ports(nic);
   if (!ports) return fail(ports);
   auto opened_transport = std::make_unique<Transport>(acceptor, wakeup);
   if (const Status started = opened_transport->start(*ports, self); !started) {
