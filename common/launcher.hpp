@@ -15,4 +15,7 @@ Result<std::optional<uint64_t>> world_rank();
 // Returns the number of the job's ranks on this node, in the same way.
 Result<std::optional<uint64_t>> local_size();
 
+// Whether this process is the one to print a warning that holds for all of its node's ranks.
+bool speaks_for_node();
+
 }  // namespace xe

@@ -5,6 +5,8 @@
 
 #include <sstream>
 
+#include "common/glue_settings.hpp"
+#include "common/mpi_variables.hpp"
 #include "common/values.hpp"
 #include "support/environment.hpp"
 #include "support/installation.hpp"
@@ -35,11 +37,9 @@ bool libfabric_offers_provider() {
 bool check_provider(Report& report, const tools::Installation& installation) {
   const std::string libfabric =
       fmt::format("libfabric {}.{}", FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
-  const std::string chosen = tools::variable("FI_PROVIDER");
-  if (!chosen.empty() && chosen != kProviderName) {
-    report.add(Verdict::failure, "provider",
-               {fmt::format("FI_PROVIDER={} lets programs choose another", chosen),
-                "export FI_PROVIDER=xe_verbs, or unset it and use xe-run"});
+  const auto obstacle = provider_obstacle();
+  if (obstacle) {
+    report.add(Verdict::failure, "provider", {obstacle->text(), obstacle->fix});
   } else if (libfabric_offers_provider()) {
     report.ok("provider", libfabric + " finds xe_verbs");
     return true;
@@ -50,7 +50,7 @@ bool check_provider(Report& report, const tools::Installation& installation) {
                 "install xe_verbs again, and the libraries that it needs"});
     return false;
   }
-  if (chosen.empty() || chosen == kProviderName) {
+  if (!obstacle) {
     report.add(Verdict::warning, "provider",
                {libfabric + " does not find xe_verbs by itself",
                 "use xe-run, or export FI_PROVIDER_PATH=" + installation.provider_directory});
@@ -159,13 +159,38 @@ void check_glue(Report& report, const tools::Installation& installation, Mpi mpi
   report.judge("glue", problem, Verdict::failure, installation.glue);
 }
 
+// These are the checks that the glue makes as MPI starts. A job that srun starts may have no
+// mpiexec to tell the family by.
+void check_glue_variables(Report& report, Mpi mpi) {
+  if (mpi == Mpi::intel) return;
+  constexpr const char* kCheck = "MPI settings";
+  std::vector<topo::Problem> problems;
+  for (const MpiFamily family : {MpiFamily::mpich, MpiFamily::open_mpi}) {
+    if (mpi == (family == MpiFamily::mpich ? Mpi::open_mpi : Mpi::mpich)) continue;
+    for (const auto& obstacles : {network_obstacles(family), copying_obstacles(family)}) {
+      for (const Obstacle& obstacle : obstacles)
+        problems.push_back({obstacle.text(), obstacle.fix});
+    }
+  }
+  if (const auto settings = glue::read_collective_settings(); !settings) {
+    problems.push_back({settings.error().cause, "correct or unset it"});
+  }
+  for (const topo::Problem& problem : problems) report.add(Verdict::failure, kCheck, problem);
+  if (problems.empty()) report.ok(kCheck, "none rules out device buffers");
+  for (const std::string& warning : glue::unknown_glue_variables()) {
+    report.add(Verdict::warning, kCheck, {warning, "correct or unset it; see man xe_mpi_glue"});
+  }
+}
+
 }  // namespace
 
 bool check_software(Report& report) {
   report.begin("Software");
   const tools::Installation installation = tools::find_installation();
   const bool loads = check_provider(report, installation);
-  check_glue(report, installation, check_mpi(report));
+  const Mpi mpi = check_mpi(report);
+  check_glue(report, installation, mpi);
+  check_glue_variables(report, mpi);
   return loads && check_settings();
 }
 

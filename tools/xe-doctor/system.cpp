@@ -54,6 +54,10 @@ void check_variables(Report& report) {
     problem = {valid.error().cause, "correct or unset it; fi_info -e lists the variables"};
   }
   report.judge("settings", problem, Verdict::failure, given.empty() ? "defaults" : given.substr(1));
+  for (const std::string& warning : unknown_settings()) {
+    report.add(Verdict::warning, "settings",
+               {warning, "correct or unset it; fi_info -e lists the variables"});
+  }
 }
 
 }  // namespace

@@ -46,18 +46,25 @@ void show(const Request& request, const std::string& line) {
   fmt::print(request.has_program ? stderr : stdout, "{}: {}\n", host.data(), line);
 }
 
+Result<std::vector<Tile>> survey_and_warn() {
+  auto machine = survey_tiles();
+  const auto problem = machine ? mask_problem(*machine) : std::nullopt;
+  if (problem) fmt::print(stderr, "{}: {}\n", kTool, *problem);
+  return machine;
+}
+
 Status place(const Request& request) {
   const auto rank = xe::local_rank();
   if (!rank) return fail(rank);
   const std::optional<uint64_t> local_rank = *rank;
   if (request.all_devices || (!local_rank && request.has_program)) {
     if (request.map) show(request, "every GPU and NIC stays visible");
-    if (sysman_is_chosen()) return {};
+    if (sysman_is_chosen() && !mask_is_set()) return {};
     // Nothing else needs the survey here, so the program still runs if it fails.
-    if (const auto machine = survey_tiles()) enable_sysman_for(visible_tiles(*machine));
+    if (const auto machine = survey_and_warn()) enable_sysman_for(visible_tiles(*machine));
     return {};
   }
-  const auto machine = survey_tiles();
+  const auto machine = survey_and_warn();
   if (!machine) return fail(machine);
   const Placement placement(*machine);
   if (local_rank) {

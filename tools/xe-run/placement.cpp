@@ -30,8 +30,6 @@ std::vector<Tile> named_by(const std::string& mask, std::vector<Tile> machine) {
   return named;
 }
 
-bool mask_is_set() { return !variable(kMask).empty() && variable(kMask) != "default"; }
-
 std::vector<Tile> preferring_discrete(const std::vector<Tile>& machine) {
   std::vector<Tile> discrete = machine;
   std::erase_if(discrete, [](const Tile& tile) { return tile.integrated; });
@@ -50,8 +48,27 @@ std::string rotated(std::string nics, uint64_t local_rank) {
 
 }  // namespace
 
+bool mask_is_set() { return !variable(kMask).empty() && variable(kMask) != "default"; }
+
 std::vector<Tile> visible_tiles(const std::vector<Tile>& machine) {
   return mask_is_set() ? named_by(variable(kMask), machine) : machine;
+}
+
+std::optional<std::string> mask_problem(const std::vector<Tile>& machine) {
+  if (!mask_is_set() || machine.empty()) return std::nullopt;
+  std::istringstream entries(variable(kMask));
+  for (std::string entry; std::getline(entries, entry, ',');) {
+    if (!named_by(entry, machine).empty()) continue;
+    const bool is_flat = machine.front().mask.find('.') == std::string::npos;
+    return fmt::format(
+        "'{}' in {} names no tile{}: they are {} to {}{}", entry, kMask,
+        visible_tiles(machine).empty() ? ", and the program will see no GPU" : "",
+        machine.front().mask, machine.back().mask,
+        is_flat && entry.find('.') != std::string::npos
+            ? ", and CARD.TILE needs a card of several tiles and ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE"
+            : "");
+  }
+  return std::nullopt;
 }
 
 Placement::Placement(const std::vector<Tile>& machine)

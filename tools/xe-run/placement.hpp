@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,10 @@ namespace xe::run {
 
 // The tiles that a program would see under the ZE_AFFINITY_MASK of the environment.
 std::vector<Tile> visible_tiles(const std::vector<Tile>& machine);
+
+// Describes the first entry of ZE_AFFINITY_MASK that names no tile. The driver ignores it silently.
+std::optional<std::string> mask_problem(const std::vector<Tile>& machine);
+bool mask_is_set();
 
 class Placement {
  public:

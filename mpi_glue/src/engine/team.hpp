@@ -8,7 +8,7 @@
 #include <mutex>
 #include <tuple>
 
-#include "engine/collective_settings.hpp"
+#include "common/glue_settings.hpp"
 #include "engine/topology.hpp"
 #include "runtime/library.hpp"
 

@@ -16,6 +16,10 @@ bool is_supplied_half(MPI_Datatype type);
 // arithmetic on the type.
 MPI_Op host_op(MPI_Op op, MPI_Datatype type);
 
+// MPI_Type_set_name. A type of two bytes that is named after a function of xe_mpi_glue.h
+// becomes that function's type. This serves mpi4py and Fortran, which cannot call them.
+int name_type(MPI_Datatype type, const char* name);
+
 // Before MPI ends.
 void free_half_types();
 

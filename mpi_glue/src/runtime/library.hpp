@@ -7,6 +7,7 @@
 #include <mpi.h>
 
 #include <atomic>
+#include <string_view>
 
 #ifdef OPEN_MPI
 #include <mpi-ext.h>
@@ -34,8 +35,10 @@ constexpr bool kMpich = true;
 constexpr bool kMpich = false;
 #endif
 
-// The next definition after the glue's own, or null.
+// The library's own definition, or null.
 void* library_symbol(const char* name);
+// Records one before the library's symbol is redirected to the glue. The name must last.
+void keep_library_symbol(std::string_view name, void* address);
 
 template <class Signature>
 class LibraryCall;

@@ -1,15 +1,13 @@
 #include "runtime/settings.hpp"
 
 #include <dlfcn.h>
-#include <strings.h>
 
-#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
-#include <initializer_list>
-#include <optional>
-#include <string_view>
 
+#include "common/glue_settings.hpp"
+#include "common/launcher.hpp"
+#include "common/mpi_variables.hpp"
 #include "runtime/lifetime.hpp"
 #include "runtime/provider.hpp"
 
@@ -17,49 +15,21 @@ namespace xe::glue {
 namespace {
 
 constexpr const char* kProvider = "xe_verbs";
+constexpr MpiFamily kFamily = kMpich ? MpiFamily::mpich : MpiFamily::open_mpi;
 
-struct Setting {
-  std::string name;
-  std::string value;
-
-  bool is(std::initializer_list<const char*> values) const {
-    return std::any_of(values.begin(), values.end(),
-                       [&](const char* one) { return strcasecmp(value.c_str(), one) == 0; });
-  }
-  bool is_on() const { return is({"1", "yes", "true", "on"}); }
-};
-
-std::optional<Setting> user_setting(const std::string& name) {
-  const char* value = std::getenv(name.c_str());
-  if (value == nullptr) return std::nullopt;
-  return Setting{name, value};
+Failure ruled_out(const Obstacle& obstacle) {
+  return fail(FI_EOPNOTSUPP, "{}{}", obstacle.text(),
+              obstacle.cause.empty() ? ": " + obstacle.fix : "");
 }
 
-Failure ruled_out(const Setting& setting, std::string_view advice) {
-  return fail(FI_EOPNOTSUPP, "{}={} rules out device buffers: {}", setting.name, setting.value,
-              advice);
-}
-
-// Sets a variable that the user has not, and checks one that the user has.
-Status need(const char* name, const char* value) {
-  const auto setting = user_setting(name);
-  if (!setting) setenv(name, value, 0);
-  if (!setting || setting->is({value})) return {};
-  return ruled_out(*setting, fmt::format("unset it, or set it to {}", value));
+Status none_of(const std::vector<Obstacle>& obstacles) {
+  return obstacles.empty() ? Status() : ruled_out(obstacles.front());
 }
 
 constinit std::atomic<bool> nolocal = false;
 constinit std::atomic<bool> alias_check = false;
 
 #ifdef MPICH
-
-// MPICH reads each variable under three prefixes. The first here wins.
-std::optional<Setting> cvar(const char* name) {
-  for (const char* prefix : {"MPIR_CVAR_", "MPICH_", "MPIR_PARAM_"}) {
-    if (auto setting = user_setting(std::string(prefix) + name)) return setting;
-  }
-  return std::nullopt;
-}
 
 // Such as "ch4:ucx ofi".
 std::string mpich_device() {
@@ -90,60 +60,48 @@ Status check_mpi() {
         "this MPICH is built as {}, which cannot use libfabric: device buffers need ch4:ofi",
         device);
   }
-  if (const auto netmod = cvar("CH4_NETMOD"); netmod && !netmod->is({"ofi"})) {
-    return ruled_out(*netmod, "unset it, or set it to ofi");
-  }
   return {};
 }
 
-Status configure_mpi() {
-  if (!cvar("CH4_NETMOD")) setenv("MPIR_CVAR_CH4_NETMOD", "ofi", 0);
-  if (!cvar("CH4_OFI_ENABLE_HMEM") && built_with_level_zero()) {
+void configure_mpi() {
+  if (!find_cvar("CH4_NETMOD")) setenv("MPIR_CVAR_CH4_NETMOD", "ofi", 0);
+  if (!find_cvar("CH4_OFI_ENABLE_HMEM") && built_with_level_zero()) {
     setenv("MPIR_CVAR_CH4_OFI_ENABLE_HMEM", "1", 0);
   }
-  const auto aliases = cvar("COLL_ALIAS_CHECK");
+  const auto aliases = find_cvar("COLL_ALIAS_CHECK");
   alias_check = !aliases || !aliases->is({"0"});
-  auto local = cvar("NOLOCAL");
-  if (!local) local = cvar("NO_LOCAL");
-  if (!local) setenv("MPIR_CVAR_NOLOCAL", "1", 0);
-  nolocal = !local || local->is_on();
-  if (!nolocal) return ruled_out(*local, "MPICH would copy them with the CPU within a node");
+  if (mpich_keeps_nodes()) return;
+  setenv("MPIR_CVAR_NOLOCAL", "1", 0);
+  nolocal = true;
   // A composition splits a collective by node, and MPICH now sees none. It also crashes if one is
   // forced on an intercommunicator, where the glue makes collective calls of its own.
   for (const char* collective :
        {"ALLGATHER", "ALLREDUCE", "ALLTOALL", "BARRIER", "BCAST", "REDUCE"}) {
-    if (const auto forced = cvar(fmt::format("{}_COMPOSITION", collective).c_str())) {
+    if (const auto forced = find_cvar(fmt::format("{}_COMPOSITION", collective))) {
       unsetenv(forced->name.c_str());
     }
   }
-
-  if (const auto native = cvar("CH4_OFI_ENABLE_TAGGED"); native && native->is({"0"})) {
-    return ruled_out(*native, "MPICH would copy them into active messages");
-  }
-  if (const auto threshold = cvar("CH4_OFI_EAGER_THRESHOLD"); threshold && !threshold->is({"-1"})) {
-    return ruled_out(*threshold, "MPICH's own rendezvous may copy them with the CPU");
-  }
-  return {};
 }
 
 #else
 
-Status check_mpi() {
-  const auto pml = user_setting("OMPI_MCA_pml");
-  if (pml && !pml->is({"cm"})) return ruled_out(*pml, "unset it, or set it to cm");
-  return {};
-}
+Status check_mpi() { return {}; }
 
-Status configure_mpi() {
-  return need("OMPI_MCA_mtl", "ofi")
-      .and_then([] { return need("OMPI_MCA_mtl_ofi_provider_include", kProvider); })
-      .and_then([] { return need("OMPI_MCA_pml", "cm"); });
+void configure_mpi() {
+  setenv("OMPI_MCA_mtl", "ofi", 0);
+  setenv("OMPI_MCA_mtl_ofi_provider_include", kProvider, 0);
+  setenv("OMPI_MCA_pml", "cm", 0);
 }
 
 #endif
 
 // Nothing is changed for a job that will not use the provider.
 Status configure() {
+  if (speaks_for_node()) {
+    for (const std::string& warning : unknown_glue_variables()) {
+      fmt::print(stderr, "xe_mpi_glue: {}\n", warning);
+    }
+  }
   const auto place = provider_place();
   if (!place) {
     // Without the provider no pointer can be classified, so no later call could say this.
@@ -151,12 +109,16 @@ Status configure() {
     return fail(place);
   }
   if (auto usable = check_mpi(); !usable) return usable;
-  if (const auto path = user_setting("FI_PROVIDER_PATH"); path && !place->on_path) {
-    return ruled_out(*path, fmt::format("add {} to it", place->folder));
+  if (auto usable = none_of(network_obstacles(kFamily)); !usable) return usable;
+  if (const auto path = find_variable("FI_PROVIDER_PATH"); path && !place->on_path) {
+    return ruled_out({*path, "", fmt::format("add {} to it", place->folder)});
   }
-  if (auto chosen = need("FI_PROVIDER", kProvider); !chosen) return chosen;
+  if (const auto obstacle = provider_obstacle()) return ruled_out(*obstacle);
+  const auto filter = find_variable("FI_PROVIDER");
+  if (!filter || filter->value.empty()) setenv("FI_PROVIDER", kProvider, 1);
   setenv("FI_PROVIDER_PATH", place->folder.c_str(), 0);
-  return configure_mpi();
+  configure_mpi();
+  return none_of(copying_obstacles(kFamily));
 }
 
 struct Verdict {

@@ -5,6 +5,7 @@
 #include "request/tracker.hpp"
 #include "runtime/half_types.hpp"
 #include "runtime/lifetime.hpp"
+#include "runtime/other_providers.hpp"
 #include "runtime/provider.hpp"
 #include "runtime/settings.hpp"
 #include "strategy/streams.hpp"
@@ -46,7 +47,10 @@ struct AtFinalize {
 int open_endpoints(LibraryStep library) {
   if (!provider_loaded()) return library();
   glue_ops().set_opening_for_mpi(true);
+  // Open MPI has a variable of its own for the provider.
+  set_choosing_for_mpi(kMpich);
   const int code = library();
+  set_choosing_for_mpi(false);
   glue_ops().set_opening_for_mpi(false);
   return code;
 }
@@ -65,6 +69,11 @@ int close_mpi(LibraryStep library) {
   return closed ? MPI_SUCCESS : MPI_ERR_INTERN;
 }
 
+[[gnu::constructor]] void on_load() {
+  settle_link_order();
+  watch_provider_choice();
+}
+
 }  // namespace
 
 int initialize_session(LibraryStep library) {
@@ -72,6 +81,8 @@ int initialize_session(LibraryStep library) {
   if (!attempt(prepare_settings)) return MPI_ERR_NO_MEM;
   const int code = open_endpoints(library);
   if (code == MPI_SUCCESS) ++open_count;
+  // Open MPI has only now loaded libfabric.
+  if (!kMpich) watch_provider_choice();
   return code;
 }
 

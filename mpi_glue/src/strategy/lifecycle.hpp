@@ -3,6 +3,7 @@
 
 #include "runtime/errors.hpp"
 #include "runtime/function_ref.hpp"
+#include "runtime/link_order.hpp"
 
 namespace xe::glue {
 

@@ -4,10 +4,12 @@
 #include <cstdio>
 #include <span>
 
+#include "common/launcher.hpp"
 #include "fi/completion_queue.hpp"
 #include "fi/counter.hpp"
 #include "fi/domain.hpp"
 #include "fi/event_queue.hpp"
+#include "util/log.hpp"
 #include "util/settings.hpp"
 
 namespace xe::fi {
@@ -49,6 +51,9 @@ const char* copy_text(const char* text, char* buffer, size_t size) {
 
 int open_fabric(fi_fabric_attr* /*attr*/, fid_fabric** out, void* context) {
   if (const auto checked = check_settings(); !checked) return log_and_return(checked.error());
+  if (speaks_for_node()) {
+    for (const std::string& warning : unknown_settings()) tell_user(warning);
+  }
   auto fabric = std::make_unique<Fabric>();
   fabric->ops = &fabric_ops;
   return release_to_caller(std::move(fabric), FI_CLASS_FABRIC, object_ops, context, out);

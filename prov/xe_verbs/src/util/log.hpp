@@ -30,7 +30,7 @@ void log_info(fmt::format_string<Args...> text, Args&&... args) {
 }
 
 // Writes `text` to standard error whatever the log level, once for each distinct text. Use it only
-// to say why the provider refuses a request or cannot go on.
+// to say why the provider refuses a request or cannot go on, or that a setting is unknown.
 void tell_user(std::string_view text);
 // From now on such texts go only to the log.
 void stop_telling_user();

@@ -7,6 +7,7 @@
 #include <cctype>
 #include <mutex>
 
+#include "common/unknown_variables.hpp"
 #include "common/values.hpp"
 #include "util/log.hpp"
 
@@ -191,6 +192,12 @@ constexpr Parameter kParameters[] = {
      "no limit, but 10s for imports", read_cache_idle},
 };
 
+std::string upper_name(const Parameter& parameter) {
+  std::string name = parameter.name;
+  for (char& letter : name) letter = static_cast<char>(std::toupper(letter));
+  return name;
+}
+
 struct Loaded {
   Settings values;
   std::string errors;  // Describes every malformed variable. It is empty if there is none.
@@ -203,10 +210,9 @@ Loaded load() {
     char* text = nullptr;
     if (fi_param_get_str(&provider(), parameter.name, &text) != 0 || *text == '\0') continue;
     if (parameter.read(text, loaded.values)) continue;
-    std::string name = parameter.name;
-    for (char& letter : name) letter = static_cast<char>(std::toupper(letter));
-    loaded.errors += fmt::format("{}FI_XE_VERBS_{}='{}' is refused: give {}",
-                                 loaded.errors.empty() ? "" : "; ", name, text, parameter.accepted);
+    loaded.errors +=
+        fmt::format("{}FI_XE_VERBS_{}='{}' is refused: give {}", loaded.errors.empty() ? "" : "; ",
+                    upper_name(parameter), text, parameter.accepted);
   }
   return loaded;
 }
@@ -236,6 +242,12 @@ const Settings& settings() { return loaded().values; }
 Status check_settings() {
   if (loaded().errors.empty()) return {};
   return fail(FI_EINVAL, "{}", loaded().errors);
+}
+
+std::vector<std::string> unknown_settings() {
+  std::vector<std::string> known;
+  for (const Parameter& parameter : kParameters) known.push_back(upper_name(parameter));
+  return unknown_variables("FI_XE_VERBS_", known);
 }
 
 }  // namespace xe

@@ -73,4 +73,7 @@ const Settings& settings();
 // then opens nothing.
 Status check_settings();
 
+// Returns a warning for each FI_XE_VERBS_* variable that is no setting.
+std::vector<std::string> unknown_settings();
+
 }  // namespace xe

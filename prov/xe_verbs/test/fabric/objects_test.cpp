@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <poll.h>
 
+#include <algorithm>
 #include <cstring>
 #include <thread>
 
@@ -29,11 +30,15 @@ std::string redirected_stderr() {
 
 }  // namespace
 
-Test(objects, offers_one_unlayered_entry_that_requires_nothing) {
+Test(objects, offers_unlayered_entries_that_require_nothing) {
   const Info hints = make_hints();
   const Info all = offer(0, nullptr);
-  cr_assert(all && all->next == nullptr);
-  cr_expect_str_eq(all->fabric_attr->prov_name, "xe_verbs");
+  cr_assert(all);
+  cr_expect_str_eq(all->domain_attr->name, "xe_verbs");
+  for (const fi_info* info = all.get(); info != nullptr; info = info->next) {
+    cr_expect_str_eq(info->fabric_attr->prov_name, "xe_verbs");
+    if (info != all.get()) cr_expect_str_eq(info->domain_attr->name, info->nic->device_attr->name);
+  }
   cr_expect(all->caps & FI_HMEM);
   cr_expect_eq(all->mode, 0);
   cr_expect_eq(all->domain_attr->mr_mode & (FI_MR_LOCAL | FI_MR_HMEM), 0);
@@ -64,6 +69,57 @@ Test(objects, refuses_bad_settings_by_name, .init = cr_redirect_stderr) {
   expect_phrase(said, "FI_XE_VERBS_CHUNK_SIZE='12q' is refused: give a size from 64k to 64M");
   expect_phrase(said, "FI_XE_VERBS_STAGING='sometimes' is refused: give auto, always or never");
   cr_expect_eq(said.find("STATS"), std::string::npos);
+}
+
+Test(objects, warns_of_a_misspelt_setting_with_the_nearest, .init = cr_redirect_stderr) {
+  set_variables("FI_XE_VERBS_STAGE=never FI_XE_VERBS_chunksize=1M FI_XE_VERBS_CHUNKS=2");
+  { const Pair pair; }
+  const std::string said = redirected_stderr();
+  expect_phrase(said, "_STAGE is unknown and has no effect; the nearest is FI_XE_VERBS_STAGING\n");
+  expect_phrase(said,
+                "_chunksize is unknown and has no effect; the nearest is FI_XE_VERBS_CHUNK_SIZE");
+  cr_expect_eq(std::ranges::count(said, '\n'), 2, "%s", said.c_str());
+}
+
+// Sandia OpenSHMEM binds its counters so.
+Test(objects, counts_with_counters_that_are_bound_after_enabling) {
+  Pair pair;
+  uint64_t sent = 1;
+  uint64_t target = 0;
+  const auto region = pair.b.register_memory(&target, sizeof target);
+  const auto exchange = [&] {
+    pair.transfer(&target, &sent, sizeof sent);
+    ++sent;
+    pair.a.post([&] {
+      return fi_write(pair.a.ep.get(), &sent, sizeof sent, nullptr, 0, address_of(&target),
+                      fi_mr_key(region.get()), nullptr);
+    });
+    pair.a.success();
+    cr_expect_eq(target, sent);
+  };
+  // This gives the writer a grant, and takes messages onto their fast path.
+  exchange();
+  const std::array counters{pair.a.add_counter(FI_SEND), pair.a.add_counter(FI_WRITE),
+                            pair.b.add_counter(FI_RECV), pair.b.add_counter(FI_REMOTE_WRITE)};
+  settle();
+  for (int round = 0; round < 3; ++round) exchange();
+  settle();
+  for (fid_cntr* counter : counters) cr_expect_eq(fi_cntr_read(counter), 3);
+}
+
+Test(objects, refuses_a_domain_that_is_no_nic, .init = cr_redirect_stderr) {
+  const Info hints = make_hints();
+  hints->domain_attr->name = ::strdup("mlx9_9");
+  cr_expect(!offer(fi_version(), hints.get()));
+
+  const Node node;
+  std::swap(node.info->domain_attr->name, hints->domain_attr->name);
+  fid_domain* opened = nullptr;
+  MUST(fi_domain(node.fabric.get(), node.info.get(), &opened, nullptr));
+  const Owned<fid_domain> domain(opened);
+  fid_ep* endpoint = nullptr;
+  cr_expect_eq(fi_endpoint(domain.get(), node.info.get(), &endpoint, nullptr), -FI_EINVAL);
+  expect_phrase(redirected_stderr(), "the domain 'mlx9_9' is no usable NIC");
 }
 
 Test(objects, names_what_is_wrong_with_an_address, .init = cr_redirect_stderr) {

@@ -5,14 +5,11 @@
 
 #include <algorithm>
 
+#include "common/hidden_providers.hpp"
 #include "util/random.hpp"
 
 namespace xe::fallback {
 namespace {
-
-// libfabric's own layered providers pass this flag to fi_getinfo, to see those that FI_PROVIDER
-// hides. It is in no public header, and has had this value from 1.9 on.
-constexpr uint64_t kIncludeHidden = uint64_t{1} << 60;
 
 // An address has room for this much of a name. That holds an IPv6 socket address with no scope.
 constexpr size_t kNameOffset = offsetof(wire::Address, gid);

@@ -1,5 +1,8 @@
-// The environment's say in how collectives run.
+// The XE_MPI_GLUE_* variables, which the glue and xe-doctor both read.
 #pragma once
+
+#include <string>
+#include <vector>
 
 #include "common/error.hpp"
 
@@ -15,5 +18,8 @@ struct CollectiveSettings {
 };
 
 Result<CollectiveSettings> read_collective_settings();
+
+// Returns a warning for each variable with that prefix which the glue does not read.
+std::vector<std::string> unknown_glue_variables();
 
 }  // namespace xe::glue

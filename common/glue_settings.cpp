@@ -1,8 +1,9 @@
-#include "engine/collective_settings.hpp"
+#include "common/glue_settings.hpp"
 
 #include <algorithm>
 #include <cstdlib>
 
+#include "common/unknown_variables.hpp"
 #include "common/values.hpp"
 
 namespace xe::glue {
@@ -23,6 +24,10 @@ Result<CollectiveSettings> read_collective_settings() {
     settings.host_route = *value;
   }
   return settings;
+}
+
+std::vector<std::string> unknown_glue_variables() {
+  return unknown_variables("XE_MPI_GLUE_", {"ALGORITHM", "HOST_ROUTE"});
 }
 
 }  // namespace xe::glue
