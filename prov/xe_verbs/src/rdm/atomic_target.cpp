@@ -14,8 +14,16 @@ uint64_t rights_for(const wire::AtomicCall& call) {
          (call.fetches ? FI_REMOTE_READ : 0);
 }
 
-uint64_t kind_of(const wire::AtomicCall& call) {
-  return FI_ATOMIC | (call.fetches ? FI_REMOTE_READ : FI_REMOTE_WRITE);
+// To an endpoint's counters a fetching atomic is a read. A region's counter counts every operation
+// that may change it, and OpenSHMEM sleeps on that one.
+void report_atomic(Peer& peer, const wire::Header& header, const wire::AtomicCall& call,
+                   size_t size, const Region* region) {
+  report_access(peer, header, FI_ATOMIC | (call.fetches ? FI_REMOTE_READ : FI_REMOTE_WRITE), size,
+                region);
+  if (call.fetches && call.operation != FI_ATOMIC_READ && region != nullptr &&
+      region->writes != nullptr && !(header.flags & wire::kPartial)) {
+    region->writes->add(true);
+  }
 }
 
 // Whether the operation, its type, the target's size and the arguments agree.
@@ -35,7 +43,7 @@ void apply(const wire::AtomicCall& call, std::byte* held, Bytes arguments, size_
 void send_reply(Peer& peer, const wire::Header& header, const wire::AtomicCall& call,
                 const Access& access, Bytes before) {
   peer.send_ctrl({.type = wire::Type::reply, .id = header.id}, {}, call.fetches ? before : Bytes());
-  report_access(peer, header, kind_of(call), access);
+  report_atomic(peer, header, call, access.memory.size(), access.region.get());
 }
 
 // Runs an atomic on device memory that the CPU cannot reach. Once it is first in the domain's
@@ -133,7 +141,7 @@ bool try_serve_small_atomic(Peer& peer, const wire::Header& header, Bytes payloa
   apply(call, held, payload, target.size);
   peer.send_ctrl({.type = wire::Type::reply, .id = header.id}, {},
                  {before.data(), call.fetches ? target.size : 0});
-  report_access(peer, header, kind_of(call), target.size, region);
+  report_atomic(peer, header, call, target.size, region);
   return true;
 }
 

@@ -107,6 +107,29 @@ Test(objects, counts_with_counters_that_are_bound_after_enabling) {
   for (fid_cntr* counter : counters) cr_expect_eq(fi_cntr_read(counter), 3);
 }
 
+Test(objects, a_regions_counter_counts_the_fetching_atomics_that_change_it) {
+  Pair pair;
+  std::vector<int64_t> target(100);
+  const auto region = pair.b.register_memory(target.data(), target.size() * sizeof target[0]);
+  fid_cntr* counter = pair.b.add_counter(FI_SEND);
+  MUST(fi_mr_bind(region.get(), &counter->fid, FI_REMOTE_WRITE));
+  const std::vector<int64_t> operands(target.size(), 1);
+  std::vector<int64_t> before(target.size());
+  uint64_t changes = 0;
+  for (const size_t count : {size_t{1}, target.size()}) {
+    for (const fi_op operation : {FI_SUM, FI_ATOMIC_READ, FI_ATOMIC_WRITE}) {
+      pair.a.post([&] {
+        return fi_fetch_atomic(pair.a.ep.get(), operands.data(), count, nullptr, before.data(),
+                               nullptr, 0, address_of(target.data()), fi_mr_key(region.get()),
+                               FI_INT64, operation, nullptr);
+      });
+      pair.a.success();
+      changes += operation != FI_ATOMIC_READ;
+      cr_expect_eq(fi_cntr_read(counter), changes);
+    }
+  }
+}
+
 Test(objects, refuses_a_domain_that_is_no_nic, .init = cr_redirect_stderr) {
   const Info hints = make_hints();
   hints->domain_attr->name = ::strdup("mlx9_9");
