@@ -78,7 +78,9 @@ class Linker {
     const auto foreign = std::find_if(library, parties_.end(), [&](const Party& party) {
       return party.is_library() && !is_served(party);
     });
-    if (foreign != parties_.end()) {
+    // A foreign library that follows the glue's is the program's, unless the program asked for
+    // ours.
+    if (foreign == library || (foreign != parties_.end() && !is_wanted(*library))) {
       stand_aside_for(*foreign);
       settled.stands_aside = true;
     } else {
@@ -98,7 +100,13 @@ class Linker {
            std::ranges::all_of(glue_->imports, is_there);
   }
 
-  // The glue has brought its own MPI along, which may also hide the program's.
+  bool is_wanted(const Party& library) const {
+    return std::ranges::any_of(parties_, [&](const Party& party) {
+      return !party.is_tool() && party.object->needs(library.object->soname());
+    });
+  }
+
+  // The glue has brought its own MPI along, and perhaps the profiler, which may hide the program's.
   void stand_aside_for(const Party& foreign) {
     if (speaks_for_node()) {
       fmt::print(stderr,
@@ -109,7 +117,9 @@ class Linker {
     }
     std::vector<Redirection> changes;
     for (const Party& party : parties_) {
-      if (&party != glue_ && (&party >= &foreign || !party.is_library())) continue;
+      const bool is_for_ours = party.is_tool() && !party.object->needs(foreign.object->soname()) &&
+                               !party.object->path().empty();
+      if (&party >= &foreign || !(&party == glue_ || party.is_library() || is_for_ours)) continue;
       for (const auto& [name, symbol] : foreign.functions) {
         give(party, name, foreign.object->address_of(*symbol), changes);
       }
