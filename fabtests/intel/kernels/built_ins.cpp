@@ -28,6 +28,33 @@ void copy_bytes(const Launch& launch) {
   copy(launch.space(), launch.argument(0), launch.argument(1), launch.items());
 }
 
+// Arguments: source, target, their origins, and their pitches. The last four are vectors of 32 or
+// of 64 bits, and the pitches have one lane fewer than the box has dimensions.
+template <size_t kDimensions, uint64_t kItemSize>
+void copy_box(const Launch& launch) {
+  const size_t width = launch.argument_size(4) / (kDimensions - 1);
+  if (width != sizeof(uint32_t) && width != sizeof(uint64_t))
+    throw Hang{"an unknown copy of a box"};
+  const auto lane = [&](uint32_t argument, size_t index) {
+    std::array<std::byte, 4 * sizeof(uint64_t)> vector{};
+    launch.read_argument(argument, vector);
+    uint64_t value = 0;
+    std::memcpy(&value, &vector[index * width], width);
+    return value;
+  };
+  const auto row_at = [&](uint32_t side, uint64_t row, uint64_t slice) {
+    return launch.argument(side) + lane(2 + side, 0) +
+           (lane(2 + side, 1) + row) * lane(4 + side, 0) +
+           (lane(2 + side, 2) + slice) * lane(4 + side, 1);
+  };
+  for (uint64_t slice = 0; slice < launch.items(2); ++slice) {
+    for (uint64_t row = 0; row < launch.items(1); ++row) {
+      copy(launch.space(), row_at(1, row, slice), row_at(0, row, slice),
+           launch.items(0) * kItemSize);
+    }
+  }
+}
+
 // Every fill's first two arguments are the target and its offset.
 void fill_items(const Launch& launch, std::span<const std::byte> pattern, uint64_t item_size) {
   fill(launch.space(), launch.argument(0) + launch.argument(1), pattern,
@@ -67,6 +94,10 @@ constexpr Substitute kSubstitutes[] = {
     {"CopyBufferToBufferSideRegion", copy_region<1>},
     {"CopyBufferToBufferMiddleRegion", copy_region<kVector>},
     {"copyBufferToBufferBytesSingle", copy_bytes},
+    {"CopyBufferRectBytes2d", copy_box<2, 1>},
+    {"CopyBufferRectBytes3d", copy_box<3, 1>},
+    {"CopyBufferRectBytesMiddle2d", copy_box<2, kVector>},
+    {"CopyBufferRectBytesMiddle3d", copy_box<3, kVector>},
     {"FillBufferImmediate", fill_with_value<uint32_t, kVector>},
     {"FillBufferImmediateLeftOver", fill_with_value<uint8_t, 1>},
     {"FillBufferLeftLeftover", fill_with_pattern<1>},

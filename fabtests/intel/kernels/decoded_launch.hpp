@@ -48,6 +48,16 @@ class Launch {
     }
   }
 
+  // As far as the kernel reads it.
+  size_t argument_size(uint32_t index) const {
+    size_t size = 0;
+    for (const ArgumentPiece& piece : binary_.pieces) {
+      if (piece.argument == index)
+        size = std::max<size_t>(size, piece.offset_in_argument + piece.size);
+    }
+    return size;
+  }
+
   // A pointer, or an unsigned integer of any width.
   uint64_t argument(uint32_t index) const {
     uint64_t value = 0;

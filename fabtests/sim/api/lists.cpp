@@ -129,6 +129,17 @@ void append_copy_from_context(ze_command_list_handle_t list, void* to, ze_contex
   append_copy(list, to, from, size, signal, wait_count, waits);
 }
 
+void append_region(ze_command_list_handle_t handle, void* to, const ze_copy_region_t* to_region,
+                   uint32_t to_pitch, uint32_t to_slice_pitch, const void* from,
+                   const ze_copy_region_t* from_region, uint32_t from_pitch,
+                   uint32_t from_slice_pitch, ze_event_handle_t signal, uint32_t wait_count,
+                   ze_event_handle_t* waits) {
+  const auto list = find<List>(handle);
+  const Box target{to, given(to_region), to_pitch, to_slice_pitch};
+  const Box source{from, given(from_region), from_pitch, from_slice_pitch};
+  append(*list, region_command(*list->device, target, source), signal, wait_count, waits);
+}
+
 void append_fill(ze_command_list_handle_t handle, void* to, const void* pattern,
                  size_t pattern_size, size_t size, ze_event_handle_t signal, uint32_t wait_count,
                  ze_event_handle_t* waits) {
@@ -227,6 +238,7 @@ TABLE(zeGetCommandListProcAddrTable, ze_command_list_dditable_t) {
   table.pfnAppendMemoryCopy = ENTRY(zeCommandListAppendMemoryCopy, append_copy);
   table.pfnAppendMemoryCopyFromContext =
       ENTRY(zeCommandListAppendMemoryCopyFromContext, append_copy_from_context);
+  table.pfnAppendMemoryCopyRegion = ENTRY(zeCommandListAppendMemoryCopyRegion, append_region);
   table.pfnAppendMemoryFill = ENTRY(zeCommandListAppendMemoryFill, append_fill);
   table.pfnAppendLaunchKernel = ENTRY(zeCommandListAppendLaunchKernel, append_kernel);
   table.pfnAppendBarrier = ENTRY(zeCommandListAppendBarrier, append_barrier);

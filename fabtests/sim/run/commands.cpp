@@ -133,6 +133,36 @@ Command copy_command(const Device& device, void* to, const void* from, size_t si
   return command;
 }
 
+// A depth of zero means two dimensions, and no slice pitch.
+Command region_command(const Device& device, const Box& to, const Box& from) {
+  const ze_copy_region_t& size = from.region;
+  require(to.base && from.base, ZE_RESULT_ERROR_INVALID_NULL_POINTER);
+  require(to.region.width == size.width && to.region.height == size.height &&
+          to.region.depth == size.depth);
+  const auto row_at = [](const Box& box, uint64_t row, uint64_t slice) {
+    const uint64_t slices = box.region.depth == 0 ? 0 : box.region.originZ + slice;
+    return pointer_to(address_of(box.base) + box.region.originX +
+                      (box.region.originY + row) * box.row_pitch + slices * box.slice_pitch);
+  };
+  Command whole;
+  std::vector<std::function<void(Executor&)>> rows;
+  for (uint32_t slice = 0; slice < std::max(size.depth, 1U) && size.width != 0; ++slice) {
+    for (uint32_t row = 0; row < size.height; ++row) {
+      Command copy =
+          copy_command(device, row_at(to, row, slice), row_at(from, row, slice), size.width);
+      whole.kind = copy.kind;
+      whole.operands.insert(whole.operands.end(), copy.operands.begin(), copy.operands.end());
+      whole.traffic = copy.traffic;
+      whole.bytes += copy.bytes;
+      rows.push_back(std::move(copy.work));
+    }
+  }
+  whole.work = [rows = std::move(rows)](Executor& executor) {
+    for (const auto& row : rows) row(executor);
+  };
+  return whole;
+}
+
 Command fill_command(const Device& device, void* to, std::span<const std::byte> pattern,
                      size_t size) {
   require(to && pattern.data(), ZE_RESULT_ERROR_INVALID_NULL_POINTER);

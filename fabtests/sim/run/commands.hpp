@@ -6,6 +6,14 @@
 namespace xe::sim {
 
 Command copy_command(const Device& device, void* to, const void* from, size_t size);
+// One side of a copy of a box. Its sizes and pitches are in bytes.
+struct Box {
+  const void* base;
+  ze_copy_region_t region;
+  uint32_t row_pitch, slice_pitch;
+};
+
+Command region_command(const Device& device, const Box& to, const Box& from);
 Command fill_command(const Device& device, void* to, std::span<const std::byte> pattern,
                      size_t size);
 // `launch` comes with the application's pointers among its arguments.

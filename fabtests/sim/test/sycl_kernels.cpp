@@ -225,6 +225,42 @@ void buffers(sycl::queue& queue) {
   for (size_t i = 0; i < kCount; ++i) EXPECT(values[i] == static_cast<int>(2 * i));
 }
 
+// The runtime moves a box by a copy of a region. The inner box is one element from every face.
+template <int kDimensions>
+void buffer_of(sycl::queue& queue, sycl::range<kDimensions> whole) {
+  const sycl::range<kDimensions> part = whole - 2;
+  const sycl::id<kDimensions> corner = sycl::id<kDimensions>() + 1;
+  std::vector<int> values(whole.size());
+  std::iota(values.begin(), values.end(), 0);
+  std::vector<int> inner(part.size());
+  {
+    sycl::buffer buffer(values.data(), whole);
+    queue.submit([&](sycl::handler& handler) {
+      const sycl::accessor each(buffer, handler);
+      handler.parallel_for(whole, [=](sycl::id<kDimensions> i) { each[i] *= 2; });
+    });
+    queue.submit([&](sycl::handler& handler) {
+      handler.copy(sycl::accessor(buffer, handler, part, corner, sycl::read_only), inner.data());
+    });
+    queue.wait_and_throw();
+  }
+  for (size_t i = 0; i < values.size(); ++i) EXPECT(values[i] == static_cast<int>(2 * i));
+  for (size_t i = 0; i < inner.size(); ++i) {
+    size_t at = 0, rest = i, step = 1;
+    for (int dimension = kDimensions - 1; dimension >= 0; --dimension) {
+      at += (rest % part[dimension] + 1) * step;
+      rest /= part[dimension];
+      step *= whole[dimension];
+    }
+    EXPECT(inner[i] == values[at]);
+  }
+}
+
+void buffers_of_boxes(sycl::queue& queue) {
+  buffer_of(queue, sycl::range(9, 50));
+  buffer_of(queue, sycl::range(4, 6, 50));
+}
+
 // The kernel finds its memory through pointers that are themselves in memory.
 void indirect(sycl::queue& queue) {
   struct Record {
@@ -312,6 +348,7 @@ const Tests kRightUses = {
     {"reductions", reductions},
     {"maths", maths},
     {"buffers", buffers},
+    {"buffers_of_boxes", buffers_of_boxes},
     {"indirect", indirect},
     {"group_copy", group_copy},
     {"profiling", profiling},
