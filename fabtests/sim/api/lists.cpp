@@ -212,7 +212,9 @@ void execute(ze_command_queue_handle_t handle, uint32_t count, ze_command_list_h
              ze_fence_handle_t fence) {
   const auto queue = find<Queue>(handle);
   refuse_if_lost();
+  // SYCL resets a fence once it has seen the events of all its commands.
   Command last;
+  last.is_late = false;
   if (fence) last.signal = find<Fence>(fence)->signal;
   for (uint32_t i = 0; i < count; ++i) {
     const auto list = find<List>(lists[i]);

@@ -173,7 +173,7 @@ void submit(const std::shared_ptr<Stream>& stream, Command command) {
   const bool eager = settings().completion == Completion::eager;
   long draw = 0;
   lrand48_r(&engine.random, &draw);
-  command.due = eager ? 0 : engine.now + 2 + draw % 4;
+  command.due = eager || !command.is_late ? 0 : engine.now + 2 + draw % 4;
   if (std::find(engine.busy.begin(), engine.busy.end(), stream) == engine.busy.end()) {
     engine.busy.push_back(stream);
   }

@@ -37,6 +37,7 @@ struct Command {
   std::shared_ptr<Signal> signal;
   std::atomic<uint64_t>* traffic = nullptr;  // The count that `bytes` are added to.
   uint64_t bytes = 0;
+  bool is_late = true;  // Otherwise it completes with the commands before it.
   uint64_t due = 0;
 };
 
