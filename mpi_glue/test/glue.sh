@@ -16,7 +16,7 @@ export OMPI_MCA_osc=^ucx OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_mpi_yi
 # Its windows would reach shared USM through system calls, which cannot fault the pages in.
 export OMPI_MCA_btl_vader_single_copy_mechanism=none
 
-is_mpich() { mpiexec --version 2>&1 | grep -q HYDRA; }
+is_mpich() { [[ $(mpiexec --version 2>&1) == *HYDRA* ]]; }
 
 # usage: check_on_mpich NAME COMMAND...
 check_on_mpich() {

@@ -30,8 +30,9 @@ limit=${MPITEST_TIMEOUT:-60}
 XE_TIMEOUT=$((3 * limit + 30))
 xe_run='xe-run --sim=max'
 # Hydra and spawn/join listen on every interface. A guest has no outside network to hide from.
-isolated=("$XE_SOURCE/scripts/lib/own-network")
-[[ -z ${XE_GUEST_NODES:-} ]] || isolated=()
+enclosure=("$XE_SOURCE/scripts/lib/own-network")
+# With fixed addresses an emulator translates each library once, and not again for every process.
+[[ -z ${XE_GUEST_NODES:-} ]] || enclosure=(setarch --addr-no-randomize)
 memory_option='arg=-(memtype|evenmemtype|oddmemtype|sendmem|recvmem|origmem|targetmem|resultmem)'
 
 # usage: passes SECONDS WRAPPER FOLDER LINE
@@ -51,7 +52,7 @@ passes() (
   fi
   echo "$line" >one-test
   : >"$tap"
-  MPITEST_TIMEOUT=$1 MPITEST_PROGRAM_WRAPPER=$2 "${isolated[@]}" \
+  MPITEST_TIMEOUT=$1 MPITEST_PROGRAM_WRAPPER=$2 "${enclosure[@]}" \
     "$tests/runtests" -tests=one-test -mpiexec="$mpi/bin/mpiexec" -tapfile="$tap" >/dev/null 2>&1
   grep -q '^ok ' "$tap" || exit
   # Where a test should abort, the driver would take a hang for success.
@@ -106,7 +107,7 @@ no_worse() {
 
 # usage: leave_out FOLDER LIST LINE
 # Sets `reason` to why a test is not run, or to nothing. The rules from the third on keep the run
-# near a quarter of an hour on two cores.
+# under an hour on two cores.
 declare -A seen
 leave_out() {
   local program ranks variant
