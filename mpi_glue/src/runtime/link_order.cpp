@@ -1,5 +1,7 @@
 #include "runtime/link_order.hpp"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <map>
@@ -56,6 +58,11 @@ struct Party {
   std::string_view vendor = "MPICH";
 };
 
+// Calls are about to go to the object with no reference that the dynamic linker knows of.
+void keep_loaded(const Party& party) {
+  ::dlopen(std::string(party.object->path()).c_str(), RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+}
+
 // What earlier looks have done.
 struct Settled {
   std::mutex mutex;
@@ -100,9 +107,13 @@ class Linker {
            std::ranges::all_of(glue_->imports, is_there);
   }
 
+  // A preloaded tool speaks only for itself. The program, and what it links, may import PMPI_
+  // functions too, as the Fortran bindings do.
   bool is_wanted(const Party& library) const {
+    const LoadedObject& program = objects_.front();
     return std::ranges::any_of(parties_, [&](const Party& party) {
-      return !party.is_tool() && party.object->needs(library.object->soname());
+      const bool is_programs = party.object == &program || program.needs(party.object->soname());
+      return (is_programs || !party.is_tool()) && party.object->needs(library.object->soname());
     });
   }
 
@@ -124,6 +135,7 @@ class Linker {
         give(party, name, foreign.object->address_of(*symbol), changes);
       }
     }
+    keep_loaded(foreign);
     redirect(objects_, changes);
   }
 
@@ -152,6 +164,7 @@ class Linker {
       }
       give(holder, name, tool.object->address_of(*symbol), changes);
     }
+    if (!changes.empty()) keep_loaded(tool);
     redirect(objects_, changes);
   }
 
