@@ -27,7 +27,7 @@ Operation& Shared::take_operation() {
   Operation& operation = *free.back();
   free.pop_back();
   operation.completion = nullptr;
-  operation.is_push_receive = false;
+  operation.is_push_receive = operation.is_push_send = false;
   return operation;
 }
 
@@ -124,6 +124,7 @@ void Channel::on_completed(Operation& operation, size_t size, const Status& stat
   if (operation.is_push_receive) return on_push_received(operation, size, status);
   transport::Completion* completion = operation.completion;
   --outstanding_;
+  outgoing_pushes_ -= operation.is_push_send;
   shared_.give_back(operation);
   if (!status) lose({FI_ECONNRESET, "the connection broke: " + status.error().cause});
   if (completion != nullptr) completion->finished(loss_ ? Failure(*loss_) : Status());
@@ -184,6 +185,7 @@ void Channel::disconnect(Error why) {
   if (has_greeted()) post(Kind::aborted);
   discards_frames_ = true;
   early_.clear();
+  if (!loss_) awaits_pushes_until_ = Clock::now() + settings().connect_timeout;
   lose(std::move(why));
 }
 
@@ -196,6 +198,8 @@ void Channel::lose(Error why) {
 bool Channel::settle() {
   if (!loss_) return has_greeted() && post_push() && post_late_push_receives();
   discards_frames_ = true;
+  // The report frees the buffers of sends, and a peer that is still there would take a push whole.
+  if (outgoing_pushes_ != 0 && Clock::now() < awaits_pushes_until_) return false;
   if (std::exchange(is_reported_, true)) return true;
   cancel_pushes();
   handler_->lost(*loss_);

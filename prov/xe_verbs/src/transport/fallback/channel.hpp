@@ -23,6 +23,7 @@ struct Operation {
       nullptr;              // Only a read has one, or a push that stands for one.
   bool is_receive = false;  // Of a frame.
   bool is_push_receive = false;
+  bool is_push_send = false;
   std::vector<std::byte> buffer;
 };
 
@@ -66,6 +67,7 @@ class Channel final : public transport::Channel {
   bool settle();
   void on_tick();
 
+  bool is_lost() const { return loss_.has_value(); }
   bool is_idle() const { return loss_ || outstanding_ == 0; }
   // Returns whether every packet has reached the peer. It becomes true by polling.
   bool drained();
@@ -127,6 +129,8 @@ class Channel final : public transport::Channel {
 
   bool may_push_ = false;  // Each frame of the peer's allows one push, or none.
   IncomingPushes incoming_pushes_;
+  size_t outgoing_pushes_ = 0;             // The provider reads the application's memory for each.
+  Clock::time_point awaits_pushes_until_;  // It is set when this side gives the channel up.
   std::optional<std::pair<uint64_t, Bytes>> unposted_push_;  // Its tag and its bytes.
 
   // The provider refuses to send although it holds nothing of ours, as while it connects.

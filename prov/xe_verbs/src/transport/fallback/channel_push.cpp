@@ -48,6 +48,8 @@ bool Channel::post_push() {
   const ssize_t result =
       fi_tsendmsg(shared_.core->ep(), &message, FI_COMPLETION | FI_INJECT_COMPLETE);
   if (!accept_result(operation, "fi_tsendmsg", result)) return false;
+  operation.is_push_send = true;
+  ++outgoing_pushes_;
   unposted_push_.reset();
   return true;
 }

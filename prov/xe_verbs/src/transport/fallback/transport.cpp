@@ -114,17 +114,17 @@ void Transport::post_receives() {
   if (watcher_.take_tick()) {
     for (const auto& [endpoint, channel] : channels_) channel->on_tick();
   }
-  // A loss waits until the CQ is empty, so that it follows the packets that have arrived.
-  if (active || shared_.unsettled.empty()) return active;
+  if (shared_.unsettled.empty()) return active;
   bool settled = false;
   for (Channel* channel : std::exchange(shared_.unsettled, {})) {
-    if (channel->settle()) {
+    // A loss waits until the CQ is empty, so that it follows the packets that have arrived.
+    if (!(active && channel->is_lost()) && channel->settle()) {
       settled = true;
     } else {
       shared_.unsettled.push_back(channel);
     }
   }
-  return settled;
+  return active || settled;
 } catch (...) {
   // Completions that were read but not handled are lost, so no channel can go on.
   for (const auto& [endpoint, channel] : channels_)
