@@ -1,9 +1,12 @@
 // Every predefined operation on every predefined datatype, against the MPI library's own answer,
 // and reductions that are repeated.
 #include <dlfcn.h>
+#include <elf.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <fstream>
 #include <random>
 
 #include "scenarios.hpp"
@@ -156,12 +159,35 @@ std::vector<Datatype> datatypes() {
   };
 }
 
-// The glue takes over the PMPI_ names too, so they are looked up in the library itself.
-template <class Function>
-Function* stock(const char* name) {
+// The glue takes over the PMPI_ names too, even in the loaded library's own symbol table. So they
+// are looked up in its file.
+void* library_function(const char* name) {
   Dl_info info{};
   EXPECT(dladdr(dlsym(RTLD_DEFAULT, "PMPI_Get_version"), &info) != 0);
-  void* function = dlsym(dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD), name);
+  auto read = [file = std::ifstream(info.dli_fname)]<class T>(size_t offset, size_t count,
+                                                              T) mutable {
+    std::vector<T> values(count);
+    EXPECT(
+        file.seekg(offset).read(reinterpret_cast<char*>(values.data()), count * sizeof(T)).good());
+    return values;
+  };
+  const Elf64_Ehdr header = read(0, 1, Elf64_Ehdr{})[0];
+  const auto sections = read(header.e_shoff, header.e_shnum, Elf64_Shdr{});
+  const auto table = std::ranges::find(sections, SHT_DYNSYM, &Elf64_Shdr::sh_type);
+  EXPECT(table != sections.end());
+  const auto names =
+      read(sections[table->sh_link].sh_offset, sections[table->sh_link].sh_size, char{});
+  for (const Elf64_Sym& symbol :
+       read(table->sh_offset, table->sh_size / sizeof(Elf64_Sym), Elf64_Sym{})) {
+    if (std::strcmp(&names[symbol.st_name], name) == 0)
+      return static_cast<char*>(info.dli_fbase) + symbol.st_value;
+  }
+  return nullptr;
+}
+
+template <class Function>
+Function* stock(const char* name) {
+  void* function = library_function(name);
   EXPECT(function != nullptr && function != dlsym(RTLD_DEFAULT, name));
   return reinterpret_cast<Function*>(function);
 }

@@ -229,6 +229,8 @@ SCENARIO(dead_rank) {
   MPI_Win win = window_on(memory);
   MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
   const int rank = rank_in();
+  // Unbuffered, puts writes the newline by itself, and another rank's line can come between.
+  const auto say = [](const std::string& line) { std::fputs((line + '\n').c_str(), stdout); };
   if (rank == 0) MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, win);
   if (rank == 1) MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 2, 0, win);
   MPI_Barrier(MPI_COMM_WORLD);
@@ -240,11 +242,11 @@ SCENARIO(dead_rank) {
       MPI_Accumulate(&one, 1, MPI_INT, 1, 0, 1, MPI_INT, MPI_SUM, win);
       code = MPI_Win_flush(1, win);
     }
-    std::puts(text_of(code).c_str());
+    say(text_of(code));
     MPI_Win_unlock(1, win);
-    std::puts(text_of(MPI_Win_lock(MPI_LOCK_SHARED, 2, 0, win)).c_str());
+    say(text_of(MPI_Win_lock(MPI_LOCK_SHARED, 2, 0, win)));
   }
-  if (MPI_Win_fence(0, win) != MPI_SUCCESS) std::puts("the fence has failed");
+  if (MPI_Win_fence(0, win) != MPI_SUCCESS) say("the fence has failed");
   std::fflush(stdout);
   _exit(0);
 }
