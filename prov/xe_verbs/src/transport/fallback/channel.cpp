@@ -155,7 +155,8 @@ void Channel::handle(Kind kind, Bytes rest) {
     case Kind::packet:
       return deliver(rest);
     case Kind::offer:
-      if (const auto push = take<Push>(rest); push && push->size <= kMaxPush)
+      if (const auto push = take<Push>(rest);
+          push && push->size <= kMaxPush && push->head_size() <= rest.size())
         return on_offer(*push, rest);
       break;
     case Kind::keepalive:

@@ -89,6 +89,7 @@ class Channel final : public transport::Channel {
     Push push;
     uint32_t frames_received;  // With its offer.
     Clock::time_point offered_at;
+    std::vector<std::byte> head;
     State state = unposted;
     Operation* operation = nullptr;
     std::vector<std::byte> bytes{};
@@ -100,7 +101,7 @@ class Channel final : public transport::Channel {
   bool post_push();
   bool wants_pushes() const;
   bool awaits_unread_push() const;
-  void on_offer(const Push& push, Bytes packet);
+  void on_offer(const Push& push, Bytes rest);
   std::optional<transport::ReadStart> read_push(const wire::RemoteBuffer& from, uint64_t offset,
                                                 const gpu::Span& into,
                                                 transport::Completion& completion);

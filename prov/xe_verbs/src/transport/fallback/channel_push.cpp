@@ -27,12 +27,14 @@ bool Channel::send_offer(const wire::Header& header, Bytes body, Bytes payload,
                          const wire::RemoteBuffer& granted, const gpu::Span& memory) {
   if (!may_push_ || memory.size > kMaxPush) return send(header, body, payload);
   const Push push{GrantAccess::of(granted).id, memory.size};
+  const Bytes all = bytes_at(memory.address, memory.size);
   if (!has_greeted() || awaits_unread_push() ||
-      !post(Frame::Kind::offer, {bytes_of(push), bytes_of(header), body, payload})) {
+      !post(Frame::Kind::offer,
+            {bytes_of(push), all.first(push.head_size()), bytes_of(header), body, payload})) {
     return false;
   }
   may_push_ = false;
-  unposted_push_.emplace(push.tag, bytes_at(memory.address, memory.size));
+  unposted_push_.emplace(push.tag, all.last(push.rest_size()));
   if (!post_push()) shared_.unsettled.push_back(this);
   return has_unconfirmed_packets_ = true;
 }
@@ -69,10 +71,11 @@ bool Channel::awaits_unread_push() const {
   });
 }
 
-void Channel::on_offer(const Push& push, Bytes packet) {
-  incoming_pushes_.push_back({push, received_, Clock::now()});
+void Channel::on_offer(const Push& push, Bytes rest) {
+  const Bytes head = rest.first(push.head_size());
+  incoming_pushes_.push_back({push, received_, Clock::now(), {head.begin(), head.end()}});
   ++shared_.unposted_pushes;
-  deliver(packet);
+  deliver(rest.subspan(head.size()));
   if (awaits_unread_push()) shared_.unsettled.push_back(this);
 }
 
@@ -104,7 +107,8 @@ bool Channel::post_push_receive(IncomingPush& incoming, IncomingPush::State stat
   Operation& operation = shared_.take_operation();
   operation.channel = this;
   operation.is_push_receive = true;
-  const ssize_t result = fi_trecv(shared_.core->ep(), into, incoming.push.size, nullptr,
+  std::byte* rest = std::ranges::copy(incoming.head, static_cast<std::byte*>(into)).out;
+  const ssize_t result = fi_trecv(shared_.core->ep(), rest, incoming.push.rest_size(), nullptr,
                                   FI_ADDR_UNSPEC, incoming.push.tag, 0, &operation);
   if (result != 0) {
     shared_.give_back(operation);
@@ -140,7 +144,7 @@ void Channel::on_push_received(Operation& operation, size_t size, const Status& 
   const auto incoming = std::ranges::find(incoming_pushes_, &operation, &IncomingPush::operation);
   if (!status) {
     lose({FI_ECONNRESET, "the connection broke: " + status.error().cause});
-  } else if (size != incoming->push.size) {
+  } else if (size != incoming->push.rest_size()) {
     disconnect({EPROTO, "the peer pushed fewer bytes than it had offered"});
   }
   if (incoming->state == IncomingPush::to_keep && !loss_) {

@@ -1,6 +1,8 @@
 // The messages that the fallback transport sends through its provider.
 #pragma once
 
+#include <algorithm>
+
 #include "wire/address.hpp"
 #include "wire/header.hpp"
 
@@ -17,7 +19,7 @@ struct Frame {
     closed,   // The sender has closed its endpoint.
     aborted,  // The sender has given the channel up.
     refused,  // It answers a hello for another endpoint, or with a wrong token, and has no number.
-    offer,    // A Push and a packet follow. Only a peer that wants pushes is sent one.
+    offer,    // A Push, its head and a packet follow. Only a peer that wants pushes is sent one.
   };
 
   uint8_t magic = wire::kMagic;
@@ -35,8 +37,12 @@ struct Hello {
   uint64_t to = 0;  // The receiver's endpoint id.
 };
 
-// The bytes of a grant, which follow the frame unasked as a tagged message of the provider.
+// The bytes of a grant, sent unasked. The offer costs a segment in any case, so it carries their
+// head. The rest follow as a tagged message of the provider.
 struct Push {
+  size_t head_size() const { return std::min<size_t>(size / 2, 8 * kKiB); }
+  size_t rest_size() const { return size - head_size(); }
+
   uint64_t tag = 0;  // The grant's id.
   uint64_t size = 0;
 };
