@@ -1,5 +1,6 @@
 #include "memory/transfer.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 

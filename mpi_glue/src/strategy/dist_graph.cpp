@@ -2,6 +2,7 @@
 
 #include <array>
 #include <numeric>
+#include <optional>
 
 #include "runtime/nodes.hpp"
 #include "runtime/settings.hpp"
