@@ -44,9 +44,9 @@ std::vector<Benchmark> benchmarks(Options& o) {
       amount("--max-size", o.max_size, 8, kGiB, "The largest of the default sizes (default: 64M)");
   const Option devices =
       amounts("--devices", o.devices, 0, 4095, "The device of each local rank, in turn");
-  const Option memory =
-      choice("--memory", o.memory, {"host", "device", "exportable", "pinned", "shared"},
-             "Where the buffers lie (default: device for collectives and halo, else host)");
+  const Option memory = choice(
+      "--memory", o.memory, {"host", "device", "exportable", "pinned", "shared"},
+      "Where the buffers lie (default: device for collectives, halo and windows, else host)");
   const auto iterations = [&o](const char* help) {
     return amount("--iterations", o.iterations, 1, 1000 * kMillion, help);
   };
@@ -88,6 +88,10 @@ std::vector<Benchmark> benchmarks(Options& o) {
              flag("--verify", o.verify, "Check every call, on new data, and not only the last"),
              memory, devices, json},
             timing});
+  const std::vector<Option> windows = join(
+      {{amount("--run", o.run, 1, kGiB, "Make the target runs of so many bytes, with gaps as long"),
+        memory, devices, sizes, max_size, json},
+       timing});
   return {
       {{"demo", "Exchange and verify device buffers between two MPI ranks; show each size's path",
         join({{max_size, devices}, timing})},
@@ -110,6 +114,9 @@ std::vector<Benchmark> benchmarks(Options& o) {
       {{"halo", "An exchange with two neighbours, alone and overlapped with computation",
         join({{memory, devices, sizes, max_size, json}, timing})},
        run_halo},
+      {{"window-put", "MPI_Put and MPI_Win_flush, from the first rank to the last", windows},
+       run_window},
+      {{"window-get", "The same for MPI_Get", windows}, run_window},
       {{"coherence",
         "Check that a kernel sees what another MPI rank wrote to a buffer that it had read",
         {choice("--memory", o.memory, {"device", "exportable", "virtual"},
@@ -154,24 +161,31 @@ const char* complete_coherence(Options& o) {
 // Fills in the defaults that depend on the command. Returns a message if some options cannot go
 // together, and null otherwise.
 const char* complete(Options& o, const Benchmark& benchmark) {
+  const bool window = benchmark.run == run_window;
   const bool collective = benchmark.run == run_collective || benchmark.run == run_halo;
   const bool demo = benchmark.run == run_demo;
   const bool counting = benchmark.run == run_instructions;
   const bool bare = o.api.ends_with("-copy");
   if (benchmark.run == run_coherence) return complete_coherence(o);
   if (demo) o.api = "mpi";
-  if (o.memory.empty()) o.memory = bare ? "exportable" : collective || demo ? "device" : "host";
+  const bool on_device = collective || window || demo;
+  if (o.memory.empty()) o.memory = bare ? "exportable" : on_device ? "device" : "host";
   if (o.iterations == 0 && counting) o.iterations = 100;
   if (o.iterations == 0 && benchmark.run == run_matching) o.iterations = 200;
   const bool atomic = o.benchmark == "atomic" || o.operation == "atomic";
   if (o.sizes.empty() && (counting || atomic || o.benchmark == "rate")) o.sizes = {8};
   if (o.sizes.empty()) {
-    for (uint64_t size = 8; size < o.max_size; size *= demo ? 8 : 2) o.sizes.push_back(size);
+    for (uint64_t size = std::max<uint64_t>(8, o.run); size < o.max_size; size *= demo ? 8 : 2) {
+      o.sizes.push_back(size);
+    }
     o.sizes.push_back(o.max_size);
   }
 
   const bool host = o.memory == "host";
   if (atomic && o.sizes != std::vector<uint64_t>{8}) return "an atomic has 8 bytes";
+  if (window && std::ranges::min(o.sizes) < std::max<uint64_t>(o.run, 1)) {
+    return "each size must hold a byte, and a whole run";
+  }
   if (counting && o.sizes.size() > 1) return "instructions takes one size";
   if (bare && o.memory != "exportable") return "the copy baselines take only --memory=exportable";
   if (host && !o.devices.empty()) return "--devices needs a --memory other than host";

@@ -46,6 +46,7 @@ describe_contender() {
   local on_host=I_MPI_OFFLOAD_COPY_COLL_MAX_SIZE=1073741824
   case $1 in
     xe_verbs | glue | glue-exchange) ;;
+    glue-strided) options=(--run=64) ;;
     xe_verbs-host) options=(--memory=host) ;;
     xe_verbs-verbs) settings=(FI_XE_VERBS_LOCAL=0) ;;
     glue-nonblocking | glue-persistent | glue-varying) options=("--form=${1#glue-}") ;;

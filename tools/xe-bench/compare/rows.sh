@@ -4,9 +4,9 @@
 declare -A row_sets=(
   [local]="latency rate bandwidth instructions one-sided mpi-pingpong mpi-rate mpi-bandwidth
     mpi-tcp host-collectives halo device-small device-large device-fabric device-pingpong device-allreduce
-    memory matching"
+    host-strided memory matching"
   [verbs]="verbs-memory verbs-instructions verbs-one-sided"
-  [gpu]="gpu-pingpong gpu-allreduce gpu-exchange gpu-forms"
+  [gpu]="gpu-pingpong gpu-allreduce gpu-exchange gpu-forms gpu-strided"
 )
 
 # usage: scaled FULL SMOKE
@@ -58,6 +58,15 @@ row_host_collectives() {
     done
   done
 }
+
+# usage: strided ARGUMENT...
+strided() {
+  local operation
+  for operation in window-put window-get; do
+    rounds=$(((rounds + 1) / 2)) timed 'glue-strided glue' 50ms "$operation" "$@"
+  done
+}
+row_host_strided() { strided --memory=host --sizes="$(scaled 64K,1M,16M 64K)"; }
 
 row_device_small() { timed_on_gpu 'xe_verbs xe_verbs-host' 100ms latency --memory=device --sizes=8,256; }
 row_device_large() { rounds=1 timed_on_gpu xe_verbs 30ms latency --memory=exportable --sizes=4M; }
@@ -124,4 +133,10 @@ row_gpu_forms() {
     rounds=$(((rounds + 1) / 2)) timed "glue $(forms_of "$operation" | sed -E 's/\w+/glue-&/g')" \
       200ms "$operation" --counts="$(scaled "$count" 4K)"
   done
+}
+
+# Ranks that share a GPU take turns on it, which a rank that is its own target does not.
+row_gpu_strided() {
+  local ranks
+  for ranks in 1 2; do strided --memory=exportable --sizes="$(scaled 1M,16M,256M 64K)"; done
 }

@@ -25,6 +25,7 @@ struct Options {
   uint64_t max_size = 64 * kMiB;
   uint64_t window = 64;
   bool distinct = false;
+  uint64_t run = 0;         // Of a strided target; zero makes it contiguous.
   uint64_t iterations = 0;  // Of each sample; zero fits them to `time`.
   uint64_t samples = 5;
   std::chrono::milliseconds time{200};

@@ -16,6 +16,7 @@ std::unique_ptr<Port> open_mpi_port(const Memory&, const PortSetup&) { refuse();
 int run_mpi_job(const Options&, const Work&) { refuse(); }
 int run_collective(const Options&) { refuse(); }
 int run_halo(const Options&) { refuse(); }
+int run_window(const Options&) { refuse(); }
 int run_coherence(const Options&) { refuse(); }
 
 }  // namespace xe::bench
