@@ -11,7 +11,8 @@ namespace xe::glue {
 void* settle_link_order(std::string_view call = {}) noexcept;
 
 // Python loads tools and MPI itself long after the glue, so the call that starts MPI looks again,
-// and is passed on to a newcomer.
+// and is passed on to a newcomer. `call` is the name that the caller used: a tool that has called
+// the PMPI_ one has seen the call already.
 template <class Own, class... Arguments>
 int offer_to_newcomers(std::string_view call, const Own& own, Arguments... arguments) {
   const auto newcomer = reinterpret_cast<int (*)(Arguments...)>(settle_link_order(call));

@@ -128,11 +128,17 @@ def wrapper(call: Call) -> str:
         name = f"handle_{call.name}"
         handler = f"[[gnu::noinline]] static {call.signature(name)} {{\n{body}}}\n"
         body = f"  if ({when})\n    return {call.invocation(name)};\n  return {library};\n"
+    twin = call.name
+    if re.search(r"\bentry\b", result):
+        twin = f"enter_P{call.name}"
+        named = '  const char* const entry = "{}";\n'.format
+        handler += f'extern "C" {call.signature(twin)} {{\n{named("P" + call.name)}{body}}}\n'
+        body = named(call.name) + body
     exported = 'extern "C" [[gnu::visibility("default")]]'
     return call.guarded(
         f"namespace xe::glue {{\n{handler}"
         f"{exported} {call.signature(call.name)} {{\n{body}}}\n}}\n"
-        f'{exported} [[gnu::alias("{call.name}")]] {call.signature("P" + call.name)};\n')
+        f'{exported} [[gnu::alias("{twin}")]] {call.signature("P" + call.name)};\n')
 
 
 def wrappers(calls: list[Call]) -> str:
