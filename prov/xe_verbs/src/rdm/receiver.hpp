@@ -8,6 +8,7 @@
 
 #include "rdm/matcher.hpp"
 #include "rdm/peer.hpp"
+#include "util/block_cache.hpp"
 #include "util/pool.hpp"
 
 namespace xe::rdm {
@@ -133,7 +134,9 @@ class Receiver {
   Matcher matcher_;
   Pool<Receive> receives_;
   Pool<Unexpected> messages_;
-  std::pmr::unsynchronized_pool_resource payloads_{{0, 4 * kKiB}};
+  // The pool never shrinks, so it passes large payloads on to a cache that does.
+  BlockCache large_payloads_{4 * kMiB};
+  std::pmr::unsynchronized_pool_resource payloads_{{0, 4 * kKiB}, &large_payloads_};
   std::unordered_multimap<void*, Unexpected*> claimed_;
   // This owns every Memory that a receive points to, so that posted receives need no clean-up when
   // the endpoint closes.
