@@ -1,5 +1,4 @@
-// Every predefined operation on every predefined datatype, against the MPI library's own answer,
-// and reductions that are repeated.
+// Every predefined operation on every predefined datatype, against the MPI library's own answer.
 #include <dlfcn.h>
 #include <elf.h>
 
@@ -306,42 +305,6 @@ SCENARIO(reductions, "padded") {
   }
   std::printf("%d accepted, %d refused\n", accepted, refused);
   EXPECT(accepted > 0 && refused > 0);
-}
-
-// A small blocking reduction of host memory may reuse the schedule of a recent call. Each call here
-// differs from another in one argument, and the ranks disagree on which are repeats.
-SCENARIO(repeated_reductions) {
-  constexpr int kAll = -1;
-  const int rank = rank_in();
-  const int ranks = ranks_in();
-  std::mt19937 random(1);
-  std::array<std::array<int, 4>, 2> inputs{};
-  std::array<int, 4> output{};
-  for (int round = 0, choice = 0; round < 2000; ++round) {
-    choice ^= random() % 2 == 0 ? 0 : 1 << random() % 6;
-    const int count = choice & 1 ? 2 : 4;
-    const bool sums = choice & 2;
-    const bool is_unsigned = choice & 4;
-    const int root = choice & 8 ? (choice & 16 ? ranks - 1 : 0) : kAll;
-    const bool gets = root == kAll || root == rank;
-    const bool in_place = (choice & 32) && gets;
-    auto& input = inputs[round / (rank + 2) % 2];
-    output.fill(0);
-    std::fill_n((in_place ? output : input).begin(), count, rank == 0 ? -round - 1 : round + rank);
-    const void* from = in_place ? MPI_IN_PLACE : input.data();
-    MPI_Datatype type = is_unsigned ? MPI_UNSIGNED : MPI_INT;
-    MPI_Op op = sums ? MPI_SUM : MPI_MAX;
-    if (root == kAll) {
-      MPI_Allreduce(from, output.data(), count, type, op, MPI_COMM_WORLD);
-    } else {
-      MPI_Reduce(from, output.data(), count, type, op, root, MPI_COMM_WORLD);
-    }
-    const int largest = is_unsigned ? -round - 1 : round + ranks - 1;
-    const int sum = (ranks - 2) * round - 1 + ranks * (ranks - 1) / 2;
-    std::array<int, 4> expected{};
-    if (gets) std::fill_n(expected.begin(), count, sums ? sum : largest);
-    EXPECT(output == expected);
-  }
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The schedules of a communicator's latest small blocking reductions. A solver repeats a few such
+// The schedules of a communicator's latest small blocking collectives. A solver repeats a few such
 // calls, and building a schedule takes about as long as running it.
 #pragma once
 
@@ -11,17 +11,24 @@ namespace xe::glue {
 // Only the thread that is in a collective on the communicator uses it.
 class RecentCalls {
  public:
+  struct Buffer {
+    bool operator==(const Buffer&) const = default;
+
+    const void* address = nullptr;
+    MPI_Count count = 0;
+    MPI_Datatype type = MPI_DATATYPE_NULL;
+  };
+
   // All that a schedule depends on. The buffers are host memory and the handles are predefined, so
   // none of them can come to mean something else.
   struct Key {
     bool operator==(const Key&) const = default;
 
-    const void* input = nullptr;
-    const void* output = nullptr;
-    MPI_Count count = 0;
-    MPI_Datatype type = MPI_DATATYPE_NULL;
+    const char* call = nullptr;  // Each wrapper has its name at one address.
+    Buffer sent;
+    Buffer received;
+    int root = MPI_UNDEFINED;
     MPI_Op op = MPI_OP_NULL;
-    int root = MPI_UNDEFINED;  // An allreduce has none.
   };
 
   Executor* find(const Key& key) const {
@@ -42,7 +49,7 @@ class RecentCalls {
     std::unique_ptr<Executor> executor;
   };
 
-  std::array<Entry, 4> calls_;
+  std::array<Entry, 8> calls_;
   size_t added_ = 0;
 };
 

@@ -112,6 +112,12 @@ class Blocks {
   bool in_place() const { return address.get() == MPI_IN_PLACE; }
   bool has_places() const { return places_.is_array(); }
 
+  // Whether all blocks have one count and one type, and follow one another. The two functions after
+  // it are only for such blocks.
+  bool is_regular() const { return !counts_.is_array(); }
+  MPI_Count count() const { return counts_[0]; }
+  MPI_Datatype type() const { return *type_; }
+
   // Whether both were given the very same array of counts, and the same type or array of types.
   bool shares_arrays_with(const Blocks& other) const {
     return counts_.is_same_array(other.counts_) &&

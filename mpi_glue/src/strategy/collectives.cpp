@@ -108,8 +108,8 @@ void with_neighbours(Call& call, const Blocks& send, const Blocks& receive, MPI_
 
 // An intercommunicator's root hands the data to the other group's first rank.
 void broadcast(Call& call, const Blocks& buffer, int root, MPI_Comm comm) {
-  const Group group(comm);
-  if (!group.is_valid_root(root)) return;
+  Group group(comm);
+  if (!group.is_valid_root(root) || group.repeat(call, &buffer, nullptr, root)) return;
   const bool is_root = group.is_root(root);
   const Side sent(buffer, is_root ? 1 : 0);
   const Side received(buffer, !is_root && group.has_block(root) ? 1 : 0);
@@ -127,8 +127,9 @@ void broadcast(Call& call, const Blocks& buffer, int root, MPI_Comm comm) {
 }
 
 void gather(Call& call, const Blocks& send, const Blocks& receive, int root, MPI_Comm comm) {
-  const Group group(comm);
+  Group group(comm);
   if (!group.is_valid_root(root)) return;
+  if (group.repeat(call, &send, group.is_root(root) ? &receive : nullptr, root)) return;
   const bool in_place = send.in_place() && !group.inter && group.is_root(root);
   const Side sent(send, group.has_block(root) && !in_place ? 1 : 0);
   const Side received(receive, group.is_root(root) ? group.peers : 0);
@@ -149,8 +150,9 @@ void gather(Call& call, const Blocks& send, const Blocks& receive, int root, MPI
 }
 
 void scatter(Call& call, const Blocks& send, const Blocks& receive, int root, MPI_Comm comm) {
-  const Group group(comm);
+  Group group(comm);
   if (!group.is_valid_root(root)) return;
+  if (group.repeat(call, group.is_root(root) ? &send : nullptr, &receive, root)) return;
   const bool in_place = receive.in_place() && !group.inter && group.is_root(root);
   const Side sent(send, group.is_root(root) ? group.peers : 0);
   const Side received(receive, group.has_block(root) && !in_place ? 1 : 0);
@@ -175,7 +177,8 @@ void scatter(Call& call, const Blocks& send, const Blocks& receive, int root, MP
 }
 
 void allgather(Call& call, const Blocks& send, const Blocks& receive, MPI_Comm comm) {
-  const Group group(comm);
+  Group group(comm);
+  if (group.repeat(call, &send, &receive)) return;
   const bool in_place = send.in_place() && !group.inter;
   const Side sent(send, in_place ? 0 : 1);
   const Side received(receive, group.peers);
@@ -192,7 +195,8 @@ void allgather(Call& call, const Blocks& send, const Blocks& receive, MPI_Comm c
 }
 
 void alltoall(Call& call, const Blocks& send, const Blocks& receive, MPI_Comm comm) {
-  const Group group(comm);
+  Group group(comm);
+  if (group.repeat(call, &send, &receive)) return;
   const bool in_place = send.in_place() && !group.inter;
   const Side sent(send, in_place ? 0 : group.peers);
   const Side received(receive, group.peers);

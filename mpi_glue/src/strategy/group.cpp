@@ -1,7 +1,9 @@
 #include "strategy/group.hpp"
 
+#include "algorithm/shares.hpp"
 #include "engine/executor.hpp"
 #include "runtime/nodes.hpp"
+#include "runtime/provider.hpp"
 #include "runtime/settings.hpp"
 
 namespace xe::glue {
@@ -12,6 +14,20 @@ void run_to_end(Call& call, Executor& executor) {
   executor.wait();
   require(executor.result());
   call.set_done();
+}
+
+// Returns false for a buffer whose schedule cannot be repeated. It asks the driver nothing.
+bool describe(const Blocks* blocks, RecentCalls::Buffer& buffer) {
+  if (blocks == nullptr) return true;
+  buffer.address = blocks->address.get();
+  if (!blocks->is_regular()) return false;
+  if (blocks->in_place()) return true;
+  buffer.count = blocks->count();
+  buffer.type = blocks->type();
+  const Shape* shape = known_plain_shape(buffer.type);
+  return shape != nullptr && buffer.count > 0 && buffer.count <= MPI_Count(algorithm::kSmall) &&
+         buffer.count * shape->size <= MPI_Count(algorithm::kSmall) &&
+         (!gpus_present() || glue_ops().is_known_not_device(buffer.address));
 }
 
 }  // namespace
@@ -38,8 +54,7 @@ bool Group::has_engine() const {
   return settings().algorithm != Algorithm::mpi;
 }
 
-void Group::run(Call& call, FunctionRef<void(Schedule&, Packing&)> build,
-                const std::optional<RecentCalls::Key>& key) const {
+void Group::run(Call& call, FunctionRef<void(Schedule&, Packing&)> build) const {
   const auto fill = [&](Schedule& schedule) {
     Packing packing(schedule, settings().host_route
                                   ? Placement::on_host("XE_MPI_GLUE_HOST_ROUTE is set")
@@ -53,7 +68,7 @@ void Group::run(Call& call, FunctionRef<void(Schedule&, Packing&)> build,
     call.operation().task = std::move(executor);
     return;
   }
-  if (!key) {
+  if (!key_) {
     Executor executor(team_->roster(), team_->next_collective());
     fill(executor.schedule);
     return run_to_end(call, executor);
@@ -62,13 +77,22 @@ void Group::run(Call& call, FunctionRef<void(Schedule&, Packing&)> build,
   fill(executor->schedule);
   run_to_end(call, *executor);
   if (!team_->recent_calls) team_->recent_calls = std::make_shared<RecentCalls>();
-  team_->recent_calls->add(*key, std::move(executor));
+  team_->recent_calls->add(*key_, std::move(executor));
 }
 
-bool Group::repeat(Call& call, const RecentCalls::Key& key) const {
-  Executor* executor =
-      team_ != nullptr && team_->recent_calls ? team_->recent_calls->find(key) : nullptr;
-  if (executor == nullptr) return false;
+bool Group::repeat(Call& call, const Blocks* sent, const Blocks* received, int root, MPI_Op op) {
+  // Among more, a schedule holds much memory, and building it is a small part of the call.
+  constexpr int kMaxRanks = 64;
+  if (!call.is_blocking() || team_ == nullptr || inter || size > kMaxRanks) return false;
+  RecentCalls::Key key{call.site().call, {}, {}, root, op};
+  if (!describe(sent, key.sent) || !describe(received, key.received)) return false;
+  // With nothing but MPI_IN_PLACE, the key would lack the count.
+  if (key.sent.count == 0 && key.received.count == 0) return false;
+  Executor* executor = team_->recent_calls ? team_->recent_calls->find(key) : nullptr;
+  if (executor == nullptr) {
+    key_ = key;
+    return false;
+  }
   executor->renumber(team_->next_collective());
   run_to_end(call, *executor);
   return true;

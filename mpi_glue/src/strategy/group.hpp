@@ -35,11 +35,11 @@ class Group {
   bool has_default_settings() const { return settings() == CollectiveSettings{}; }
 
   // Makes `call` run the schedule that `build` fills, in whichever form it has.
-  // A blocking call with a `key` may be repeated.
-  void run(Call& call, FunctionRef<void(Schedule&, Packing&)> build,
-           const std::optional<RecentCalls::Key>& key = {}) const;
-  // Runs the schedule of a recent call with that key. Returns false if there is none.
-  bool repeat(Call& call, const RecentCalls::Key& key) const;
+  void run(Call& call, FunctionRef<void(Schedule&, Packing&)> build) const;
+  // Runs the schedule of a recent call with these arguments. If there is none it returns false, and
+  // has `run` keep the one that it builds, where it can. A buffer that this rank ignores is null.
+  bool repeat(Call& call, const Blocks* sent, const Blocks* received, int root = MPI_UNDEFINED,
+              MPI_Op op = MPI_OP_NULL);
   // For a call that stays with MPI on this rank, and may take the engine as a no-op on others.
   void skip() const;
 
@@ -51,6 +51,7 @@ class Group {
 
  private:
   Team* team_ = nullptr;
+  std::optional<RecentCalls::Key> key_;
 };
 
 // Throws where MPI would refuse a call whose send and receive buffers are the same.

@@ -5,7 +5,6 @@
 #include "data/reduction.hpp"
 #include "runtime/half_types.hpp"
 #include "runtime/nodes.hpp"
-#include "runtime/provider.hpp"
 #include "strategy/group.hpp"
 #include "strategy/pipeline.hpp"
 
@@ -85,29 +84,16 @@ void leave_to_mpi(Call& call, const Reduced& arguments, const Group& group, Coun
   stage(call, output.address, {{0, counts.output, output.type}}, Access::write, kReductionOnCpu);
 }
 
-// Returns nothing for a call that cannot be repeated from its schedule. It asks the driver nothing.
-std::optional<RecentCalls::Key> key_of(const Call& call, const Reduced& arguments,
-                                       const Group& group, int root) {
+// Without a root, every rank has an output.
+bool repeat(Call& call, const Reduced& arguments, Group& group, int root = MPI_UNDEFINED) {
+  const Blocks input(arguments.input, arguments.counts, arguments.type);
+  const Blocks output(arguments.output, arguments.counts, arguments.type);
   const bool has_output = root == MPI_UNDEFINED || group.is_root(root);
-  const RecentCalls::Key key{arguments.input.get(), has_output ? arguments.output.get() : nullptr,
-                             arguments.counts[0],   arguments.type,
-                             arguments.op,          root};
-  const auto is_on_host = [](const void* address) {
-    return address == MPI_IN_PLACE || !gpus_present() || glue_ops().is_known_not_device(address);
-  };
-  const Shape* shape = known_plain_shape(key.type);
-  if (!call.is_blocking() || group.inter || shape == nullptr || key.count <= 0 ||
-      key.count > MPI_Count(algorithm::kSmall / shape->size) || !is_on_host(key.input) ||
-      !is_on_host(key.output)) {
-    return std::nullopt;
-  }
-  return key;
+  return group.repeat(call, &input, has_output ? &output : nullptr, root, arguments.op);
 }
 
 void plan(Call& call, const Reduced& arguments, const Group& group, Counts counts,
-          FunctionRef<void(const Operands&)> build,
-          const std::optional<RecentCalls::Key>& key = {}) {
-  if (key && group.repeat(call, *key)) return;
+          FunctionRef<void(const Operands&)> build) {
   // A rank that gets nothing from a reduce-scatter or an exclusive scan may still work in place.
   const bool in_place = arguments.input.get() == MPI_IN_PLACE && !group.inter;
   const Address source = in_place ? arguments.output : arguments.input;
@@ -123,29 +109,26 @@ void plan(Call& call, const Reduced& arguments, const Group& group, Counts count
   const bool same =
       counts.has_receive_buffer && source.get() == arguments.output.get() && input.bytes() != 0;
   if (same && !in_place && !group.inter) refuse_aliasing();
-  group.run(
-      call,
-      [&](Schedule& schedule, Packing& packing) {
-        if (input.bytes() == 0 && output.bytes() == 0) return;
-        const Method method = method_for(group, std::max(input.bytes(), output.bytes()));
-        if (!packing.placement.device) {
-          Device* device = input.device() != nullptr ? input.device() : output.device();
-          packing.placement = placement_for(device, *reduction, method);
-        }
-        schedule.reduction = *reduction;
-        const Span packed = packing.input(input);
-        const bool overlaps = same && (group.inter || counts.input != counts.output);
-        const Span result = packing.output(output, overlaps ? Copy::always : Copy::if_needed);
-        schedule.fence();
-        build({group, schedule, packed, result, method});
-      },
-      key);
+  group.run(call, [&](Schedule& schedule, Packing& packing) {
+    if (input.bytes() == 0 && output.bytes() == 0) return;
+    const Method method = method_for(group, std::max(input.bytes(), output.bytes()));
+    if (!packing.placement.device) {
+      Device* device = input.device() != nullptr ? input.device() : output.device();
+      packing.placement = placement_for(device, *reduction, method);
+    }
+    schedule.reduction = *reduction;
+    const Span packed = packing.input(input);
+    const bool overlaps = same && (group.inter || counts.input != counts.output);
+    const Span result = packing.output(output, overlaps ? Copy::always : Copy::if_needed);
+    schedule.fence();
+    build({group, schedule, packed, result, method});
+  });
 }
 
 }  // namespace
 
 void reduce(Call& call, const Reduced& arguments, int root, MPI_Comm comm) {
-  const Group group(comm);
+  Group group(comm);
   const bool is_root = group.is_root(root);
   const bool gives = group.has_block(root);
   if (!group.is_valid_root(root)) return;
@@ -154,34 +137,31 @@ void reduce(Call& call, const Reduced& arguments, int root, MPI_Comm comm) {
   if (root == MPI_PROC_NULL && arguments.type == MPI_DATATYPE_NULL && group.has_engine()) {
     return group.run(call, [](Schedule&, Packing&) {});
   }
+  if (repeat(call, arguments, group, root)) return;
   const MPI_Count count = arguments.counts[0];
-  plan(
-      call, arguments, group, {gives ? count : 0, is_root ? count : 0, is_root},
-      [&](const Operands& own) {
-        if (root == MPI_ROOT) return own.schedule.receive(group.first_peer(), own.output);
-        if (group.inter) return own.send_local_result(root);
-        own.reduce(own.output,
-                   [&](int rank) { return rank == root ? own.input.range() : Range(); });
-      },
-      key_of(call, arguments, group, root));
+  plan(call, arguments, group, {gives ? count : 0, is_root ? count : 0, is_root},
+       [&](const Operands& own) {
+         if (root == MPI_ROOT) return own.schedule.receive(group.first_peer(), own.output);
+         if (group.inter) return own.send_local_result(root);
+         own.reduce(own.output,
+                    [&](int rank) { return rank == root ? own.input.range() : Range(); });
+       });
 }
 
 void allreduce(Call& call, const Reduced& arguments, MPI_Comm comm) {
-  const Group group(comm);
+  Group group(comm);
+  if (repeat(call, arguments, group)) return;
   const MPI_Count count = arguments.counts[0];
-  plan(
-      call, arguments, group, {count, count},
-      [&](const Operands& own) {
-        if (!group.inter) return own.reduce(own.output, [&](int) { return own.input.range(); });
-        own.exchange_results(own.output);
-        algorithm::broadcast(own.schedule, group.topology(), own.output, 0);
-      },
-      key_of(call, arguments, group, MPI_UNDEFINED));
+  plan(call, arguments, group, {count, count}, [&](const Operands& own) {
+    if (!group.inter) return own.reduce(own.output, [&](int) { return own.input.range(); });
+    own.exchange_results(own.output);
+    algorithm::broadcast(own.schedule, group.topology(), own.output, 0);
+  });
 }
 
 void reduce_scatter(Call& call, const Reduced& arguments, MPI_Comm comm) {
-  const Group group(comm);
-  if (group.size == 0 || arguments.counts.is_null_array()) return;
+  Group group(comm);
+  if (group.size == 0 || arguments.counts.is_null_array() || repeat(call, arguments, group)) return;
   boost::container::small_vector<MPI_Count, 16> bounds{0};
   for (int rank = 0; rank < group.size; ++rank) {
     if (arguments.counts[rank] < 0) return;
@@ -203,8 +183,8 @@ void reduce_scatter(Call& call, const Reduced& arguments, MPI_Comm comm) {
 }
 
 void scan(Call& call, const Reduced& arguments, Prefix prefix, MPI_Comm comm) {
-  const Group group(comm);
-  if (group.inter) return;
+  Group group(comm);
+  if (group.inter || repeat(call, arguments, group)) return;
   const MPI_Count count = arguments.counts[0];
   const bool gets = prefix == Prefix::inclusive || group.rank != 0;
   plan(call, arguments, group, {count, gets ? count : 0}, [&](const Operands& own) {
