@@ -61,6 +61,45 @@ Test(pipeline, withdraws_an_offer_that_nobody_takes) {
   cr_expect(link.control.pipeline_state == PipelineState::kIdle);
 }
 
+// The offers are made by hand, and the chunks fit the pipeline, so nothing depends on a second
+// thread.
+Test(pipeline, one_of_two_readers_serves_the_other_first) {
+  Link link(100);
+  Link back(Pipeline::kChunk + 1);
+  const auto allowed = back.writer.allow(back.address(), back.source.size());
+  back.pipeline->from = back.address();
+  back.pipeline->size = back.source.size();
+  back.control.pipeline_state = PipelineState::kRequested;
+  std::array<std::byte, 100> to{};
+  TurnChooser chooser;
+  for (TurnChooser* own : {static_cast<TurnChooser*>(nullptr), &chooser}) {
+    const ReversePipeline reverse{&back.control, back.pipeline.get(), &back.writer, own};
+    cr_expect_eq(
+        link.reader.read(link.control, *link.pipeline, to.data(), link.address(), 100, reverse), 0);
+    cr_expect_eq(back.pipeline->filled, own != nullptr ? 2 : 0);
+    cr_expect(link.control.pipeline_state == PipelineState::kIdle);
+  }
+  cr_expect_eq(std::memcmp(back.pipeline->chunks.data(), back.source.data(), back.source.size()),
+               0);
+}
+
+Test(pipeline, turns_are_taken_while_they_are_faster) {
+  using Time = TurnChooser::Duration;
+  TurnChooser chooser;
+  const auto turns_among_640 = [&](Time by_turns) {
+    int turns = 0;
+    for (int i = 0; i < 640; ++i) {
+      const bool takes_turns = chooser.takes_turns();
+      takes_turns ? chooser.note_turns(1000, by_turns) : chooser.note_cma(1000, Time(100));
+      turns += takes_turns;
+    }
+    return turns;
+  };
+  cr_expect_gt(turns_among_640(Time(60)), 500);
+  cr_expect_lt(turns_among_640(Time(130)), 40);
+  cr_expect_gt(turns_among_640(Time(60)), 500);
+}
+
 // The peer naps now and then, so reads end at every stage.
 Test(pipeline, gives_exactly_the_start_of_the_range, .timeout = 60) {
   Link link(kMiB);

@@ -131,6 +131,7 @@ class Channel final : public transport::Channel, private transport::RmaChannel {
 
   PipelineReader pipeline_reader_;
   PipelineWriter pipeline_writer_;
+  TurnChooser turn_chooser_;
   std::optional<CooperativeRead> cooperative_read_;
   transport::Completion* cooperative_completion_ = nullptr;
   uint32_t accesses_ = 0;  // How many OpenAccess objects exist.

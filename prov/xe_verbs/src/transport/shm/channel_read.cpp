@@ -15,6 +15,7 @@ namespace xe::shm {
 namespace {
 
 using transport::ReadStart;
+using Clock = std::chrono::steady_clock;
 
 ReadStart bad_source(Error why) { return {ReadStart::bad_source, std::move(why)}; }
 
@@ -76,12 +77,17 @@ ReadStart Channel::read_host(uint64_t from, const gpu::Span& into,
   const bool is_own = peer == static_cast<pid_t>(self_.process);
   // The ring has room for one CmaRequest.
   if (cooperative_read_ && into.size >= CooperativeRead::kMinSize) return {ReadStart::busy};
+  const ReversePipeline reverse{&out_.ring.control(), out_.ring.pipeline(), &pipeline_writer_,
+                                self_.endpoint < peer_.endpoint ? &turn_chooser_ : nullptr};
   // The pipeline relies on cross-memory attach for whatever the peer leaves.
   const size_t piped = has_read_peer_ && in_.ring.pipeline() != nullptr
                            ? pipeline_reader_.read(in_.ring.control(), *in_.ring.pipeline(),
-                                                   into.address, from, into.size)
+                                                   into.address, from, into.size, reverse)
                            : 0;
   const size_t left = into.size - piped;
+  // A small get must not pay for the clock.
+  const bool is_timed = reverse.chooser != nullptr && piped == 0 && left > wire::kEagerLimit;
+  const auto start = is_timed ? Clock::now() : Clock::time_point();
   Status status;
   if (is_own) {
     // The source may be a region that has just been closed and unmapped, so the kernel copies it.
@@ -113,6 +119,7 @@ ReadStart Channel::read_host(uint64_t from, const gpu::Span& into,
     status = cooperative_read_->finish();
     cooperative_read_.reset();
   }
+  if (is_timed) turn_chooser_.note_cma(left, Clock::now() - start);
   if (status) status = check_source();
   if (!status) return bad_source(status.error());
   count(Counter::cma_bytes, into.size);

@@ -13,6 +13,8 @@ using enum PipelineState;
 
 // A peer that polls takes an offer well within this time.
 constexpr std::chrono::microseconds kOfferPatience{3};
+// A peer that has just been served still has the last chunks to copy out.
+constexpr std::chrono::microseconds kPatienceAfterServing{30};
 // A peer that takes this long over a chunk has lost its core.
 constexpr std::chrono::microseconds kChunkPatience{100};
 
@@ -29,8 +31,9 @@ bool spin_until(std::chrono::microseconds patience, const auto& is_done) {
 }  // namespace
 
 size_t PipelineReader::read(RingControl& control, Pipeline& pipeline, std::byte* to, uint64_t from,
-                            size_t size) {
+                            size_t size, const ReversePipeline& reverse) {
   std::atomic<PipelineState>& state = control.pipeline_state;
+  if (reverse.is_offered()) offers_to_skip_ = 0;
   if (offers_to_skip_ > 0 && --offers_to_skip_ > 0) return 0;
   if (state != kIdle) return 0;
   pipeline.from.store(from, std::memory_order_relaxed);
@@ -39,7 +42,13 @@ size_t PipelineReader::read(RingControl& control, Pipeline& pipeline, std::byte*
   pipeline.drained.store(0, std::memory_order_relaxed);
   state.store(kRequested, std::memory_order_release);
 
-  const bool is_taken = spin_until(kOfferPatience, [&] { return state != kRequested; });
+  const auto is_answered = [&] { return state != kRequested; };
+  const auto may_serve = [&] { return reverse.chooser != nullptr && reverse.is_offered(); };
+  spin_until(kOfferPatience, [&] { return is_answered() || may_serve(); });
+  const auto start = std::chrono::steady_clock::now();
+  const bool has_served = !is_answered() && may_serve() && reverse.chooser->takes_turns() &&
+                          reverse.writer->serve(*reverse.control, *reverse.pipeline);
+  const bool is_taken = has_served ? spin_until(kPatienceAfterServing, is_answered) : is_answered();
   if (!is_taken) offers_to_skip_ = 4;
   size_t done = 0;
   for (uint32_t chunk = 0; is_taken && done < size; ++chunk) {
@@ -52,6 +61,9 @@ size_t PipelineReader::read(RingControl& control, Pipeline& pipeline, std::byte*
   }
   PipelineState seen = state;
   while (!state.compare_exchange_weak(seen, seen == kCopying ? kAbandoned : kIdle)) {
+  }
+  if (has_served && done == size) {
+    reverse.chooser->note_turns(size, std::chrono::steady_clock::now() - start);
   }
   return done;
 }
@@ -77,9 +89,11 @@ bool PipelineWriter::is_worthwhile(size_t size) {
   return size < CooperativeRead::kMinSize || !writer_.is_non_temporal() || ++declined_ % 8 == 0;
 }
 
-void PipelineWriter::serve(RingControl& control, Pipeline& pipeline) {
+bool PipelineWriter::serve(RingControl& control, Pipeline& pipeline) {
   std::atomic<PipelineState>& state = control.pipeline_state;
-  if (PipelineState offered = kRequested; !state.compare_exchange_strong(offered, kCopying)) return;
+  if (PipelineState offered = kRequested; !state.compare_exchange_strong(offered, kCopying)) {
+    return false;
+  }
   const uint64_t from = pipeline.from;
   const size_t size = pipeline.size;
   const size_t end = is_allowed(from, size) && is_worthwhile(size) ? size : 0;
@@ -93,6 +107,7 @@ void PipelineWriter::serve(RingControl& control, Pipeline& pipeline) {
     done += length;
   }
   if (state.exchange(kFinished) == kAbandoned) state = kIdle;
+  return chunk != 0;
 }
 
 }  // namespace xe::shm

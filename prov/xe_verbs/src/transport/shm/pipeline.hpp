@@ -11,14 +11,31 @@
 
 #include "transport/shm/payload_writer.hpp"
 #include "transport/shm/segment.hpp"
+#include "transport/shm/turns.hpp"
 
 namespace xe::shm {
+
+class PipelineWriter;
+
+// The other direction of a connection. Two peers that read from each other at once would each wait
+// in vain for its offer to be taken, so one of them may serve before it reads.
+struct ReversePipeline {
+  bool is_offered() const {
+    return pipeline != nullptr && control->pipeline_state == PipelineState::kRequested;
+  }
+
+  RingControl* control = nullptr;
+  Pipeline* pipeline = nullptr;
+  PipelineWriter* writer = nullptr;
+  TurnChooser* chooser = nullptr;  // Only one of the two peers has it.
+};
 
 class PipelineReader {
  public:
   // Reads the start of `size` bytes at the peer's address `from`, and returns how many. The peer
   // never touches `to`.
-  size_t read(RingControl& control, Pipeline& pipeline, std::byte* to, uint64_t from, size_t size);
+  size_t read(RingControl& control, Pipeline& pipeline, std::byte* to, uint64_t from, size_t size,
+              const ReversePipeline& reverse = {});
 
  private:
   // A peer that has not answered is probably computing, so a few reads go without an offer.
@@ -30,8 +47,9 @@ class PipelineWriter {
   // Lets serve() copy from this range for as long as the result is held, which may outlive this.
   std::shared_ptr<void> allow(uint64_t address, size_t size);
 
-  // Takes the peer's offer, if there is one. It copies only from a range that is allowed.
-  void serve(RingControl& control, Pipeline& pipeline);
+  // Takes the peer's offer, if there is one. It copies only from a range that is allowed. Returns
+  // whether it copied anything.
+  bool serve(RingControl& control, Pipeline& pipeline);
 
  private:
   // The start and the size of each range.
