@@ -194,6 +194,41 @@ Test(fallback, a_push_serves_any_receive) {
   }
 }
 
+// Each of b's polls finds the completion of a send to a third node, and so is never idle.
+Test(fallback, a_busy_endpoint_answers_a_peer_whose_push_it_has_not_asked_for) {
+  Pair pair;
+  Node third;
+  const fi_addr_t other = pair.b.insert(third.name());
+  pair.a.receive(nullptr, 0);
+  pair.b.send(nullptr, 0, 0);
+  pair.b.send(nullptr, 0, other);
+  pair.a.success();
+  settle();
+
+  const Data sent = pattern(300 * kKi, 5);
+  pair.a.receive(nullptr, 0);
+  pair.a.send(sent.data(), sent.size(), 0);
+  const uint64_t received = pair.b.traffic().received;
+  const auto stay_busy_until = [&](const auto& holds) {
+    for (int turn = 0; !holds(); ++turn) {
+      cr_assert_lt(turn, 20000);
+      third.receive(nullptr, 0);
+      third.poll();
+      pair.a.poll();
+      fi_tinject(pair.b.ep.get(), nullptr, 0, other, 0);
+      fi_cq_read(pair.b.cq.get(), nullptr, 0);
+    }
+  };
+  stay_busy_until([&] { return pair.b.traffic().received > received; });
+  MUST(fi_tsend(pair.b.ep.get(), nullptr, 0, nullptr, 0, 0, nullptr));
+  stay_busy_until([&] { return !pair.a.entries.empty(); });
+
+  Data got(sent.size());
+  pair.b.receive(got.data(), got.size());
+  poll_until([&] { return pair.a.entries.size() == 2; });
+  cr_expect(got == sent);
+}
+
 // It needs a NIC, and has a group of its own because it does not use the fallback.
 Test(p2p_option, disabled_keeps_device_memory_from_the_nic) {
   if (!over_verbs()) cr_skip_test("it needs a NIC");
