@@ -33,7 +33,7 @@ def table($heads):
   | "| " + ([., $widths] | transpose | map(.[0] + (" " * (.[1] - (.[0] | length)) // "")) | join(" | ")) + " |";
 
 (.series | map(. as $series | [
-    .row + (if .row | test("collectives|forms|^one-sided") then ": \(.case.benchmark)" else "" end),
+    .row + (if .row | test("collectives|forms|strided|^one-sided") then ": \(.case.benchmark)" else "" end),
     (.case | case_name), .contender, (.figures[.main_figure] | reading($series.main_figure)),
     ([.figures["driver_calls", "driver_queries", "driver_copies"] | values | .median | rounded | tostring]
      | join(" / ")),
