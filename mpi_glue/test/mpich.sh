@@ -125,10 +125,13 @@ leave_out() {
     reason="it needs more than 10 ranks"
   elif [[ ${XE_GUEST_NODES:-} ]] && ((ranks > 4)); then
     reason="under emulation it needs more than 4 ranks"
+  elif [[ ${XE_GUEST_NODES:-} && $3 == @(large_acc_flush_local *|rma_contig *-iter=10000) ]]; then
+    reason="it moves over 20 GB, which takes too long under emulation"
   elif [[ $2 == testlist.collalgo ]] && ((variant > 0)); then
     reason="only the first of a program's algorithm variants is run"
-  elif [[ $2 == testlist.dtp && ${XE_GUEST_NODES:-} ]] && ((variant > 0)); then
-    reason="under emulation only the first of a program's dtpools variants is run"
+  elif [[ $2 == testlist.dtp && ${XE_GUEST_NODES:-} ]]; then
+    [[ $3 == *'-type=MPI_INT arg=-count=17 '* ]] ||
+      reason="under emulation only a program's shortest dtpools variant is run"
   elif [[ $2 == testlist.dtp ]] && ((variant % 5 > 0)); then
     # A stride of five meets both types, and both equal and unequal counts.
     reason="only every fifth of a program's dtpools variants is run"
