@@ -131,7 +131,7 @@ leave_out() {
     reason="only the first of a program's algorithm variants is run"
   elif [[ $2 == testlist.dtp && ${XE_GUEST_NODES:-} ]]; then
     [[ $3 == *'-type=MPI_INT arg=-count=17 '* ]] ||
-      reason="under emulation only a program's shortest dtpools variant is run"
+      reason="under emulation only one short dtpools variant of a program is run"
   elif [[ $2 == testlist.dtp ]] && ((variant % 5 > 0)); then
     # A stride of five meets both types, and both equal and unequal counts.
     reason="only every fifth of a program's dtpools variants is run"

@@ -112,8 +112,8 @@ class Blocks {
   bool in_place() const { return address.get() == MPI_IN_PLACE; }
   bool has_places() const { return places_.is_array(); }
 
-  // Whether all blocks have one count and one type, and follow one another. The two functions after
-  // it are only for such blocks.
+  // Whether all blocks have one count and one type, and follow one another. Only then may `count`
+  // and `type` be called.
   bool is_regular() const { return !counts_.is_array(); }
   MPI_Count count() const { return counts_[0]; }
   MPI_Datatype type() const { return *type_; }

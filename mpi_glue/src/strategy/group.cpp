@@ -81,7 +81,7 @@ void Group::run(Call& call, FunctionRef<void(Schedule&, Packing&)> build) const 
 }
 
 bool Group::repeat(Call& call, const Blocks* sent, const Blocks* received, int root, MPI_Op op) {
-  // Among more, a schedule holds much memory, and building it is a small part of the call.
+  // A schedule grows with the number of ranks, so this bounds the memory that kept ones hold.
   constexpr int kMaxRanks = 64;
   if (!call.is_blocking() || team_ == nullptr || inter || size > kMaxRanks) return false;
   RecentCalls::Key key{call.site().call, {}, {}, root, op};
