@@ -46,7 +46,9 @@ void get_api_version(ze_driver_handle_t, ze_api_version_t* version) {
 void get_properties(ze_driver_handle_t handle, ze_driver_properties_t* properties) {
   const auto driver = find<Driver>(handle);
   auto& out = answer(properties);
-  const uint32_t build = driver->repeats_ids() ? 29138 : 10000 + 10 * driver->release;
+  uint32_t build = 10000 + 10 * driver->release;
+  if (driver->replays_copies()) build = 24595;
+  if (driver->repeats_ids()) build = 29138;
   out.driverVersion = 0x01030000 + build;
   std::memcpy(out.uuid.id, &out.driverVersion, sizeof out.driverVersion);
   out.uuid.id[8] = driver->xe2 ? 2 : 1;

@@ -53,6 +53,7 @@ struct List : Object {
   std::vector<Command> recorded;
   bool in_order = false;
   bool closed = false;
+  size_t submitted = 0;  // A reset does not lower it.
 };
 
 std::shared_ptr<List> new_list(ze_context_handle_t context, ze_device_handle_t device,
@@ -101,6 +102,17 @@ ze_result_t synchronize_list(ze_command_list_handle_t handle, uint64_t timeout) 
 // Intel's driver takes the kernel's refusal of a banned queue for a lack of memory.
 void refuse_if_lost() { require(!is_device_lost(), ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY); }
 
+// An old driver never empties the command buffer of an asynchronous list on a copy engine. Once the
+// buffer is full, each new command runs the buffer's first one again.
+void count_submission(List& list) {
+  constexpr size_t kCommandsInBuffer = 5000;
+  if (!list.device->driver->replays_copies() || list.computes || list.immediate->synchronous)
+    return;
+  if (++list.submitted > kCommandsInBuffer) {
+    violation("this release runs the first command of a long asynchronous copy list again");
+  }
+}
+
 void append(List& list, Command command, ze_event_handle_t signal, uint32_t wait_count,
             ze_event_handle_t* waits) {
   refuse_if_lost();
@@ -108,6 +120,7 @@ void append(List& list, Command command, ze_event_handle_t signal, uint32_t wait
   if (signal) command.signal = find<Event>(signal)->signal;
   for (uint32_t i = 0; i < wait_count; ++i) command.waits.push_back(find<Event>(waits[i])->signal);
   if (list.immediate) {
+    count_submission(list);
     submit(list.immediate->stream, std::move(command));
     list.immediate->finish_if_synchronous();
     return;

@@ -40,6 +40,7 @@ struct Driver : Object {
   bool compresses = false;
   std::vector<Device*> devices;
 
+  bool replays_copies() const { return release < 2249; }
   bool has_virtual_memory() const { return release >= 2305; }
   bool counts_gem_handles() const { return release >= 2309; }
   bool counts_exports() const { return release >= 2317; }

@@ -173,7 +173,12 @@ Status CommandQueues::create_list(QueueKind kind) {
   auto queue = described<ze_command_queue_desc_t>(ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
   queue.ordinal = *ordinal;
   queue.index = kind == compute ? 0 : kind % std::max((*groups)[*ordinal].numQueues, 1U);
-  queue.mode = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS;
+  // The driver empties a synchronous list after each command. Resetting an asynchronous one would
+  // not do, since it goes on to run from its old offset.
+  const bool computes =
+      ((*groups)[*ordinal].flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE) != 0;
+  queue.mode = device_.driver().replays_copies() && !computes ? ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS
+                                                              : ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS;
   ze_command_list_handle_t list = nullptr;
   auto created = XE_ZE(zeCommandListCreateImmediate, device_.driver().context, handle_of(device_),
                        &queue, &list);

@@ -56,6 +56,11 @@ class Driver {
     return version >= 0x0103'0000 + 28202 && version < 0x0103'0000 + 30508;
   }
 
+  // Before 23.09 an asynchronous immediate list on a copy engine may never empty its command
+  // buffer. Once that is full, after some 6,000 copies, every later one also runs the first one
+  // again.
+  bool replays_copies() const { return version < 0x0103'0000 + 25812; }
+
   // Returns the Device for a handle in Properties. Shared USM may have none, and gets the driver's
   // first.
   Result<Device*> device_for(ze_device_handle_t device);

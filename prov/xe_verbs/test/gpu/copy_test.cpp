@@ -122,6 +122,30 @@ Test(copy, eight_threads_share_the_lists_and_caches) {
   cr_expect_eq(counts().violations, 0);
 }
 
+// It makes more copies than one of the driver's command buffers holds.
+void expect_each_copy_to_run_once(const std::string& machine) {
+  use_machine(machine);
+  constexpr size_t kSize = 4 * kKiB;
+  constexpr int kCopies = 15'000;
+  const ze_app::Gpu gpu;
+  const std::array owned{gpu.alloc(kSize), gpu.alloc(kSize), gpu.alloc(kSize)};
+  const auto span = [&](size_t index) { return must(query_pointer(owned[index].get(), kSize)); };
+  const Span source = span(0);
+  const Span first_target = span(1);
+  const Span later_target = span(2);
+  gpu.upload(source.address, pattern(kSize, 1));
+  must(copy(first_target, source));
+  gpu.upload(source.address, pattern(kSize, 2));
+  for (int i = 0; i < kCopies; ++i) must(copy(later_target, source));
+  cr_expect(gpu.download(first_target.address, kSize) == pattern(kSize, 1));
+  cr_expect(gpu.download(later_target.address, kSize) == pattern(kSize, 2));
+}
+
+Test(copy, each_runs_once) { expect_each_copy_to_run_once("XE_SIM_COMPLETION=eager"); }
+Test(copy, each_runs_once_on_an_old_driver) {
+  expect_each_copy_to_run_once("XE_SIM_COMPLETION=eager XE_SIM_RELEASE=22.43");
+}
+
 void expect_errors_from_lost_device(const std::string& machine) {
   use_machine("XE_SIM_COMPLETION=held " + machine);
   const Buffer device = must(allocate_exportable(*devices()[0], 1000));
@@ -138,7 +162,7 @@ void expect_errors_from_lost_device(const std::string& machine) {
 
 Test(copy, a_lost_device_is_an_error) { expect_errors_from_lost_device(""); }
 Test(copy, a_lost_device_is_an_error_where_the_driver_has_no_status) {
-  expect_errors_from_lost_device("XE_SIM_RELEASE=22.43");
+  expect_errors_from_lost_device("XE_SIM_RELEASE=23.22");
 }
 
 Test(copy, a_refused_append_names_the_lost_device) {
