@@ -2,7 +2,9 @@
 
 #include <optional>
 #include <thread>
+#include <utility>
 
+#include "common/bytes.hpp"
 #include "common/thread.hpp"
 #include "gpu/describe.hpp"
 #include "gpu/driver.hpp"
@@ -11,6 +13,12 @@ namespace xe::gpu {
 namespace {
 
 constexpr uint32_t kEventsInPool = 64;
+
+// A list that would replay a copy is replaced while at least half of its 1 MiB command buffer is
+// free. A copy takes less than 1 KiB of it for each blit of the largest size. Resetting the list
+// would not do, since the driver goes on from its old offset.
+constexpr size_t kBlitsInList = 512;
+constexpr size_t kLargestBlit = 256 * kMiB;
 
 // Polling an event never reports a hang: Intel's driver looks for one only after 500 ms within one
 // wait. So a command that has been running for long is also waited for, on a thread of its own.
@@ -50,7 +58,12 @@ class CommandQueues::Command final : public Work {
       : queues_(queues), list_(list), held_(std::move(held)) {}
   ~Command() override { settle(); }
 
-  void start(ze_event_handle_t event) { event_ = event; }
+  // The engine runs a few more instructions of a list after its last event. So the first command of
+  // a list also keeps the one that it replaces, which ran on the same engine.
+  void start(ze_event_handle_t event) {
+    event_ = event;
+    handles_ = {list_.handle, std::move(list_.replaced)};
+  }
 
   Result<bool> done() override {
     if (event_ != nullptr) {
@@ -123,29 +136,31 @@ class CommandQueues::Command final : public Work {
   CommandQueues& queues_;
   List& list_;
   Held held_;
+  std::array<ListHandle, 2> handles_;
   Clock::time_point check_due_;        // Set by the first poll that finds the command running.
   std::thread hang_check_;             // Waits on the event, so it ends before the event is reused.
   ze_event_handle_t event_ = nullptr;  // Set while the command runs.
   ze_result_t result_ = ZE_RESULT_SUCCESS;
 };
 
-Result<std::unique_ptr<Work>> CommandQueues::submit(QueueKind kind, const Append& append,
-                                                    Held held) {
+Result<std::unique_ptr<Work>> CommandQueues::submit(QueueKind kind, const Append& append, Held held,
+                                                    size_t size) {
   List& list = lists_[kind];
   if (list.hung) return fail_lost();
   auto command = std::make_unique<Command>(*this, list, std::move(held));
   const std::lock_guard lock(list.mutex);
-  if (list.handle == nullptr) {
+  if (list.handle == nullptr || (list.replays && list.blits >= kBlitsInList)) {
     if (auto created = create_list(kind); !created) return fail(created);
   }
   const auto event = take_event();
   if (!event) return fail(event);
-  if (auto appended = append(list.handle, *event); !appended) {
+  if (auto appended = append(list.handle.get(), *event); !appended) {
     return_event(*event);
     // The driver reports the refusal of a banned queue as a lack of memory.
     const auto status = XE_ZE_RESULT(zeDeviceGetStatus, handle_of(device_));
     return status == ZE_RESULT_ERROR_DEVICE_LOST ? fail_lost() : fail(appended);
   }
+  list.blits += 1 + size / kLargestBlit;
   command->start(*event);
   return command;
 }
@@ -155,7 +170,7 @@ Result<std::unique_ptr<Work>> CommandQueues::copy(QueueKind kind, void* to, cons
   const auto append = [&](ze_command_list_handle_t list, ze_event_handle_t event) {
     return XE_ZE(zeCommandListAppendMemoryCopy, list, to, from, size, event, 0, nullptr);
   };
-  return submit(kind, std::cref(append), std::move(held));
+  return submit(kind, std::cref(append), std::move(held), size);
 }
 
 bool CommandQueues::has_copy_engine() const {
@@ -173,17 +188,19 @@ Status CommandQueues::create_list(QueueKind kind) {
   auto queue = described<ze_command_queue_desc_t>(ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
   queue.ordinal = *ordinal;
   queue.index = kind == compute ? 0 : kind % std::max((*groups)[*ordinal].numQueues, 1U);
-  // The driver empties a synchronous list after each command. Resetting an asynchronous one would
-  // not do, since it goes on to run from its old offset.
-  const bool computes =
-      ((*groups)[*ordinal].flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE) != 0;
-  queue.mode = device_.driver().replays_copies() && !computes ? ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS
-                                                              : ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS;
-  ze_command_list_handle_t list = nullptr;
+  queue.mode = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS;
+  ze_command_list_handle_t handle = nullptr;
   auto created = XE_ZE(zeCommandListCreateImmediate, device_.driver().context, handle_of(device_),
-                       &queue, &list);
-  if (created) lists_[kind].handle = list;
-  return created;
+                       &queue, &handle);
+  if (!created) return created;
+  List& list = lists_[kind];
+  ListHandle fresh(handle, [&list](ze_command_list_handle_t old) {
+    if (!list.hung) static_cast<void>(XE_ZE(zeCommandListDestroy, old));
+  });
+  list.replaced = std::exchange(list.handle, std::move(fresh));
+  list.blits = 0;
+  list.replays = device_.driver().replays_copies() && ordinal == find_group(*groups, false);
+  return {};
 }
 
 Result<ze_event_handle_t> CommandQueues::take_event() {

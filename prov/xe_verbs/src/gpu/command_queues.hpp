@@ -15,8 +15,8 @@
 
 namespace xe::gpu {
 
-// It lives as long as the process. Its lists and events are created on first use and never
-// destroyed.
+// It lives as long as the process. Its lists and events are created on first use, and destroyed
+// only where an old driver needs a list replaced.
 class CommandQueues {
  public:
   // Each kind has a command list of its own, so that the directions overlap and no copy waits for a
@@ -30,7 +30,9 @@ class CommandQueues {
 
   explicit CommandQueues(Device& device) : device_(device) {}
 
-  Result<std::unique_ptr<Work>> submit(QueueKind kind, const Append& append, Held held = {});
+  // `size` is the number of bytes that the command copies.
+  Result<std::unique_ptr<Work>> submit(QueueKind kind, const Append& append, Held held = {},
+                                       size_t size = 0);
   Result<std::unique_ptr<Work>> copy(QueueKind kind, void* to, const void* from, size_t size,
                                      Held held = {});
 
@@ -42,9 +44,15 @@ class CommandQueues {
  private:
   class Command;
 
+  // Each command shares the ownership of its list.
+  using ListHandle = std::shared_ptr<std::remove_pointer_t<ze_command_list_handle_t>>;
+
   struct List {
     std::mutex mutex;
-    ze_command_list_handle_t handle = nullptr;
+    ListHandle handle;
+    ListHandle replaced;   // The previous list, until this one has a command.
+    bool replays = false;  // See Driver::replays_copies.
+    size_t blits = 0;
     std::atomic<bool> hung{false};  // Its commands will never end.
     std::atomic<Clock::time_point> next_hang_check{};
   };

@@ -56,10 +56,10 @@ class Driver {
     return version >= 0x0103'0000 + 28202 && version < 0x0103'0000 + 30508;
   }
 
-  // Before 23.09 an asynchronous immediate list on a copy engine may never empty its command
+  // Before 22.49 an asynchronous immediate list on a copy engine never empties its command
   // buffer. Once that is full, after some 6,000 copies, every later one also runs the first one
   // again.
-  bool replays_copies() const { return version < 0x0103'0000 + 25812; }
+  bool replays_copies() const { return version < 0x0103'0000 + 25018; }
 
   // Returns the Device for a handle in Properties. Shared USM may have none, and gets the driver's
   // first.

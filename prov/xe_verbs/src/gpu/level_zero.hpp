@@ -15,6 +15,7 @@
   X(zeCommandListAppendSignalEvent)         \
   X(zeCommandListAppendWaitOnEvents)        \
   X(zeCommandListCreateImmediate)           \
+  X(zeCommandListDestroy)                   \
   X(zeContextCreate)                        \
   X(zeDeviceCanAccessPeer)                  \
   X(zeDeviceGet)                            \

@@ -136,14 +136,22 @@ void expect_each_copy_to_run_once(const std::string& machine) {
   gpu.upload(source.address, pattern(kSize, 1));
   must(copy(first_target, source));
   gpu.upload(source.address, pattern(kSize, 2));
-  for (int i = 0; i < kCopies; ++i) must(copy(later_target, source));
+  // Several run at a time, so that a list has commands in flight whenever it is replaced.
+  std::array<std::unique_ptr<Work>, 7> running;
+  for (int i = 0; i < kCopies; ++i) {
+    auto& work = running[i % running.size()];
+    if (work) must(work->wait());
+    work = must(start_copy(later_target, source));
+  }
+  for (const auto& work : running) must(work->wait());
   cr_expect(gpu.download(first_target.address, kSize) == pattern(kSize, 1));
   cr_expect(gpu.download(later_target.address, kSize) == pattern(kSize, 2));
 }
 
-Test(copy, each_runs_once) { expect_each_copy_to_run_once("XE_SIM_COMPLETION=eager"); }
+Test(copy, each_runs_once) { expect_each_copy_to_run_once(""); }
 Test(copy, each_runs_once_on_an_old_driver) {
-  expect_each_copy_to_run_once("XE_SIM_COMPLETION=eager XE_SIM_RELEASE=22.43");
+  expect_each_copy_to_run_once("XE_SIM_RELEASE=22.43");
+  cr_expect_lt(counts().live_objects, 40, "replaced lists must be destroyed");
 }
 
 void expect_errors_from_lost_device(const std::string& machine) {
@@ -162,7 +170,7 @@ void expect_errors_from_lost_device(const std::string& machine) {
 
 Test(copy, a_lost_device_is_an_error) { expect_errors_from_lost_device(""); }
 Test(copy, a_lost_device_is_an_error_where_the_driver_has_no_status) {
-  expect_errors_from_lost_device("XE_SIM_RELEASE=23.22");
+  expect_errors_from_lost_device("XE_SIM_RELEASE=22.43");
 }
 
 Test(copy, a_refused_append_names_the_lost_device) {
