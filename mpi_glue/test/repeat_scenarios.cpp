@@ -2,7 +2,9 @@
 // here differs from another in one argument, and the ranks disagree on which are repeats.
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <random>
+#include <thread>
 
 #include "scenarios.hpp"
 
@@ -41,6 +43,27 @@ SCENARIO(repeated_reductions) {
     if (gets) std::fill_n(expected.begin(), count, sums ? sum : largest);
     EXPECT(output == expected);
   }
+}
+
+// The standard forbids this, but a serial solver in each thread does it, and the stock MPI copies.
+SCENARIO(threads_on_self) {
+  std::atomic<int> wrong = 0;
+  {
+    std::vector<std::jthread> workers(4);
+    for (std::jthread& worker : workers) {
+      worker = std::jthread([&wrong] {
+        std::array<int, 64> input{};
+        std::array<int, 64> output{};
+        for (int round = 0; round < 20000; ++round) {
+          const int count = 1 + round % 64;
+          input[count - 1] = round;
+          MPI_Allreduce(input.data(), output.data(), count, MPI_INT, MPI_SUM, MPI_COMM_SELF);
+          if (output[count - 1] != round) ++wrong;
+        }
+      });
+    }
+  }
+  EXPECT(wrong == 0);
 }
 
 // The same call on a new communicator, which has no recent calls, gives the expected result.

@@ -55,7 +55,7 @@ int main(int argc, char** argv) {
   if (name == "own_sessions" || name == "own_exit_handler") {
     test::fail_on_exception(scenario.run);
   } else {
-    test::run_as_rank(name == "threads" ? MPI_THREAD_MULTIPLE : MPI_THREAD_SERIALIZED,
+    test::run_as_rank(name.starts_with("threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SERIALIZED,
                       scenario.run);
   }
 }

@@ -48,7 +48,7 @@ class Team {
  private:
   std::shared_ptr<const Roster> roster_;
   uint64_t id_;
-  uint64_t collectives_ = 0;
+  std::atomic<uint64_t> collectives_ = 0;  // Threads may share a communicator of one rank.
   std::mutex mutex_;
   std::map<std::tuple<int, int, bool>, uint64_t> messages_;
 };

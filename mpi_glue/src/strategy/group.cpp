@@ -84,6 +84,9 @@ bool Group::repeat(Call& call, const Blocks* sent, const Blocks* received, int r
   // A schedule grows with the number of ranks, so this bounds the memory that kept ones hold.
   constexpr int kMaxRanks = 64;
   if (!call.is_blocking() || team_ == nullptr || inter || size > kMaxRanks) return false;
+  // Threads share MPI_COMM_SELF for collectives, which the stock MPI bears, and the cache has no
+  // lock.
+  if (size == 1) return false;
   RecentCalls::Key key{call.site().call, {}, {}, root, op};
   if (!describe(sent, key.sent) || !describe(received, key.received)) return false;
   // With nothing but MPI_IN_PLACE, the key would lack the count.
