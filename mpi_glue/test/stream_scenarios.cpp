@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 
 #include <array>
+#include <thread>
 
 #include "scenarios.hpp"
 
@@ -323,6 +324,31 @@ SCENARIO(enqueued_beside_ordinary) {
   succeeds(rank_in() == 1 ? MPI_Wait(&request, MPI_STATUS_IGNORE) : queue.synchronize());
   EXPECT(sums.read<int>() == std::vector<int>(kCount, ranks_in()));
   MPI_Comm_free(&copy);
+}
+
+// On two ranks, with XE_SIM_RING=1. Rank 0 is blocked in an append, behind a wait that only its
+// progress thread can end, when that thread comes to the kernel of an ordinary reduction.
+SCENARIO(enqueued_on_full_ring) {
+  constexpr int kCount = 300000;
+  constexpr auto kPause = std::chrono::milliseconds(300);
+  const Gpu gpu;
+  Queue queue(gpu);
+  Memory sums(gpu, bytes_of(std::vector<int>(kCount, 1)));
+  Memory message(gpu, pattern(2000, rank_in()));
+  succeeds(MPI_Allreduce(MPI_IN_PLACE, sums.get(), kCount, MPI_INT, MPI_SUM, MPI_COMM_WORLD));
+
+  MPI_Request request = MPI_REQUEST_NULL;
+  if (rank_in() == 1) std::this_thread::sleep_for(kPause);
+  succeeds(
+      MPI_Iallreduce(MPI_IN_PLACE, sums.get(), kCount, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request));
+  if (rank_in() == 1) std::this_thread::sleep_for(kPause);
+  succeeds(rank_in() == 0 ? MPIX_Recv_enqueue(message.get(), 2000, MPI_BYTE, 1, 0, queue.comm,
+                                              MPI_STATUS_IGNORE)
+                          : MPIX_Send_enqueue(message.get(), 2000, MPI_BYTE, 0, 0, queue.comm));
+  succeeds(queue.synchronize());
+  succeeds(MPI_Wait(&request, MPI_STATUS_IGNORE));
+  EXPECT(message.read() == pattern(2000, 1));
+  EXPECT(sums.read<int>() == std::vector<int>(kCount, 4));
 }
 
 // On two ranks. After each failure the list goes on, and so does the next message.

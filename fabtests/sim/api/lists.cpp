@@ -113,6 +113,12 @@ void count_submission(List& list) {
   }
 }
 
+// Without direct submission, Linux blocks a submission while the engine's ring is full.
+void wait_for_room(const List& list) {
+  if (!list.computes || !settings().ring) return;
+  wait_until([] { return counts().pending < *settings().ring; }, UINT64_MAX);
+}
+
 void append(List& list, Command command, ze_event_handle_t signal, uint32_t wait_count,
             ze_event_handle_t* waits) {
   refuse_if_lost();
@@ -121,6 +127,7 @@ void append(List& list, Command command, ze_event_handle_t signal, uint32_t wait
   for (uint32_t i = 0; i < wait_count; ++i) command.waits.push_back(find<Event>(waits[i])->signal);
   if (list.immediate) {
     count_submission(list);
+    wait_for_room(list);
     submit(list.immediate->stream, std::move(command));
     list.immediate->finish_if_synchronous();
     return;

@@ -114,6 +114,7 @@ constexpr Knob kKnobs[] = {
     {"XE_SIM_BACKING", "host|cuda", false, READS(choose<bool>(all.cuda, value, accepted))},
     {"XE_SIM_SEED", "a number", false,
      READS(all.seed = parse_number(value).value_or(0), parse_number(value).has_value())},
+    {"XE_SIM_RING", "1 to 1000000", false, READS(read_count(all.ring, value, 1, 1'000'000))},
     {"XE_SIM_STATS", "0, 1 or a file", false, READS(read_stats(all, value))},
     {"XE_SIM_CACHE", "a directory", false, READS(all.cache = value, true)},
     {"XE_SIM_COMPLETION", "late|eager|held", true,

@@ -39,6 +39,7 @@ struct Settings {
   uint64_t seed = 1;
   std::string stats;  // Empty, "1" or a path.
   std::string cache;
+  std::optional<uint64_t> ring;  // This many pending commands block an append to a compute list.
 
   Completion completion = Completion::late;
   Peer peer = Peer::ok;

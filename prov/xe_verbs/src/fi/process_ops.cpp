@@ -10,11 +10,13 @@
 #include "fi/glue_ops.hpp"
 #include "fi/last_error.hpp"
 #include "gpu/application_list.hpp"
+#include "gpu/background_launch.hpp"
 #include "gpu/buffer.hpp"
 #include "gpu/copy.hpp"
 #include "gpu/device.hpp"
 #include "gpu/device_allocation.hpp"
 #include "gpu/kernel.hpp"
+#include "gpu/postponed_frees.hpp"
 #include "gpu/query_pointer.hpp"
 #include "gpu/revocation.hpp"
 #include "gpu/share.hpp"
@@ -238,6 +240,11 @@ int launch(fi_xe_verbs_device* device, const fi_xe_verbs_launch* launch, fi_xe_v
       return fail(FI_EINVAL, "a launch needs a device, a module, a kernel and one work-item");
     }
     if (auto* list = gpu::list_for_launches) return list->launch(*inside(device), *launch);
+    // A launch blocks while the engine's ring is full, and the caller may be the one who must end
+    // the wait at the head of that ring.
+    if (gpu::has_list_wait()) {
+      return give(gpu::start_kernel_in_background(*inside(device), *launch), work);
+    }
     return give(gpu::start_kernel(*inside(device), *launch), work);
   });
 }

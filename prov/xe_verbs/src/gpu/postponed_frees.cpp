@@ -1,5 +1,6 @@
 #include "gpu/postponed_frees.hpp"
 
+#include <atomic>
 #include <mutex>
 #include <vector>
 
@@ -10,7 +11,7 @@ namespace {
 
 struct Postponed {
   std::mutex mutex;  // It is held during the frees, so that no wait begins.
-  size_t waits = 0;
+  std::atomic<size_t> waits = 0;
   std::vector<std::function<void()>> frees;
 };
 
@@ -37,6 +38,8 @@ void end_list_wait() {
   const std::lock_guard lock(mutex);
   if (--waits == 0 && !frees.empty()) reclaim_later(run_frees);
 }
+
+bool has_list_wait() { return postponed().waits != 0; }
 
 void free_between_list_waits(std::function<void()> free) {
   auto& [mutex, waits, frees] = postponed();

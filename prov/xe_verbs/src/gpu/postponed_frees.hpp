@@ -14,6 +14,9 @@ namespace xe::gpu {
 void begin_list_wait();
 void end_list_wait();
 
+// It takes no lock, so it never waits for a free.
+bool has_list_wait();
+
 // Has the reclaimer's thread call `free` once there is no wait.
 void free_between_list_waits(std::function<void()> free);
 
