@@ -12,6 +12,10 @@ AM_LDFLAGS = -pthread
 # Each part of the tree adds to these from its own Makefile.include.
 bin_PROGRAMS =
 lib_LTLIBRARIES =
+# One rule installs all of this folder. Libtool ends each rule with ldconfig, which would make a link
+# to itself of a library that another rule was replacing.
+privatedir = $(pkglibdir)
+private_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_PROGRAMS =
 check_LTLIBRARIES =
