@@ -200,12 +200,14 @@ Status describe_addresses(fi_info& info, const Hints& hints, const char* node, c
 }
 
 // The default domain comes first, and then one for each NIC. MPICH would choose among those by the
-// CPU's place and use only one, so under the glue it is offered the default alone.
+// CPU's place and use only one, so under the glue it is offered the default alone. A NIC on
+// another fabric than the default's must be asked for by name, or ranks could choose differently.
 std::vector<std::string> domains_for(const Hints& hints) {
+  const bool is_named = hints.domain.name != nullptr;
   std::vector<std::string> names;
-  if (!opening_for_mpi || hints.domain.name != nullptr) names = ib::usable_nics();
+  if (!opening_for_mpi || is_named) names = ib::usable_nics(is_named);
   names.insert(names.begin(), kProviderName);
-  if (hints.domain.name != nullptr) {
+  if (is_named) {
     std::erase_if(names, [&](const std::string& name) { return name != hints.domain.name; });
   }
   return names;

@@ -110,6 +110,8 @@ Test(ports, rails_are_the_best_port_and_its_equals) {
       port("c", kIb, Shared::host_bridge, 32), port("d", kIb, Shared::host_bridge, 64)};
   cr_assert(names(ib::best_ports(ports, 4)) == "de");
   cr_assert(names(ib::best_ports(ports, 1)) == "d");
+  cr_assert(names(ib::ports_on_fabric_of(ports[4], ports)) == "becd");
+  cr_assert(names(ib::ports_on_fabric_of(ports[0], ports)) == "a");
   cr_assert_eq(ports[2].bits_per_second(), 200'000'000'000);
 }
 

@@ -106,9 +106,9 @@ fid_nic* describe_nic(const std::string& nic) {
   return ports ? new Description(ports->front()) : nullptr;
 }
 
-std::vector<std::string> usable_nics() {
+std::vector<std::string> usable_nics(bool of_any_fabric) {
   std::vector<std::string> names;
-  for (const Port& port : usable_ports()) {
+  for (const Port& port : usable_ports(of_any_fabric)) {
     if (names.empty() || names.back() != port.device) names.push_back(port.device);
   }
   return names;

@@ -28,7 +28,8 @@ Result<std::unique_ptr<transport::Transport>> open_transport(wire::Address& self
 // none. libfabric copies and frees the result through its fi_ops.
 fid_nic* describe_nic(const std::string& nic = {});
 
-// Returns the names that `nic` may have: the usable NICs that the settings allow.
-std::vector<std::string> usable_nics();
+// Returns the names that `nic` may have: the usable NICs that the settings allow. Unless
+// `of_any_fabric`, they are only those that can reach a peer which took the default.
+std::vector<std::string> usable_nics(bool of_any_fabric);
 
 }  // namespace xe::ib

@@ -259,9 +259,17 @@ Result<std::vector<Port>> choose_ports(const std::string& nic) {
               "the domain '{}' is no usable NIC: give one that fi_info -p xe_verbs lists", nic);
 }
 
-std::vector<Port> usable_ports() {
+std::vector<Port> ports_on_fabric_of(const Port& chosen, std::vector<Port> ports) {
+  std::erase_if(ports,
+                [&](const Port& port) { return port.is_ethernet() != chosen.is_ethernet(); });
+  return ports;
+}
+
+std::vector<Port> usable_ports(bool of_any_fabric) {
   const auto made = make_choice();
-  return made ? (*made)->usable : std::vector<Port>();
+  if (!made) return {};
+  if (of_any_fabric) return (*made)->usable;
+  return ports_on_fabric_of((*made)->rails.front(), (*made)->usable);
 }
 
 std::vector<Port> best_ports(std::vector<Port> usable, size_t most, uint64_t local_rank) {

@@ -53,8 +53,11 @@ topo::Problem no_nic();
 // fails as open_transport does. If `nic` names one, they are the ports of that NIC.
 Result<std::vector<Port>> choose_ports(const std::string& nic = {});
 
-// Returns the ports among which choose_ports chose, or none if it fails.
-std::vector<Port> usable_ports();
+// Returns the ports among which choose_ports chose, or none if it fails. Unless `of_any_fabric`,
+// they are only those with the link layer of the first rail.
+std::vector<Port> usable_ports(bool of_any_fabric);
+
+std::vector<Port> ports_on_fabric_of(const Port& chosen, std::vector<Port> ports);
 
 // Returns the best port of `usable` and its equals, at most `most` in all. InfiniBand ranks before
 // Ethernet, so that all ranks are on one fabric. Then the nearest to the GPU wins, then one near
