@@ -19,11 +19,15 @@ namespace {
 
 bool is_child = false;
 
+bool on_flex() {
+  const char* const chosen = std::getenv("XE_SIM_INTEL");
+  return chosen != nullptr && std::string_view(chosen) == "flex";
+}
+
 // One release of Intel's driver serves as Max and as Battlemage, so the test still chooses. The
 // older one has only Flex, of which as many cards as Max has tiles stand in for Max.
 void use_intel_machine(const std::string& variables) {
-  const char* const chosen = std::getenv("XE_SIM_INTEL");
-  const bool is_flex = chosen != nullptr && std::string_view(chosen) == "flex";
+  const bool is_flex = on_flex();
   set_variables(is_flex ? "XE_SIM_DEVICES=4" : "XE_SIM_INTEL=max");
   std::istringstream words(variables);
   for (std::string word; words >> word;) {
@@ -65,6 +69,11 @@ void needs_simulator(const std::string& what) {
   if (!on_intel_driver()) return;
   if (is_child) throw std::runtime_error("the test must first call needs_simulator, for " + what);
   cr_skip_test("only the simulator has %s", what.c_str());
+}
+
+void needs_exports() {
+  if (on_flex())
+    cr_skip_test("release 22.43 takes a bounce on the device for the application's memory");
 }
 
 void keep_copies_on_the_gpu() {

@@ -21,6 +21,8 @@ void use_machine(const std::string& variables = "");
 bool on_intel_driver();
 // Skips the test on Intel's driver. Not for a Child, which cannot skip.
 void needs_simulator(const std::string& what);
+// Skips the test on Intel's driver 22.43, under which the application's memory is never exported.
+void needs_exports();
 // Intel's driver makes small copies with the CPU, where they are counted in whole pages and cannot
 // hang. This stops it.
 void keep_copies_on_the_gpu();

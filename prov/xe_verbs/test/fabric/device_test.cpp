@@ -94,6 +94,7 @@ Test(device, moves_everything_through_the_host_when_forced) {
 }
 
 Test(device, opens_one_allocation_once_for_many_sends) {
+  needs_exports();
   use_machine("XE_SIM_PROFILE=max XE_SIM_COMPLETION=eager FI_XE_VERBS_CACHE_IDLE=10m");
   const size_t messages = over_verbs() ? 1000 : 10000;
   const auto play = [&](Pipe& pipe, bool sends) {
@@ -120,6 +121,7 @@ Test(device, opens_one_allocation_once_for_many_sends) {
 }
 
 Test(device, small_messages_launch_no_copy) {
+  needs_exports();
   use_machine("XE_SIM_PROFILE=max FI_XE_VERBS_CACHE_IDLE=10m");
   const Gpu gpu;
   Pair pair;
