@@ -1,6 +1,7 @@
 // Scenarios of MPICH's enqueue calls on a Level Zero command list.
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <array>
 #include <thread>
 
@@ -349,6 +350,48 @@ SCENARIO(enqueued_on_full_ring) {
   succeeds(MPI_Wait(&request, MPI_STATUS_IGNORE));
   EXPECT(message.read() == pattern(2000, 1));
   EXPECT(sums.read<int>() == std::vector<int>(kCount, 4));
+}
+
+// The same, where the progress thread starts hundreds of unpacking kernels with no wait between.
+SCENARIO(enqueued_before_many_kernels) {
+  constexpr int kEdges = 300;
+  constexpr int kRuns = 3000;
+  constexpr size_t kBlock = 2 * kRuns * sizeof(int);
+  constexpr auto kPause = std::chrono::milliseconds(300);
+  const Gpu gpu;
+  Queue queue(gpu);
+  const std::vector<int> peers(kEdges, next_rank());
+  MPI_Comm graph = MPI_COMM_NULL;
+  MPI_Dist_graph_create_adjacent(MPI_COMM_WORLD, kEdges, peers.data(), MPI_UNWEIGHTED, kEdges,
+                                 peers.data(), MPI_UNWEIGHTED, MPI_INFO_NULL, 0, &graph);
+  MPI_Datatype spaced = MPI_DATATYPE_NULL;
+  MPI_Type_vector(kRuns, 1, 2, MPI_INT, &spaced);
+  MPI_Type_commit(&spaced);
+  Memory sent(gpu, bytes_of(std::vector<int>(kRuns, 7)));
+  Memory received(gpu, std::vector<uint8_t>(kEdges * kBlock));
+  Memory message(gpu, pattern(2000, rank_in()));
+  const std::vector<int> runs(kEdges, kRuns);
+  const std::vector<int> ones(kEdges, 1);
+  const std::vector<MPI_Aint> zeros(kEdges);
+  std::vector<MPI_Aint> places(kEdges);
+  for (int i = 0; i < kEdges; ++i) places[i] = i * MPI_Aint{kBlock};
+  const std::vector<MPI_Datatype> ints(kEdges, MPI_INT);
+  const std::vector<MPI_Datatype> types(kEdges, spaced);
+
+  MPI_Request request = MPI_REQUEST_NULL;
+  if (rank_in() == 1) std::this_thread::sleep_for(kPause);
+  succeeds(MPI_Ineighbor_alltoallw(sent.get(), runs.data(), zeros.data(), ints.data(),
+                                   received.get(), ones.data(), places.data(), types.data(), graph,
+                                   &request));
+  if (rank_in() == 1) std::this_thread::sleep_for(3 * kPause);
+  succeeds(rank_in() == 0 ? MPIX_Recv_enqueue(message.get(), 2000, MPI_BYTE, 1, 0, queue.comm,
+                                              MPI_STATUS_IGNORE)
+                          : MPIX_Send_enqueue(message.get(), 2000, MPI_BYTE, 0, 0, queue.comm));
+  succeeds(queue.synchronize());
+  succeeds(MPI_Wait(&request, MPI_STATUS_IGNORE));
+  EXPECT(std::ranges::count(received.read<int>(), 7) == kEdges * kRuns);
+  MPI_Type_free(&spaced);
+  MPI_Comm_free(&graph);
 }
 
 // On two ranks. After each failure the list goes on, and so does the next message.

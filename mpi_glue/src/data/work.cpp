@@ -11,7 +11,7 @@ namespace xe::glue {
 namespace {
 
 // Each holds one of the driver's events.
-constexpr size_t kMaxRunning = 256;
+constexpr size_t kMaxCopies = 256;
 
 }  // namespace
 
@@ -19,9 +19,9 @@ Work::~Work() {
   while (!poll()) sched_yield();
 }
 
+// It never waits, since a kernel may be behind a stream's wait that only this thread can end.
 void Work::add(fi_xe_verbs_work* started) {
-  if (started != nullptr) running_.push_back(started);
-  while (running_.size() > kMaxRunning) poll();
+  if (started != nullptr) kernels_.push_back(started);
 }
 
 void Work::copy(const Span& to, const Span& from) {
@@ -32,19 +32,25 @@ void Work::copy(const Span& to, const Span& from) {
   }
   fi_xe_verbs_work* started = nullptr;
   require(checked(ops().copy(to.address, from.address, from.size, &started)));
-  add(started);
+  if (started != nullptr) copies_.push_back(started);
+  while (copies_.size() > kMaxCopies) remove_ended(copies_);
+}
+
+bool Work::poll() {
+  remove_ended(copies_);
+  remove_ended(kernels_);
+  return empty();
 }
 
 // Work mostly ends in order, so what lies behind a running one is not asked about.
-bool Work::poll() {
-  auto next = running_.begin();
-  for (; next != running_.end(); ++next) {
+void Work::remove_ended(Running& running) {
+  auto next = running.begin();
+  for (; next != running.end(); ++next) {
     const int code = ops().test(*next);
     if (code == -FI_EAGAIN) break;
     if (result_) result_ = checked(code);
   }
-  running_.erase(running_.begin(), next);
-  return running_.empty();
+  running.erase(running.begin(), next);
 }
 
 void Work::finish() {

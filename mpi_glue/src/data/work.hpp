@@ -16,12 +16,12 @@ class Work {
   // Waits, since the memory that the work uses may be freed next.
   ~Work();
 
-  // Takes over what the provider has started; null is something that is done.
+  // Takes over a kernel that the provider has started; null is something that is done.
   void add(fi_xe_verbs_work* started);
   // Copies `from` to the start of `to`. Throws if it cannot begin.
   void copy(const Span& to, const Span& from);
 
-  bool empty() const { return running_.empty(); }
+  bool empty() const { return copies_.empty() && kernels_.empty(); }
   // Returns whether all of it has ended. It never calls MPI.
   bool poll();
   // The first failure since the last call.
@@ -30,7 +30,12 @@ class Work {
   void finish();
 
  private:
-  boost::container::small_vector<fi_xe_verbs_work*, 2> running_;
+  using Running = boost::container::small_vector<fi_xe_verbs_work*, 2>;
+
+  void remove_ended(Running& running);
+
+  Running copies_;
+  Running kernels_;
   Status result_;
 };
 

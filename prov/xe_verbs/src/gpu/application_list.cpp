@@ -95,6 +95,8 @@ ApplicationList::Event::~Event() {
 // A barrier would not do for the signal. In an in-order list the driver may leave one out, and with
 // it the flush of the GPU's caches that the event's host scope asks for.
 Status ApplicationList::Event::append() {
+  // A kernel that was started before a wait must not land behind it.
+  if (signaller_ == Signaller::host) list_.device_.queues().launcher().await_added();
   const ze_result_t result =
       signaller_ == Signaller::list
           ? XE_ZE_RESULT(zeCommandListAppendSignalEvent, list_.handle_, handle_)

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "common/thread.hpp"
+#include "gpu/command_queues.hpp"
 #include "gpu/kernel.hpp"
 
 namespace xe::gpu {
@@ -12,8 +12,6 @@ namespace {
 
 class BackgroundLaunch final : public Work {
  public:
-  using Started = Result<std::unique_ptr<Work>>;
-
   BackgroundLaunch(Device& device, fi_xe_verbs_launch launch) : name_(launch.kernel) {
     values_.reserve(launch.arg_count);
     for (const auto& argument : std::span(launch.args, launch.arg_count)) {
@@ -25,29 +23,32 @@ class BackgroundLaunch final : public Work {
     }
     launch.kernel = name_.c_str();
     launch.args = arguments_.data();
-    std::packaged_task task([&device, launch] { return start_kernel(device, launch); });
-    future_ = task.get_future().share();
-    thread_ = start_thread("xe_verbs_launch", std::move(task));
+    const auto tried = std::make_shared<std::promise<void>>();
+    tried_ = tried->get_future();
+    // If the launch throws, the end of the job destroys the promise, which also ends the waits.
+    device.queues().launcher().add_or_drop([this, &device, launch, tried] {
+      started_ = start_kernel(device, launch);
+      tried->set_value();
+    });
   }
-  ~BackgroundLaunch() override { thread_.join(); }
+  ~BackgroundLaunch() override { tried_.wait(); }
 
   Result<bool> done() override {
-    if (future_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
-    const Started& started = future_.get();
-    return started ? (*started)->done() : fail(started);
+    if (tried_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
+    return started_ ? (*started_)->done() : fail(started_);
   }
 
   Status wait() override {
-    const Started& started = future_.get();
-    return started ? (*started)->wait() : fail(started);
+    tried_.wait();
+    return finish(started_);
   }
 
  private:
   std::string name_;
   std::vector<std::vector<std::byte>> values_;
   std::vector<fi_xe_verbs_kernel_arg> arguments_;
-  std::shared_future<Started> future_;
-  std::thread thread_;
+  Result<std::unique_ptr<Work>> started_ = fail(FI_ENOMEM, "out of memory in a kernel's launch");
+  std::future<void> tried_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Launches a kernel from a thread of its own, for a caller that must not block.
+// Launches a kernel from the device's launcher thread, for a caller that must not block.
 #pragma once
 
 #include <rdma/fi_ext_xe_verbs.h>

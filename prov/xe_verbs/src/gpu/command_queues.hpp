@@ -12,6 +12,7 @@
 #include "gpu/device.hpp"
 #include "gpu/level_zero.hpp"
 #include "util/async_thread.hpp"
+#include "util/job_thread.hpp"
 
 namespace xe::gpu {
 
@@ -41,6 +42,9 @@ class CommandQueues {
   Result<ze_event_handle_t> take_event();
   std::unique_lock<std::mutex> lock_kernels() { return std::unique_lock(lists_[compute].mutex); }
 
+  // It makes the launches that their callers must not wait for.
+  JobThread& launcher() { return launcher_; }
+
  private:
   class Command;
 
@@ -62,6 +66,7 @@ class CommandQueues {
 
   Device& device_;
   std::array<List, kKinds> lists_;
+  JobThread launcher_{"xe_verbs_launch"};
 
   std::mutex events_mutex_;
   std::vector<ze_event_handle_t> idle_events_;
