@@ -16,6 +16,13 @@ namespace {
 constinit std::atomic<const fi_xe_verbs_process_ops*> provider = nullptr;
 constinit std::atomic<Recorder*> active_recorder = nullptr;
 
+// Another thread may then free a datatype while a call uses it.
+constinit std::atomic<bool> has_threads = false;
+
+// The glue changes this when it stands aside for another MPI, whose handles are not ours.
+void* mpi_identity() { return ::dlsym(RTLD_DEFAULT, "PMPI_Query_thread"); }
+const void* const kOwnMpi = mpi_identity();
+
 // A call within a call, as from a Fortran binding or MPI's file layer, is part of the outer one.
 constinit thread_local const char* current_call = nullptr;
 
@@ -65,8 +72,13 @@ bool is_finalize(std::string_view call) {
 void follow_lifecycle(Recorder& recorder, std::string_view call) {
   const bool starts_world = call == "MPI_Init" || call == "MPI_Init_thread";
   if (starts_world || call == "MPI_Session_init") find_provider();
-  if (int ranks = 0; starts_world && PMPI_Comm_size(MPI_COMM_WORLD, &ranks) == MPI_SUCCESS) {
-    recorder.set_ranks(ranks);
+  if (call == "MPI_Session_init") has_threads = true;
+  if (starts_world && mpi_identity() == kOwnMpi) {
+    int ranks = 0;
+    int level = MPI_THREAD_SINGLE;
+    if (PMPI_Comm_size(MPI_COMM_WORLD, &ranks) == MPI_SUCCESS) recorder.set_ranks(ranks);
+    if (PMPI_Query_thread(&level) == MPI_SUCCESS && level == MPI_THREAD_MULTIPLE)
+      has_threads = true;
   }
   if (is_finalize(call)) recorder.set_finalized();
 }
@@ -104,12 +116,15 @@ int measure(const char* call, const Payload& payload, glue::FunctionRef<int()> n
   // The error handler of a C++ program may throw.
   const auto leave = [](const char** current) { *current = nullptr; };
   const std::unique_ptr<const char*, decltype(leave)> in_call(&(current_call = call), leave);
+  // Otherwise the size is asked for afterwards, so that the call itself reports a bad datatype.
+  const bool sizes_first = has_threads;
+  const uint64_t early_bytes = sizes_first ? bytes_of(payload) : 0;
   const int code = next();
   finished.end = recorder->now();
   finished.after = read_counters();
   if (code == MPI_SUCCESS) {
     finished.memory = memory_of(payload);
-    finished.bytes = bytes_of(payload);
+    finished.bytes = sizes_first ? early_bytes : bytes_of(payload);
     follow_lifecycle(*recorder, call);
   }
   without_failing([&] { recorder->leave(finished); });

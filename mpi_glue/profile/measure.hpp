@@ -7,7 +7,7 @@
 
 namespace xe::profile {
 
-// A call's buffer. Its datatype is looked at only if the call has succeeded and has elements.
+// A call's buffer. Its datatype is looked at only if it has elements.
 struct Payload {
   const void* address = nullptr;
   MPI_Count count = 0;

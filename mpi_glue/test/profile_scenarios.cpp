@@ -1,7 +1,9 @@
 // Jobs whose calls profile.suite knows, so that it can check a profile, a trace or the statistics.
 #include <unistd.h>
 
+#include <array>
 #include <fstream>
+#include <thread>
 
 #include "scenarios.hpp"
 
@@ -40,6 +42,21 @@ SCENARIO(profiled_until_killed, "pids") {
   std::ofstream(text_argument("pids") + std::to_string(rank_in())) << ::getpid() << '\n';
   while (rank_in() == 0) ::pause();
   send_to_rank_one(memory.get(), 1);
+}
+
+// On one rank. A datatype may be freed while another thread's call uses it.
+SCENARIO(threads_free_a_type) {
+  MPI_Datatype pair = MPI_DATATYPE_NULL;
+  MPI_Type_contiguous(2, MPI_INT, &pair);
+  MPI_Type_commit(&pair);
+  const std::array sent{1, 2};
+  std::array<int, 2> received{};
+  std::jthread sender([&sent, pair] { MPI_Ssend(sent.data(), 1, pair, 0, 0, MPI_COMM_SELF); });
+  MPI_Probe(0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+  MPI_Type_free(&pair);
+  MPI_Recv(received.data(), 2, MPI_INT, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+  sender.join();
+  EXPECT(received == sent);
 }
 
 SCENARIO(profiled_polling, "calls") {

@@ -174,6 +174,11 @@ int run(int argc, char** argv) {
   if (!request.has_program && (!request.map || request.profiling.is_wanted())) {
     return tools::complain(kTool, "name a program to run; see --help", tools::kUsageStatus);
   }
+  // Only the glue can take the profiler's wrappers out of the way of another MPI.
+  if (request.no_glue && request.profiling.is_wanted()) {
+    return tools::complain(kTool, "--profile and --trace need the glue; leave out --no-glue",
+                           tools::kUsageStatus);
+  }
   if (const Status ready = prepare(request, argv); !ready) {
     return tools::complain(kTool, ready.error().cause, kOwnFailure);
   }

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <fstream>
 #include <thread>
 
 #include "common/launcher.hpp"
@@ -31,7 +30,9 @@ void let_ranks_finish(const std::string& folder) {
 
 Status start_reporter(const Profiling& wanted, int record) {
   // A bad name is better refused now than after the job.
-  if (!wanted.trace.empty() && !std::ofstream(wanted.trace)) return fail_call(wanted.trace.c_str());
+  if (!wanted.trace.empty()) {
+    if (auto cleared = clear_trace(wanted.trace); !cleared) return cleared;
+  }
   const auto rank_is_exiting = [&] {
     decltype(Record::exiting) exiting = 0;
     return ::pread(record, &exiting, sizeof exiting, offsetof(Record, exiting)) > 0 && exiting != 0;

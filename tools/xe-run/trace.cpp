@@ -1,5 +1,6 @@
 #include "xe-run/trace.hpp"
 
+#include <filesystem>
 #include <fstream>
 #include <span>
 
@@ -10,7 +11,7 @@ namespace {
 
 using tools::Json;
 
-std::string quoted(std::string_view text) { return Json(std::string(text)).dump(); }
+std::string json_string(std::string_view text) { return Json(std::string(text)).dump(); }
 
 double microseconds(uint64_t nanoseconds) { return double(nanoseconds) / 1e3; }
 
@@ -27,13 +28,13 @@ Status write_rank(std::ostream& out, const RankRecord& rank, uint64_t start) {
     name += fmt::format(" (the last {} of {} calls)", rank.capacity, rank.events);
   }
   out << fmt::format(R"({{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})", pid,
-                     quoted(name));
+                     json_string(name));
 
   std::vector<std::string> rows;
   for (const profile::Row& row : std::span(rank.rows).first(rank.row_count)) {
     rows.push_back(fmt::format(R"("name":{},"args":{{"memory":{},"path":{})",
-                               quoted(row.call.view()), quoted(row.memory.view()),
-                               quoted(row.path.view())));
+                               json_string(row.call.view()), json_string(row.memory.view()),
+                               json_string(row.path.view())));
   }
   for (const profile::Event& event : *events) {
     out << ",\n"
@@ -47,20 +48,44 @@ Status write_rank(std::ostream& out, const RankRecord& rank, uint64_t start) {
     if (open.call.view().empty()) continue;
     out << ",\n"
         << fmt::format(R"({{"ph":"B","pid":{},"tid":{},"ts":{:.3f},"name":{}}})", pid, tid(thread),
-                       microseconds(open.start - start), quoted(open.call.view()));
+                       microseconds(open.start - start), json_string(open.call.view()));
   }
   return {};
 }
 
+constexpr std::string_view kOpening = R"({"displayTimeUnit":"ns","traceEvents":[)";
+
+Result<std::ofstream> open_trace(const std::string& path) {
+  if (std::error_code missing; std::filesystem::is_regular_file(path, missing)) {
+    std::string first(kOpening.size(), '\0');
+    std::ifstream in(path);
+    if (!in) return fail_call(path.c_str());
+    first.resize(in.read(first.data(), std::ssize(first)).gcount());
+    if (!kOpening.starts_with(first)) {
+      return fail(EEXIST, "{} exists and is not a trace; --trace takes the name of its output",
+                  path);
+    }
+  }
+  std::ofstream out(path);
+  if (!out) return fail_call(path.c_str());
+  return out;
+}
+
 }  // namespace
+
+Status clear_trace(const std::string& path) {
+  const auto opened = open_trace(path);
+  return opened ? Status() : fail(opened);
+}
 
 Status write_trace(const Job& job, const std::string& path) {
   for (const RankRecord& rank : job.ranks) {
     if (rank.traces == 0) return fail(FI_EINVAL, "{} did not run with --trace", rank.name());
   }
-  std::ofstream out(path);
-  if (!out) return fail_call(path.c_str());
-  out << R"({"displayTimeUnit":"ns","traceEvents":[)";
+  auto opened = open_trace(path);
+  if (!opened) return fail(opened);
+  std::ofstream& out = *opened;
+  out << kOpening;
   for (const RankRecord& rank : job.ranks) {
     out << (&rank == job.ranks.data() ? "\n" : ",\n");
     if (auto written = write_rank(out, rank, job.start); !written) return written;
