@@ -60,7 +60,8 @@ compare_runs() {
   local stock="$XE_SCRATCH/stock $2 ${*:4}" ours=$XE_SCRATCH/ours
   stock=${stock// /-}
   if [[ ! -e $stock ]]; then
-    env -u FI_PROVIDER -u FI_PROVIDER_PATH \
+    # On an intercommunicator, the default for MPI_Scatter_init in MPICH 4.3 can give wrong bytes.
+    MPIR_CVAR_ISCATTER_INTER_ALGORITHM=sched_linear env -u FI_PROVIDER -u FI_PROVIDER_PATH \
       mpiexec -n "$ranks" "$program" memory=heap "${@:4}" record="$stock"
     touch "$stock"
   fi
