@@ -29,6 +29,13 @@ IdleCache& requests() {
 }
 
 Result<std::shared_ptr<PendingFetch>> send_request(const FdKey& fd_key, OnRevoked on_revoked) {
+  // An all-to-all would otherwise take one descriptor for each peer at once. The caller's lock
+  // guards the flag, which spares the owner a connection for each try.
+  constexpr size_t kMaxPendingNearLimit = 4;
+  static constinit bool was_near_limit = false;
+  if (was_near_limit && PendingFetch::count >= kMaxPendingNearLimit) {
+    return fail(FI_EAGAIN, "earlier fetches hold the last descriptors");
+  }
   FdRequest fetch{fd_key.secret};
   if (on_revoked != nullptr) {
     const auto socket = listen_for_revocations(on_revoked);
@@ -41,12 +48,7 @@ Result<std::shared_ptr<PendingFetch>> send_request(const FdKey& fd_key, OnRevoke
     if (connection.error().code != FI_EACCES) return fail(connection);
     return fail(FI_EACCES, StagingReason::other_user);
   }
-  // An all-to-all would otherwise take one descriptor for each peer at once.
-  constexpr size_t kMaxPendingNearLimit = 4;
-  if (PendingFetch::count >= kMaxPendingNearLimit &&
-      is_near_descriptor_limit(connection->socket.get())) {
-    return fail(FI_EAGAIN, "earlier fetches hold the last descriptors");
-  }
+  was_near_limit = is_near_descriptor_limit(connection->socket.get());
   auto sent = send_datagram(connection->socket.get(), bytes_of(fetch));
   if (!sent) return fail(sent);
   auto request = std::make_shared<PendingFetch>();
@@ -71,6 +73,8 @@ Result<FdReply> collect(const LocalConnection& connection) {
 }
 
 }  // namespace
+
+bool has_pending_fetches() { return PendingFetch::count != 0; }
 
 Result<FdReply> fetch_fds(const FdKey& fd_key, OnRevoked on_revoked) {
   // Without the lock, the second of two threads that wait for one reply would see the connection

@@ -18,4 +18,7 @@ struct FdReply {
 // reply has come. If `on_revoked` is given, the owner tells us when it destroys the FdExport.
 Result<FdReply> fetch_fds(const FdKey& fd_key, OnRevoked on_revoked = nullptr);
 
+// Whether fetches hold descriptors while they wait for their replies.
+bool has_pending_fetches();
+
 }  // namespace xe::gpu

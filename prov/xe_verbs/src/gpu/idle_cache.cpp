@@ -59,6 +59,11 @@ bool IdleCache::drop_idle() {
   return !dropped.empty();
 }
 
+bool IdleCache::empty() {
+  const std::lock_guard lock(mutex_);
+  return entries_.empty();
+}
+
 Status IdleCache::start_timer() {
   Status started;
   if (timer_runs_) return started;

@@ -65,6 +65,7 @@ class IdleCache {
 
   // Drops every entry that is not in use, and returns whether there were any.
   bool drop_idle();
+  bool empty();
 
  private:
   struct Entry {

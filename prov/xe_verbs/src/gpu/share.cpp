@@ -66,6 +66,15 @@ Result<std::shared_ptr<DeviceAllocation>> import_reply(const Handle& handle, con
   return DeviceAllocation::own(std::move(*allocation), std::move(none));
 }
 
+// Other fetches and imports give their descriptors back when their transfers end. But a window may
+// hold an import for good, so the wait for them has a limit.
+bool descriptors_may_return(std::optional<Clock::time_point>& short_since) {
+  constexpr std::chrono::seconds kLongestWait{10};
+  if (!has_pending_fetches() && imports().empty()) return false;
+  short_since = short_since.value_or(Clock::now());
+  return Clock::now() - *short_since < kLongestWait;
+}
+
 Result<std::shared_ptr<DeviceAllocation>> find_or_import(const Handle& handle, Device& device) {
   const IdleCache::Key key{&device, handle.fd_key.secret};
   if (auto known = imports().find<DeviceAllocation>(key)) return known;
@@ -73,6 +82,7 @@ Result<std::shared_ptr<DeviceAllocation>> find_or_import(const Handle& handle, D
 
   // One thread imports; the others then find its result.
   static constinit std::mutex importing;
+  static constinit std::optional<Clock::time_point> short_since;
   const std::lock_guard lock(importing);
   if (auto known = imports().find<DeviceAllocation>(key)) return known;
   const auto reply = fetch_fds(handle.fd_key, drop_imports);
@@ -82,8 +92,10 @@ Result<std::shared_ptr<DeviceAllocation>> find_or_import(const Handle& handle, D
   if (cached) {
     count(Counter::imports);
     (void)imports().insert(key, *cached);
-  } else if (cached.error().code == FI_EMFILE && imports().drop_idle()) {
-    return fail(FI_EAGAIN, "idle imports have made room");
+    short_since.reset();
+  } else if (cached.error().code == FI_EMFILE &&
+             (imports().drop_idle() || descriptors_may_return(short_since))) {
+    return fail(FI_EAGAIN, "other imports are making room");
   }
   return cached;
 }

@@ -231,6 +231,21 @@ Test(share, a_failed_import_can_be_tried_again) {
   }
 }
 
+Test(share, an_import_waits_for_descriptors_while_another_is_in_use) {
+  use_machine();
+  Child first(share_on_request);
+  Child second(share_on_request);
+  const Span in_use = must(open(request(first, 1)));
+  const SharedHandle handle = request(second, 2);
+  limit_descriptors(open_descriptors() + 20);
+  std::vector<UniqueFd> hoard;
+  while (hoard.emplace_back(::dup(STDERR_FILENO))) continue;
+  const auto early = open_shared(handle, kSize, devices()[0]);
+  hoard.clear();
+  cr_expect(!early && early.error().code == FI_EAGAIN, "%s", cause_of(early).c_str());
+  cr_expect(read(must(open(handle))) == pattern(kSize, 2));
+}
+
 Test(share, an_owner_out_of_descriptors_still_answers) {
   use_machine("XE_SIM_DEVICES=0");
   Child owner([](Pipe& pipe) {
