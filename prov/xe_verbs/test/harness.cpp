@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "../../../fabtests/intel/machine/differences.hpp"
+#include "stop_child.hpp"
 
 namespace xe::test {
 namespace {
@@ -155,10 +156,7 @@ bool Child::succeeded() {
   return status == 0;
 }
 
-void Child::stop() const {
-  ::kill(process_, SIGSTOP);
-  ::waitpid(process_, nullptr, WUNTRACED);
-}
+void Child::stop() const { stop_child(process_); }
 
 void Child::resume() const { ::kill(process_, SIGCONT); }
 

@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <thread>
 
+#include "../../stop_child.hpp"
 #include "util/random.hpp"
 #include "util/settings.hpp"
 #include "xe_shim.h"
@@ -188,8 +189,8 @@ Child::~Child() {
 }
 
 void Child::signal(int number) const {
+  if (number == SIGSTOP) return xe::test::stop_child(process_);
   ::kill(process_, number);
-  if (number == SIGSTOP) ::waitpid(process_, nullptr, WUNTRACED);
 }
 
 bool Child::has_news() const {
