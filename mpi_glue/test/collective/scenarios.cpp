@@ -107,7 +107,12 @@ SCENARIO(resident, "bytes") {
         trial.collective <= Collective::reduce || trial.collective == Collective::bcast;
     trial.count = bytes / sizeof(float) / (whole ? 1 : ranks_in());
     const Prepared prepared(trial);
-    for (const bool warm : {false, true}) {
+    // Between nodes a message may take any of the provider's bounce buffers, and each is opened at
+    // its first use. There only the allreduce is judged, and by all of its later calls together.
+    const bool is_judged = !spans_nodes || trial.collective == Collective::allreduce;
+    const int warm_calls = spans_nodes && is_judged ? 12 : 1;
+    int calls_that_opened = 0;
+    for (int call = 0; call <= warm_calls; ++call) {
       MPI_Barrier(MPI_COMM_WORLD);
       ze_app::sim().reset();
       expect(prepared.call() == MPI_SUCCESS, "a collective failed");
@@ -115,12 +120,12 @@ SCENARIO(resident, "bytes") {
       expect(ze_app::bytes_through_host(counts) == 0,
              fmt::format("collective {} moved {} bytes through the host", collective,
                          ze_app::bytes_through_host(counts)));
-      // Between nodes the others' messages may take any of the provider's bounce buffers.
-      if (spans_nodes && trial.collective != Collective::allreduce) continue;
-      expect(!warm || (counts.imports == 0 && counts.exports == 0 && counts.allocations == 0),
-             fmt::format("warm collective {} made {} imports, {} exports and {} allocations",
-                         collective, counts.imports, counts.exports, counts.allocations));
+      if (call > 0 && counts.imports + counts.exports + counts.allocations != 0)
+        ++calls_that_opened;
     }
+    expect(!is_judged || calls_that_opened <= warm_calls / 3,
+           fmt::format("{} of {} warm calls of collective {} imported, exported or allocated",
+                       calls_that_opened, warm_calls, collective));
     prepared.verify();
   }
 }
