@@ -97,6 +97,8 @@ SCENARIO(every_type) {
 SCENARIO(resident, "bytes") {
   const size_t bytes = number_argument("bytes");
   const bool spans_nodes = !on_one_node();
+  const char* const profile = std::getenv("XE_SIM_PROFILE");
+  const bool is_battlemage = profile != nullptr && std::string_view(profile) == "battlemage";
   // The provider checks peer access with a few bytes of its own at first use.
   run({.count = 1024, .exact = spans_nodes});
   for (int collective = 0; collective < kCollectives; collective++) {
@@ -108,9 +110,10 @@ SCENARIO(resident, "bytes") {
     trial.count = bytes / sizeof(float) / (whole ? 1 : ranks_in());
     const Prepared prepared(trial);
     // Between nodes a message may take any of the provider's bounce buffers, and each is opened at
-    // its first use. There only the allreduce is judged, and by all of its later calls together.
+    // its first use. There only the allreduce is judged. It takes those buffers only for
+    // compressed memory, so only on Battlemage may a few of its warm calls open one.
     const bool is_judged = !spans_nodes || trial.collective == Collective::allreduce;
-    const int warm_calls = spans_nodes && is_judged ? 12 : 1;
+    const int warm_calls = spans_nodes && is_judged && is_battlemage ? 12 : 1;
     int calls_that_opened = 0;
     for (int call = 0; call <= warm_calls; ++call) {
       MPI_Barrier(MPI_COMM_WORLD);
