@@ -16,7 +16,7 @@ namespace {
 constinit std::atomic<const fi_xe_verbs_process_ops*> provider = nullptr;
 constinit std::atomic<Recorder*> active_recorder = nullptr;
 
-// Another thread may then free a datatype while a call uses it.
+// Whether several threads may be in MPI at once.
 constinit std::atomic<bool> has_threads = false;
 
 // The glue changes this when it stands aside for another MPI, whose handles are not ours.
@@ -116,7 +116,8 @@ int measure(const char* call, const Payload& payload, glue::FunctionRef<int()> n
   // The error handler of a C++ program may throw.
   const auto leave = [](const char** current) { *current = nullptr; };
   const std::unique_ptr<const char*, decltype(leave)> in_call(&(current_call = call), leave);
-  // Otherwise the size is asked for afterwards, so that the call itself reports a bad datatype.
+  // Another thread may free the datatype during the call, so with threads its size is taken first.
+  // With one it is taken afterwards, so that the call itself reports a bad datatype.
   const bool sizes_first = has_threads;
   const uint64_t early_bytes = sizes_first ? bytes_of(payload) : 0;
   const int code = next();

@@ -5,8 +5,8 @@
 
 namespace xe::run {
 
-// Empties or makes the file. It refuses one that holds anything but a trace, since a forgotten name
-// makes the program's own the trace's.
+// Empties or makes the file. It refuses one that holds anything but a trace, because
+// `xe-run --trace ./app input` would otherwise overwrite the program.
 Status clear_trace(const std::string& path);
 
 Status write_trace(const Job& job, const std::string& path);

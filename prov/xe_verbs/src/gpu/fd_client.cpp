@@ -29,8 +29,9 @@ IdleCache& requests() {
 }
 
 Result<std::shared_ptr<PendingFetch>> send_request(const FdKey& fd_key, OnRevoked on_revoked) {
-  // An all-to-all would otherwise take one descriptor for each peer at once. The caller's lock
-  // guards the flag, which spares the owner a connection for each try.
+  // Near the descriptor limit few fetches may be pending, or an all-to-all would take one for each
+  // peer. The last socket tells how near it is, so a refused fetch need not connect. The lock in
+  // fetch_fds guards the flag.
   constexpr size_t kMaxPendingNearLimit = 4;
   static constinit bool was_near_limit = false;
   if (was_near_limit && PendingFetch::count >= kMaxPendingNearLimit) {

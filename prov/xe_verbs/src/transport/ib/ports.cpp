@@ -250,9 +250,8 @@ Problem no_nic() {
 }
 
 Result<std::vector<Port>> choose_ports(const std::string& nic) {
-  const auto made = make_choice();
-  if (nic.empty()) return made.map([](const Choice* choice) { return choice->rails; });
-  std::vector<Port> ports = made ? (*made)->usable : std::vector<Port>();
+  if (nic.empty()) return make_choice().map([](const Choice* choice) { return choice->rails; });
+  std::vector<Port> ports = usable_ports(true);
   std::erase_if(ports, [&](const Port& port) { return port.device != nic; });
   if (!ports.empty()) return best_ports(std::move(ports), settings().rails);
   return fail(FI_EINVAL,
